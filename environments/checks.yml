@@ -1,0 +1,14 @@
+# What the tests and linters use beside the build: PyTorch itself is the tests' oracle.
+name: xlaunch-checks
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pytorch=2.14.1=cpu_*
+  - numpy=2
+  - safetensors
+  - pytest
+  - clang-tools=22.1
+  - ruff=0.16
+  - mypy
+  - shellcheck=0.11

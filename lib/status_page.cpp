@@ -1,0 +1,125 @@
+#include "lib/status_page.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <system_error>
+
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+// Launcher and program are built apart: add fields only at the end, within the page.
+constexpr std::uint64_t kMagic = 0x786c61756e636831;  // "xlaunch1"
+constexpr std::size_t kPageBytes = 8192;
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+template <std::size_t Size>
+void put(std::array<char, Size>& field, std::string_view text) {
+  text = text.substr(0, Size - 1);
+  *std::ranges::copy(text, field.begin()).out = '\0';
+}
+
+template <std::size_t Size>
+std::string get(const std::array<char, Size>& field) {
+  return {field.begin(), std::ranges::find(field, '\0')};
+}
+
+void* map_page(int file) {
+  void* page = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  return page == MAP_FAILED ? nullptr : page;
+}
+
+}  // namespace
+
+struct StatusPage::Layout {
+  std::uint64_t magic;
+  std::atomic<std::int64_t> step;
+  std::atomic<std::int64_t> collectives_entered;
+  std::atomic<std::int64_t> failure_time_ns;
+  std::atomic<bool> attached;
+  std::atomic<bool> waiting;
+  bool caused_by_peer;
+  std::array<char, 32> collective;
+  std::array<char, 4000> failure;
+};
+
+StatusPage StatusPage::create() {
+  static_assert(sizeof(Layout) <= kPageBytes);
+  const int file = memfd_create("xlaunch-status", MFD_CLOEXEC);
+  void* memory = file >= 0 && ftruncate(file, kPageBytes) == 0 ? map_page(file) : nullptr;
+  if (memory == nullptr) {
+    const int cause = errno;
+    if (file >= 0) close(file);
+    throw std::system_error(cause, std::generic_category(), "cannot make a rank's status page");
+  }
+  StatusPage status;
+  status.page_.reset(static_cast<Layout*>(memory), [file](Layout* page) {
+    munmap(page, kPageBytes);
+    close(file);
+  });
+  status.page_->magic = kMagic;
+  // A path reaches the rank through wrapper scripts, which may close inherited descriptors.
+  status.path_ = concat("/proc/", getpid(), "/fd/", file);
+  return status;
+}
+
+StatusPage StatusPage::attach(const std::string& path) {
+  StatusPage status;
+  if (const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK); file >= 0) {
+    struct stat facts{};
+    if (fstat(file, &facts) == 0 && facts.st_size == kPageBytes) {
+      if (void* memory = map_page(file)) {
+        status.page_.reset(static_cast<Layout*>(memory),
+                           [](Layout* page) { munmap(page, kPageBytes); });
+      }
+    }
+    close(file);
+  }
+  if (status.page_ && status.page_->magic == kMagic) {
+    status.path_ = path;
+  } else {
+    status.page_ = std::make_shared<Layout>();
+  }
+  status.page_->attached = true;
+  return status;
+}
+
+RankStatus StatusPage::read() const {
+  RankStatus status{.attached = page_->attached,
+                    .step = page_->step,
+                    .collectives_entered = page_->collectives_entered};
+  if (page_->waiting) status.waiting_in = get(page_->collective);
+  if (const std::int64_t time = page_->failure_time_ns; time != 0) {
+    status.failure = RankStatus::Failure{get(page_->failure), time, page_->caused_by_peer};
+  }
+  return status;
+}
+
+void StatusPage::report_step(std::int64_t step) { page_->step.store(step, kRelaxed); }
+
+void StatusPage::enter_collective(std::string_view name) {
+  put(page_->collective, name);
+  page_->collectives_entered.fetch_add(1, kRelaxed);
+  page_->waiting.store(true, std::memory_order_release);
+}
+
+void StatusPage::leave_collective() { page_->waiting.store(false, kRelaxed); }
+
+void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
+  if (page_->failure_time_ns != 0) return;
+  put(page_->failure, message);
+  page_->caused_by_peer = caused_by_peer;
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  page_->failure_time_ns = now.count();
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace xlaunch {
+
+/// What a rank has told its launcher.
+struct RankStatus {
+  struct Failure {
+    std::string message;
+    std::int64_t unix_time_ns = 0;
+    bool caused_by_peer = false;  // a collective broke under it: look for the cause elsewhere
+  };
+  bool attached = false;  // the program uses the runtime
+  std::int64_t step = 0;  // updates finished
+  std::int64_t collectives_entered = 0;
+  std::string waiting_in;  // the collective that it is blocked in, if any
+  std::optional<Failure> failure;
+};
+
+/// The status channel: a page of memory shared by one rank, which writes it, and its launcher.
+/// A report is a plain store, and the last one can be read after any kind of death.
+class StatusPage {
+ public:
+  /// The launcher's end. The page has no name in any file system, so nothing is left behind.
+  static StatusPage create();
+  /// The rank's end. With an empty path, or one out of reach from inside a container, the reports
+  /// go nowhere.
+  static StatusPage attach(const std::string& path);
+
+  /// For WorkerPlace::status_file.
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] RankStatus read() const;
+
+  void report_step(std::int64_t step);
+  void enter_collective(std::string_view name);
+  void leave_collective();
+  /// The first failure is kept.
+  void report_failure(std::string_view message, bool caused_by_peer);
+
+ private:
+  struct Layout;
+  std::shared_ptr<Layout> page_;
+  std::string path_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,11 @@
+find_package(doctest 2.4 REQUIRED)
+add_library(xlaunch_doctest_main STATIC doctest_main.cpp)
+xlaunch_target(xlaunch_doctest_main)
+target_link_libraries(xlaunch_doctest_main PUBLIC doctest::doctest)
+
+if(XLAUNCH_BUILD_LAUNCHER)
+  add_subdirectory(unit)
+endif()
+if(XLAUNCH_BUILD_RUNTIME)
+  add_subdirectory(runtime)
+endif()
