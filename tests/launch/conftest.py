@@ -1,0 +1,55 @@
+"""Fixtures for black-box tests of the xlaunch program."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+# Anything that would configure the launcher, or make it believe that it is already in a job.
+INHERITED_PREFIXES = (
+    "XLAUNCH_",
+    "PET_",
+    "TORCHELASTIC_",
+    "TORCH_NCCL_",
+    "SLURM_",
+    "TPU_",
+    "MASTER_",
+    "LOCAL_",
+    "GROUP_",
+    "ROLE_",
+)
+INHERITED_NAMES = (
+    "RANK",
+    "WORLD_SIZE",
+    "OMP_NUM_THREADS",
+    "CUDA_VISIBLE_DEVICES",
+    "GLOO_SOCKET_IFNAME",
+    "PYTHON_EXEC",
+    "PYTHONUNBUFFERED",
+)
+
+# Read now: `isolated` removes the variable before each test.
+BIN_DIR = Path(os.environ.get("XLAUNCH_TEST_BIN_DIR", REPOSITORY / "build" / "bin")).resolve()
+
+
+@pytest.fixture(scope="session")
+def xlaunch():
+    """The path of the program under test."""
+    path = BIN_DIR / "xlaunch"
+    if not path.is_file():
+        pytest.fail(f"{path} is missing; run scripts/build.sh or set XLAUNCH_TEST_BIN_DIR")
+    return path
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Runs the test in an empty `tmp_path`, with a home of its own and a clean environment."""
+    home = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(INHERITED_PREFIXES) or name in INHERITED_NAMES:
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / ".config"))
+    monkeypatch.chdir(tmp_path)
