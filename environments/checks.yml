@@ -3,7 +3,7 @@ name: xlaunch-checks
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.13
   - pytorch=2.14.1=cpu_*
   - numpy=2
   - safetensors
