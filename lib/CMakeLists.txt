@@ -14,7 +14,12 @@ if(XLAUNCH_BUILD_LAUNCHER)
   find_package(tomlplusplus 3.3 REQUIRED)
   add_library(xlaunch_host STATIC
     config_file.cpp
-    hardware.cpp)
+    config_names.cpp
+    config_text.cpp
+    hardware.cpp
+    hardware_cpu.cpp
+    hardware_gpu.cpp
+    tpu.cpp)
   xlaunch_target(xlaunch_host)
   target_link_libraries(xlaunch_host
     PUBLIC xlaunch_contract

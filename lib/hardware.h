@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lib/environment.h"
@@ -13,12 +15,30 @@ struct Gpu {
 };
 
 struct Hardware {
-  int cores = 1;                    // what both affinity and the cgroup's quota allow
-  std::vector<Gpu> gpus;            // the visible ones, in CUDA's order
-  std::string why_no_gpus;          // for an error message, when `gpus` is empty
+  int cores = 1;            // what both affinity and the cgroup's quota allow
+  std::vector<Gpu> gpus;    // the visible ones, in CUDA's order
+  std::string why_no_gpus;  // for an error message, when `gpus` is empty
   int tpu_chips = 0;
 };
 
 Hardware detect_hardware(const Environment& environment);
+
+// The parts, for a caller that can spare itself the GPU driver's start-up. `root` is the folder
+// that holds proc/ and sys/.
+
+/// The cores of the affinity mask, or the tightest quota of this cgroup and those above it.
+int usable_cores(const std::filesystem::path& root = "/");
+
+int count_tpu_chips(const std::filesystem::path& root = "/");
+
+struct VisibleGpus {
+  std::vector<Gpu> gpus;
+  std::string why_none;
+};
+VisibleGpus detect_gpus(const Environment& environment);
+
+/// The ids that CUDA reads from a value of CUDA_VISIBLE_DEVICES: those before the first invalid
+/// one, and none at all if one is repeated.
+std::vector<std::string> parse_visible_devices(std::string_view value);
 
 }  // namespace xlaunch

@@ -68,7 +68,17 @@ const std::vector<SettingSpec>& settings_table() {
        .help = "Seconds between asking a process to stop and killing it"},
 
       {.key = "tpu.type", .flag = "tpu-type", .type = kText,
-       .help = "Accelerator type, such as v4-32"},
+       .help = "Accelerator type, such as v4-32; when empty, TPU_ACCELERATOR_TYPE"},
+      {.key = "tpu.hosts", .flag = "tpu-hosts", .type = kList, .default_value = "auto",
+       .words = {"auto"},
+       .help = "The slice's hosts in worker order; auto is TPU_WORKER_HOSTNAMES"},
+      {.key = "tpu.host_bounds", .flag = "tpu-host-bounds", .type = kList, .default_value = "auto",
+       .words = {"auto"},
+       .help = "Hosts along x, y and z; auto is TPU_HOST_BOUNDS, else the type's usual shape"},
+      {.key = "tpu.chips_per_host_bounds", .flag = "tpu-chips-per-host-bounds", .type = kList,
+       .default_value = "auto", .words = {"auto"},
+       .help = "One host's chips along x, y and z; auto is TPU_CHIPS_PER_HOST_BOUNDS, else the "
+               "type's usual shape"},
   };
   // clang-format on
   return table;

@@ -94,19 +94,25 @@ std::optional<double> parse_number(std::string_view text) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
-std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates) {
-  if (word.size() > kLongestQuote) return {};
+std::optional<std::size_t> nearest_word(std::string_view word,
+                                        const std::vector<std::string>& candidates) {
+  if (word.size() > kLongestQuote) return std::nullopt;
   const std::string lower = to_lower(word);
-  std::size_t nearest = std::max<std::size_t>(1, word.size() / 3) + 1;
-  std::string suggestion;
-  for (const auto& candidate : candidates) {
-    const std::size_t distance = edit_distance(lower, to_lower(candidate));
-    if (distance < nearest) {
-      nearest = distance;
-      suggestion = concat("; did you mean ", quote(candidate), '?');
+  std::size_t shortest = std::max<std::size_t>(1, word.size() / 3) + 1;
+  std::optional<std::size_t> nearest;
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    const std::size_t distance = edit_distance(lower, to_lower(candidates[index]));
+    if (distance < shortest) {
+      shortest = distance;
+      nearest = index;
     }
   }
-  return suggestion;
+  return nearest;
+}
+
+std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates) {
+  const auto nearest = nearest_word(word, candidates);
+  return nearest ? concat("; did you mean ", quote(candidates[*nearest]), '?') : "";
 }
 
 std::string error_text(int error_number) { return std::generic_category().message(error_number); }

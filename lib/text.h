@@ -40,6 +40,10 @@ std::string quote(std::string_view text);
 std::optional<std::int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
 
+/// The index of the nearest candidate, if it is within a few typing slips of the word.
+std::optional<std::size_t> nearest_word(std::string_view word,
+                                        const std::vector<std::string>& candidates);
+
 /// `; did you mean "x"?` for the nearest candidate, or an empty string when none is near.
 std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates);
 

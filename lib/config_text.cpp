@@ -1,0 +1,116 @@
+#include "lib/config_text.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <memory>
+
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::chrono::seconds kLongestWaitForPipe{2};
+
+[[noreturn]] void refuse(const fs::path& file, std::string_view why) {
+  throw UsageError(concat(file.string(), ": ", why));
+}
+
+[[noreturn]] void refuse_unreadable(const fs::path& file, int error_number) {
+  if (error_number == EISDIR) refuse(file, "this is a folder; name a config file");
+  refuse(file, concat("cannot read the config file: ", error_text(error_number),
+                      error_number == ENOENT ? "; `xlaunch config` writes one" : ""));
+}
+
+std::string read_bytes(const fs::path& file) {
+  using std::chrono::steady_clock;
+  // Without O_NONBLOCK, opening a FIFO waits for a writer.
+  pollfd input{open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK), POLLIN, 0};
+  if (input.fd < 0) refuse_unreadable(file, errno);
+  const std::unique_ptr<pollfd, void (*)(pollfd*)> closer(&input, [](pollfd* p) { close(p->fd); });
+
+  const auto deadline = steady_clock::now() + kLongestWaitForPipe;
+  std::string bytes;
+  std::array<char, 16384> block{};
+  while (bytes.size() <= kLargestConfigBytes) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
+    const int ready = poll(&input, 1, std::max(0, static_cast<int>(left.count())));
+    if (ready == 0) {
+      refuse(file, concat("this is a pipe or a device, and its text did not end within ",
+                          kLongestWaitForPipe.count(), " seconds; name a regular file"));
+    }
+    const ssize_t count = ready > 0 ? read(input.fd, block.data(), block.size()) : -1;
+    if (count == 0) return bytes;
+    if (count > 0) {
+      bytes.append(block.data(), count);
+    } else if (errno != EINTR && errno != EAGAIN) {
+      refuse_unreadable(file, errno);
+    }
+  }
+  refuse(file, "too large for a config file (the limit is 1 MiB); is it the right file?");
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  constexpr std::array<char32_t, 3> kFirstOfNextLength = {0x80, 0x800, 0x10000};
+  constexpr std::array<char32_t, 4> kLeadBits = {0x00, 0xC0, 0xE0, 0xF0};
+  auto trailing = std::ranges::upper_bound(kFirstOfNextLength, code) - kFirstOfNextLength.begin();
+  text += static_cast<char>(kLeadBits.at(trailing) | code >> (6 * trailing));
+  while (trailing-- > 0) text += static_cast<char>(0x80 | (code >> (6 * trailing) & 0x3F));
+}
+
+/// Windows PowerShell's `>` and Notepad's "Unicode" write this. `bytes` opens with the mark.
+std::string from_utf16(std::string_view bytes, const fs::path& file) {
+  const std::size_t high_byte = bytes.starts_with('\xFE') ? 0 : 1;
+  const auto next_unit = [&]() -> char32_t {
+    if (bytes.size() < 2) refuse(file, "this UTF-16 text is cut short; save it again as UTF-8");
+    const char32_t unit = static_cast<unsigned char>(bytes[high_byte]) * 256U +
+                          static_cast<unsigned char>(bytes[1 - high_byte]);
+    bytes.remove_prefix(2);
+    return unit;
+  };
+  std::string text;
+  while (!bytes.empty()) {
+    char32_t code = next_unit();
+    if ((code & 0xFC00) == 0xD800) {
+      const char32_t low = next_unit();
+      if ((low & 0xFC00) != 0xDC00) refuse(file, "this UTF-16 text is damaged; save it as UTF-8");
+      code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
+    }
+    append_utf8(text, code);
+  }
+  return text;
+}
+
+std::string with_plain_line_ends(std::string_view text) {
+  std::string plain;
+  plain.reserve(text.size());
+  char previous = '\0';
+  for (const char c : text) {
+    if (c != '\n' || previous != '\r') plain += c == '\r' ? '\n' : c;
+    previous = c;
+  }
+  return plain;
+}
+
+}  // namespace
+
+std::string read_config_text(const fs::path& file) {
+  std::string text = read_bytes(file);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(text, file);
+  if (text.find('\0') != std::string::npos) {
+    refuse(file, "this is not UTF-8 text (it holds NUL bytes); save the config file as UTF-8");
+  }
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string_view body = text;
+  while (body.starts_with(kByteOrderMark)) body.remove_prefix(kByteOrderMark.size());
+  return with_plain_line_ends(body);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+namespace xlaunch {
+
+inline constexpr std::size_t kLargestConfigBytes = std::size_t{1} << 20;
+
+/// A config file's text as UTF-8 with "\n" line ends, however an editor saved it. Throws
+/// UsageError for what is unreadable, too large or not text, and never waits long on a pipe.
+std::string read_config_text(const std::filesystem::path& file);
+
+}  // namespace xlaunch
