@@ -1,0 +1,158 @@
+#include "apps/config/command.h"
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+
+#include "apps/config/atomic_file.h"
+#include "apps/config/interview.h"
+#include "apps/config/settings_toml.h"
+#include "lib/config_file.h"
+#include "lib/config_path.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr int kExitInterrupted = 128 + SIGINT;
+
+struct Options {
+  bool use_defaults = false;
+  bool show = false;
+  std::optional<fs::path> config;
+  std::optional<fs::path> output;
+};
+
+/// Nothing when --help has been answered.
+std::optional<Options> parse_options(const std::vector<std::string>& arguments) {
+  Options options;
+  CLI::App app(
+      "Asks about your hardware and training, and writes the file that `xlaunch run` reads.",
+      "xlaunch config");
+  const auto add_file = [&](const char* flag, std::optional<fs::path>& file, const char* help) {
+    const auto store = [flag, &file](const std::string& name) {
+      if (name.empty()) throw UsageError(concat(flag, " needs the name of a file"));
+      file = name;
+    };
+    app.add_option_function<std::string>(flag, store, help)->type_name("FILE");
+  };
+  app.add_flag("--default", options.use_defaults, "Ask nothing, and take what is detected");
+  app.add_flag("--show", options.show, "Print the settings that `xlaunch run` would use, as TOML");
+  add_file("--config", options.config, "The file to show or edit");
+  add_file("--output", options.output,
+           "The file to write; otherwise --config, XLAUNCH_CONFIG or ./xlaunch.toml");
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(concat(error.what(), "; see `xlaunch config --help`"));
+  }
+  if (options.use_defaults && options.config && (options.output || options.show)) {
+    throw UsageError("--default reads no file, so --config would do nothing; leave one out");
+  }
+  return options;
+}
+
+fs::path destination(const Options& options, const Environment& environment) {
+  return options.output.value_or(
+      options.config.value_or(lookup(environment, "XLAUNCH_CONFIG").value_or("xlaunch.toml")));
+}
+
+/// On standard error, so that the TOML depends on the values alone.
+void report_sources(const Settings& settings, const std::optional<fs::path>& file) {
+  std::cerr << "# Config file: " << (file ? file->string() : "none") << '\n';
+  for (const SettingSpec& spec : settings_table()) {
+    const auto origin = settings.origin(spec.key);
+    if (origin == spec.variable() || origin == spec.variable("PET_")) {
+      std::cerr << "# " << origin.value_or("") << " sets " << spec.key << '\n';
+    }
+  }
+}
+
+void show(const Options& options, const Environment& environment) {
+  Settings settings;
+  if (options.use_defaults) {
+    settings = detected_settings(detect_hardware(environment), environment);
+  } else {
+    settings = load_settings(options.config, environment);
+    report_sources(settings, options.config ? options.config : find_config_file(environment));
+  }
+  if (options.output) {
+    write_atomically(*options.output, settings_toml(settings, Defaults::kCommentedOut));
+  }
+  if (!(std::cout << settings_toml(settings, Defaults::kWrittenOut) << std::flush)) {
+    throw std::runtime_error("cannot write the settings to standard output");
+  }
+}
+
+/// What the questions start from. A damaged file must not bar the command that replaces it.
+Settings earlier_settings(const Options& options, const fs::path& file) {
+  if (options.config && options.output) return read_config_file(*options.config);
+  if (!fs::exists(file)) return {};
+  try {
+    Settings settings = read_config_file(file);
+    std::cout << "Editing " << file.string() << "; Enter keeps a value.\n";
+    return settings;
+  } catch (const UsageError& error) {
+    std::cout << error.what() << "\nYour answers will replace the whole file; Ctrl-C keeps it.\n";
+    return {};
+  }
+}
+
+std::unique_ptr<Prompter> suitable_prompter(const Environment& environment) {
+  const bool has_terminal = isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0 &&
+                            lookup(environment, "TERM") != "dumb";
+  return has_terminal ? terminal_prompter() : line_prompter(std::cin, std::cout);
+}
+
+void write_config(const Options& options, const Environment& environment) {
+  const fs::path file = destination(options, environment);
+  check_writable(file);  // before the user has spent time on answers
+  const Hardware hardware = detect_hardware(environment);
+  std::cout << "This machine has " << describe_hardware(hardware) << ".\n";
+  Settings settings;
+  if (options.use_defaults) {
+    settings = detected_settings(hardware, environment);
+  } else {
+    const Settings earlier = earlier_settings(options, file);
+    settings = interview(*suitable_prompter(environment), earlier, hardware, environment);
+  }
+
+  const bool existed = fs::exists(file);
+  write_atomically(file, settings_toml(settings, Defaults::kCommentedOut));
+  std::error_code missing;
+  const bool is_found = fs::equivalent(find_config_file(environment).value_or(""), file, missing);
+  std::cout << (existed ? "Replaced " : "Wrote ") << file.string() << ". Next: xlaunch run "
+            << (is_found ? "" : concat("--config ", file.string(), ' '))
+            << (settings.integer("cluster.nodes") > 1 && settings.text("hardware.device") != "tpu"
+                    ? "--node-rank N PROGRAM, on each node\n"
+                    : "PROGRAM\n");
+}
+
+}  // namespace
+
+int config_command(const std::vector<std::string>& arguments) {
+  const auto options = parse_options(arguments);
+  if (!options) return 0;
+  const Environment environment = current_environment();
+  try {
+    options->show ? show(*options, environment) : write_config(*options, environment);
+  } catch (const Abandoned& abandoned) {
+    if (!abandoned.by_interrupt) {
+      throw UsageError(
+          "the input ended before the last question, so nothing was written; "
+          "`xlaunch config --default` asks none");
+    }
+    std::cerr << "xlaunch: interrupted; nothing was written\n";
+    return kExitInterrupted;
+  }
+  return 0;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "apps/config/prompter.h"
+#include "lib/hardware.h"
+#include "lib/settings.h"
+
+namespace xlaunch {
+
+/// "16 cores, no TPU chips and 2 GPUs (0: NVIDIA H100, 1: NVIDIA H100)".
+std::string describe_hardware(const Hardware& hardware);
+
+/// The settings that suit this machine.
+Settings detected_settings(const Hardware& hardware, const Environment& environment);
+
+/// Asks what matters for the chosen device, which this machine need not have. `earlier` gives the
+/// default answers, and the settings that no question is about.
+Settings interview(Prompter& prompter, const Settings& earlier, const Hardware& hardware,
+                   const Environment& environment);
+
+}  // namespace xlaunch

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "lib/settings.h"
+
+namespace xlaunch {
+
+/// What becomes of a setting that nothing has set.
+enum class Defaults : std::uint8_t { kCommentedOut, kWrittenOut };
+
+/// A config file that reads back as these settings, with every setting explained.
+std::string settings_toml(const Settings& settings, Defaults defaults);
+
+}  // namespace xlaunch
