@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Usage: scripts/lint.sh [--cuda] [FILE...]
+# Checks the files, or all code, with clang-format, clang-tidy, ruff, mypy and shellcheck.
+# With --cuda, clang-tidy uses the CUDA build, and so also checks what needs CUDA's headers.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+readonly needs_cuda=runtime/comm/nccl_backend.cpp
+readonly clang_tidy_mib=2000
+
+flavour=cpu
+named=()
+for argument in "$@"; do
+  case $argument in
+    --cuda) flavour=cuda ;;
+    -h | --help) usage && exit ;;
+    -*) fail 2 "unknown option $argument; the only one is --cuda" ;;
+    *)
+      [[ -f $argument ]] || fail 2 "$argument is not a file"
+      named+=("$(realpath --relative-to="$repo" "$argument")")
+      ;;
+  esac
+done
+cd "$repo"
+
+# Prints the files to check whose names match an extended regular expression.
+files_matching() {
+  if ((${#named[@]} > 0)); then printf '%s\n' "${named[@]}"; else echo "$all_files"; fi |
+    { grep -E "$1" || true; }
+}
+
+# Prints the sources through which clang-tidy sees a file: itself, or those that include it.
+sources_for() {
+  if [[ $1 == *.cpp ]]; then
+    echo "$1"
+    return
+  fi
+  local include="^#include [\"<](.*/)?${1##*/}[\">]" code includers includer
+  mapfile -t code < <(grep -E '\.(cpp|h)$' <<<"$all_files")
+  mapfile -t includers < <(grep -lE "$include" "${code[@]}" | grep -vxF "$1")
+  if printf '%s\n' "${includers[@]}" | grep '\.cpp$'; then return; fi
+  for includer in "${includers[@]}"; do sources_for "$includer"; done
+}
+
+sources_to_tidy() {
+  local file
+  if ((${#named[@]} > 0)); then
+    for file in "${cpp[@]}"; do sources_for "$file"; done
+  else
+    files_matching '\.cpp$'
+  fi | sort -u | while read -r file; do
+    if [[ $file == "$needs_cuda" && $flavour != cuda ]]; then
+      say "clang-tidy checks $file only under --cuda"
+    else
+      echo "$file"
+    fi
+  done
+}
+
+# Output is held until a file is done, so that parallel reports do not interleave.
+tidy_one() {
+  local report
+  if ! report=$(clang-tidy --quiet -p "$1" --extra-arg=-Wno-unknown-warning-option "$2" 2>&1); then
+    echo "$report"
+    return 1
+  fi
+}
+export -f tidy_one
+
+tidy() {
+  # shellcheck disable=SC2016 # the inner shell expands them
+  printf '%s\n' "$@" | xargs -d '\n' -n 1 -P "$(parallel_jobs $clang_tidy_mib)" \
+    bash -c 'tidy_one "$0" "$1"' "$build"
+}
+
+failed=()
+# check NAME COMMAND... -- FILE...: runs the command on the files, if there are any.
+check() {
+  local name=$1 command=()
+  shift
+  while [[ $1 != -- ]]; do command+=("$1") && shift; done
+  shift
+  if (($# == 0)); then return; fi
+  say "$name: $# file(s)"
+  "${command[@]}" "$@" || failed+=("$name")
+}
+
+all_files=$(git ls-files --cached --others --exclude-standard | grep -vxFf <(git ls-files --deleted))
+mapfile -t cpp < <(files_matching '\.(cpp|h)$')
+mapfile -t python < <(files_matching '\.py$')
+mapfile -t typed_python < <(files_matching '\.py$' | grep -v '^tests/')
+mapfile -t shell < <(files_matching '\.sh$|^\.ci/run$')
+mapfile -t sources < <(sources_to_tidy)
+
+if ((${#sources[@]} > 0)); then
+  configure "$flavour"
+  cmake --build "$build" --target build.ninja >/dev/null # lists the sources added since
+fi
+use_checks
+
+check clang-format clang-format --dry-run --Werror -- "${cpp[@]}"
+check ruff ruff check --quiet -- "${python[@]}"
+check "ruff format" ruff format --quiet --diff -- "${python[@]}"
+check mypy mypy --no-error-summary -- "${typed_python[@]}"
+check shellcheck shellcheck --external-sources -- "${shell[@]}"
+check clang-tidy tidy -- "${sources[@]}"
+
+((${#failed[@]} == 0)) || fail 1 "failed: ${failed[*]}"
+say "Lint is clean"
