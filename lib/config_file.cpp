@@ -35,6 +35,7 @@ std::string syntax_advice(std::string_view line, std::string_view parser_message
     return "the line holds an invisible character; type it again";
   }
   if (line.starts_with(';') || line.starts_with("//")) return "a comment starts with #";
+  if (line.starts_with("```")) return "remove the lines of Markdown's code fence";
   if (line.starts_with('[')) return "a table is written like [training]";
   if (!has("=")) return "this file is TOML, where a setting is written key = value";
   if (has("\\")) return "put text that holds backslashes in 'single quotes'";

@@ -63,8 +63,8 @@ install_environment() {
   mapfile -t specs <<<"$wanted"
   tool=$(first_conda_tool)
   if [[ -n $tool ]]; then
-    "$tool" install --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-      "${specs[@]}"
+    CONDA_NUMBER_CHANNEL_NOTICES=0 "$tool" install --yes --quiet --prefix "$prefix" \
+      --override-channels --channel conda-forge "${specs[@]}"
   else
     install_with_python "$prefix" "${specs[@]}"
   fi

@@ -1,4 +1,5 @@
 find_package(CLI11 2.1 REQUIRED)
+find_package(Threads REQUIRED)
 add_library(xlaunch_config STATIC
   atomic_file.cpp
   command.cpp
@@ -8,4 +9,10 @@ add_library(xlaunch_config STATIC
   terminal.cpp
   terminal_prompter.cpp)
 xlaunch_target(xlaunch_config)
-target_link_libraries(xlaunch_config PUBLIC xlaunch_host PRIVATE CLI11::CLI11)
+target_link_libraries(xlaunch_config PUBLIC xlaunch_host PRIVATE CLI11::CLI11 Threads::Threads)
+
+if(XLAUNCH_BUILD_TESTS)
+  add_executable(settings_page settings_page.cpp)
+  xlaunch_target(settings_page)
+  target_link_libraries(settings_page PRIVATE xlaunch_host)
+endif()

@@ -35,6 +35,7 @@ std::string toml_list(std::string_view text) {
     return item == std::to_string(parse_integer(item).value_or(0));
   });
   if (!are_numbers) std::ranges::transform(items, items.begin(), toml_string);
+  if (text.size() > kLineWidth) return concat("[\n  ", join(items, ",\n  "), "\n]");
   return concat('[', join(items, ", "), ']');
 }
 
@@ -60,7 +61,7 @@ std::string comment(std::string_view text) {
 
 std::string explanation(const SettingSpec& spec) {
   const bool is_choice = spec.type == SettingType::kChoice;
-  return comment(concat(spec.help, is_choice ? concat(" (", join(spec.words, " | "), ')') : ""));
+  return comment(spec.help) + (is_choice ? comment(join(spec.words, " | ")) : "");
 }
 
 }  // namespace

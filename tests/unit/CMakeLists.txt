@@ -1,0 +1,15 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(unit_tests ${sources})
+xlaunch_target(unit_tests)
+target_link_libraries(unit_tests PRIVATE
+  xlaunch_doctest_main xlaunch_host xlaunch_config xlaunch_launch)
+add_test(NAME unit COMMAND unit_tests)
+
+# Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.
+add_library(mock_nvml SHARED mock_nvml/nvml.cpp)
+xlaunch_target(mock_nvml)
+set_target_properties(mock_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml
+  SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock_nvml)
+add_dependencies(unit_tests mock_nvml)
