@@ -9,6 +9,7 @@ dependencies:
   - safetensors
   - pytest
   - clang-tools=22.1
+  - clang-22=22.1  # clang-tidy needs its built-in headers
   - ruff=0.16
   - mypy
   - shellcheck=0.11
