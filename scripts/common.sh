@@ -48,9 +48,9 @@ use_checks() {
   unset PYTHONPATH PYTHONHOME
 }
 
-# configure cpu|cuda: installs that toolchain, puts it on PATH, and sets and configures $build.
+# configure cpu|cuda: installs $toolchain, puts it on PATH, and configures $build.
 configure() {
-  local toolchain=$cache/envs/xlaunch
+  toolchain=$cache/envs/xlaunch
   build=$repo/build
   if [[ $1 == cuda ]]; then
     toolchain+=-cuda

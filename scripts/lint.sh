@@ -57,20 +57,21 @@ sources_to_tidy() {
   done
 }
 
-# Output is held until a file is done, so that parallel reports do not interleave.
-tidy_one() {
+# Output is held until a command is done, so that parallel reports do not interleave.
+quiet_unless_failing() {
   local report
-  if ! report=$(clang-tidy --quiet -p "$1" --extra-arg=-Wno-unknown-warning-option "$2" 2>&1); then
+  if ! report=$("$@" 2>&1); then
     echo "$report"
     return 1
   fi
 }
-export -f tidy_one
+export -f quiet_unless_failing
 
 tidy() {
-  # shellcheck disable=SC2016 # the inner shell expands them
+  # The toolchain's GCC searches its include folder unasked, so CMake does not name it.
   printf '%s\n' "$@" | xargs -d '\n' -n 1 -P "$(parallel_jobs $clang_tidy_mib)" \
-    bash -c 'tidy_one "$0" "$1"' "$build"
+    bash -c 'quiet_unless_failing "$@"' - clang-tidy --quiet -p "$build" \
+    "--extra-arg=-idirafter$toolchain/include" --extra-arg=-Wno-unknown-warning-option
 }
 
 failed=()

@@ -1,6 +1,7 @@
 #include "apps/config/interview.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "lib/config_names.h"
 #include "lib/error.h"
@@ -32,7 +33,7 @@ void check_gpu_list(const Settings& settings, std::size_t visible) {
     if (index < 0) {
       throw UsageError(concat(quote(id), " is not a GPU; give all, or indices such as 0,2"));
     }
-    if (visible > 0 && index >= static_cast<std::int64_t>(visible)) {
+    if (visible > 0 && std::cmp_greater_equal(index, visible)) {
       throw UsageError(concat("there is no GPU ", id, "; they are numbered 0 to ", visible - 1));
     }
   }
