@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from jobs import Launcher
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
@@ -26,6 +27,8 @@ INHERITED_NAMES = (
     "OMP_NUM_THREADS",
     "CUDA_VISIBLE_DEVICES",
     "GLOO_SOCKET_IFNAME",
+    "NCCL_SOCKET_IFNAME",
+    "CUDA_DEVICE_ORDER",
     "PYTHON_EXEC",
     "PYTHONUNBUFFERED",
 )
@@ -41,6 +44,14 @@ def xlaunch():
     if not path.is_file():
         pytest.fail(f"{path} is missing; run scripts/build.sh or set XLAUNCH_TEST_BIN_DIR")
     return path
+
+
+@pytest.fixture
+def launcher(xlaunch):
+    """Starts `xlaunch run`, and ends whatever a failed test leaves running."""
+    launcher = Launcher(xlaunch)
+    yield launcher
+    launcher.close()
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,43 @@
+find_package(Boost 1.88 CONFIG REQUIRED COMPONENTS process)
+find_package(CLI11 2.4 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(xlaunch_launch STATIC
+  # From the command line to a plan.
+  command_line.cpp
+  devices.cpp
+  dry_run.cpp
+  output_options.cpp
+  plan.cpp
+  program.cpp
+  run_command.cpp
+  run_flags.cpp
+  run_options.cpp
+  # Supervision.
+  child_process.cpp
+  error_file.cpp
+  guardian.cpp
+  held_port.cpp
+  outcome.cpp
+  poller.cpp
+  process_tree.cpp
+  supervisor.cpp
+  worker.cpp
+  worker_group.cpp
+  # Presentation.
+  console.cpp
+  line_merger.cpp
+  report.cpp
+  worker_output.cpp)
+xlaunch_target(xlaunch_launch)
+target_link_libraries(xlaunch_launch
+  PUBLIC xlaunch_host
+  PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+
+add_executable(xlaunch main.cpp)
+xlaunch_target(xlaunch)
+target_compile_definitions(xlaunch PRIVATE XLAUNCH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(xlaunch PRIVATE xlaunch_config xlaunch_launch)
+set_target_properties(xlaunch PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS xlaunch)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "apps/launch/file_descriptor.h"
+#include "lib/environment.h"
+
+namespace xlaunch {
+
+/// A program in a session of its own. The kernel kills its whole process group when this object is
+/// destroyed or this process dies. The caller collects its exit, with waitpid.
+class ChildProcess {
+ public:
+  struct Options {
+    std::string executable;
+    std::vector<std::string> argv;
+    Environment environment;
+    bool inherits_input = false;
+    int output = STDOUT_FILENO;
+    int errors = STDERR_FILENO;
+  };
+
+  /// Throws ProgramError when the file cannot be executed.
+  explicit ChildProcess(const Options& options);
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  /// Only until its exit has been collected: after that the number may be another's.
+  void signal_group(int signal) const;
+
+ private:
+  Pipe tripwire_ = make_pipe();
+  pid_t pid_ = 0;
+};
+
+/// Each worker costs several descriptors. Children still start with the original limit.
+void raise_descriptor_limit();
+
+}  // namespace xlaunch

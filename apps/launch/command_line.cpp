@@ -1,0 +1,181 @@
+#include "apps/launch/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "apps/launch/run_flags.h"
+#include "lib/error.h"
+#include "lib/settings.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+std::string long_name(std::string_view name) { return "--" + std::string(name); }
+
+std::string value_name(const SettingSpec& spec) {
+  switch (spec.type) {
+    case SettingType::kChoice:
+      return join(spec.words, "|");
+    case SettingType::kInteger:
+    case SettingType::kNumber:
+      return spec.words.empty() ? "N" : "N|" + join(spec.words, "|");
+    case SettingType::kList:
+      return "LIST";
+    default:
+      return "TEXT";
+  }
+}
+
+void add_setting(CLI::App& app, const SettingSpec& spec) {
+  const std::string names = (spec.key == "hardware.processes" ? "-n," : "") + long_name(spec.flag);
+  const std::string help =
+      concat(spec.help, spec.default_value.empty() ? "" : concat(" [", spec.default_value, ']'));
+  CLI::Option* option = spec.type == SettingType::kBoolean
+                            ? app.add_flag(names)
+                            : app.add_option(names)->type_name(value_name(spec));
+  option->description(help)->group(
+      concat("Settings under [", spec.key.substr(0, spec.key.find('.')), ']'));
+}
+
+void add_run_flag(CLI::App& app, const RunFlag& flag) {
+  const std::string names =
+      (flag.letter == '\0' ? "" : concat('-', flag.letter, ',')) + long_name(flag.name);
+  CLI::Option* option = flag.value_name.empty()
+                            ? app.add_flag(names)
+                            : app.add_option(names)->type_name(std::string(flag.value_name));
+  option->description(std::string(flag.help))->group(std::string(flag.group));
+}
+
+void declare_flags(CLI::App& app) {
+  app.set_help_flag();
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  for (const SettingSpec& spec : settings_table()) add_setting(app, spec);
+  for (const RunFlag& flag : run_flags()) add_run_flag(app, flag);
+}
+
+const CLI::Option* find_option(const CLI::App& app, const std::string& written) {
+  std::string name = written;
+  std::ranges::replace(name, '_', '-');
+  if (const CLI::Option* exact = app.get_option_no_throw(name)) return exact;
+
+  std::vector<std::string> names;
+  std::vector<std::string> completions;
+  for (const CLI::Option* option : app.get_options()) {
+    names.push_back(long_name(option->get_single_name()));
+    if (names.back().starts_with(name)) completions.push_back(names.back());
+  }
+  if (completions.size() == 1) return app.get_option(completions.front());
+  if (completions.size() > 1) {
+    throw UsageError(concat(written, " could be ", join(completions, " or "), "; write it out"));
+  }
+  const std::string guess = did_you_mean(name, names);
+  throw UsageError(concat("unknown flag ", quote(written),
+                          guess.empty() ? "; the program's own flags go after its name, and "
+                                          "`xlaunch run --help` lists ours"
+                                        : guess));
+}
+
+bool is_flag(std::string_view word) { return word.size() > 1 && word.starts_with('-'); }
+
+/// Our flags as CLI11 knows them, and the program's words, which it must never see.
+struct Halves {
+  std::vector<std::string> ours;
+  std::vector<std::string> program;
+};
+
+Halves cut_at_program(const CLI::App& app, const std::vector<std::string>& words) {
+  Halves halves;
+  auto next = words.begin();
+  while (next != words.end() && is_flag(*next)) {
+    const std::string& word = *next++;
+    if (word == "--") break;
+    const std::size_t name_end = word.starts_with("--") ? word.find('=') : 2;
+    const CLI::Option* option = find_option(app, word.substr(0, name_end));
+    const std::string name = long_name(option->get_single_name());
+    std::optional<std::string> value;
+    if (name_end < word.size()) value = word.substr(name_end + (word[name_end] == '=' ? 1 : 0));
+
+    if (option->get_items_expected_max() == 0) {
+      halves.ours.push_back(value ? concat(name, '=', *value) : name);
+      continue;
+    }
+    if (!value && (next == words.end() || next->starts_with("--"))) {
+      throw UsageError(concat(name, " needs a value: ", name, ' ', option->get_type_name()));
+    }
+    halves.ours.push_back(name);
+    halves.ours.push_back(value ? *value : *next++);
+  }
+  halves.program.assign(next, words.end());
+  return halves;
+}
+
+bool is_on(const FlagValue& value) {
+  const auto word = SettingSpec{.type = SettingType::kBoolean}.canonical(value.text);
+  if (!word) {
+    throw UsageError(concat(value.origin, " cannot be ", quote(value.text), "; it takes 1 or 0"));
+  }
+  return *word == "true";
+}
+
+void settle_run_flag(const RunFlag& flag, const Environment& environment, CommandLine& line) {
+  const std::string name(flag.name);
+  const std::string variable = SettingSpec{.flag = flag.name}.variable("PET_");
+  if (const auto text = lookup(environment, variable); text && flag.in_torchrun) {
+    line.flags.try_emplace(name, FlagValue{*text, variable});
+  }
+  const auto value = line.find(name);
+  if (!value) return;
+  // As in torchrun, an empty value is the same as none; only --config must name something.
+  const bool is_blank = value->text.empty() && flag.in_torchrun;
+  if (flag.value_name.empty() ? !is_on(*value) : is_blank) {
+    line.flags.erase(name);
+  } else if (!flag.refusal.empty()) {
+    throw UsageError(
+        concat(value->origin, " is a torchrun option that xlaunch cannot honour; ", flag.refusal));
+  }
+}
+
+}  // namespace
+
+std::optional<FlagValue> CommandLine::find(std::string_view flag) const {
+  const auto found = flags.find(flag);
+  if (found == flags.end()) return std::nullopt;
+  return found->second;
+}
+
+CommandLine parse_command_line(const std::vector<std::string>& words,
+                               const Environment& environment) {
+  CLI::App app;
+  declare_flags(app);
+  Halves halves = cut_at_program(app, words);
+  std::ranges::reverse(halves.ours);  // CLI11 takes words from the back
+  try {
+    app.parse(halves.ours);
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(concat(error.what(), "; see `xlaunch run --help`"));
+  }
+
+  CommandLine line{.program = std::move(halves.program)};
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->empty()) continue;
+    const std::string& name = option->get_single_name();
+    line.flags[name] = {option->results().back(), long_name(name)};
+  }
+  if (line.has("help")) return line;
+  for (const RunFlag& flag : run_flags()) settle_run_flag(flag, environment, line);
+  return line;
+}
+
+std::string run_help() {
+  CLI::App app("Starts PROGRAM once for each device, and stops every process when one fails.");
+  declare_flags(app);
+  app.usage("Usage: xlaunch run [OPTIONS] PROGRAM [ARGUMENTS...]");
+  app.get_formatter()->column_width(34);
+  app.footer(
+      "Everything after PROGRAM is its own. A .py program runs under PYTHON_EXEC or python3.\n"
+      "A setting comes from its flag, else XLAUNCH_<FLAG>, else the config file.");
+  return app.help();
+}
+
+}  // namespace xlaunch

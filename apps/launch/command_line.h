@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/environment.h"
+
+namespace xlaunch {
+
+struct FlagValue {
+  std::string text;
+  std::string origin;  // "--tee" or "PET_TEE"
+};
+
+/// The words after `xlaunch run`, cut at the program.
+struct CommandLine {
+  std::map<std::string, FlagValue, std::less<>> flags;  // by name; a switch that is off is absent
+  std::vector<std::string> program;                     // with its arguments, untouched
+
+  [[nodiscard]] bool has(std::string_view flag) const { return flags.contains(flag); }
+  [[nodiscard]] std::optional<FlagValue> find(std::string_view flag) const;
+};
+
+/// Takes - or _ in a name, and a name cut short as torchrun does. PET_* variables stand in for
+/// absent flags of run_flags(). Throws UsageError for an unknown or a refused flag.
+CommandLine parse_command_line(const std::vector<std::string>& words,
+                               const Environment& environment);
+
+std::string run_help();
+
+}  // namespace xlaunch

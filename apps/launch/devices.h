@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/hardware.h"
+#include "lib/settings.h"
+#include "lib/tpu.h"
+
+namespace xlaunch {
+
+/// What this node's processes compute on.
+struct Devices {
+  std::string kind;  // cpu, cuda or tpu
+  int processes = 1;
+  std::optional<std::string> visible_gpus;  // CUDA_VISIBLE_DEVICES, when hardware.gpus narrows it
+  std::optional<TpuSlice> tpu;
+  /// Why this machine cannot run the job; a dry run goes on regardless.
+  std::optional<std::string> obstacle;
+};
+
+/// Throws UsageError for settings that no machine could satisfy.
+Devices choose_devices(const Settings& settings, const Hardware& hardware,
+                       const Environment& environment);
+
+}  // namespace xlaunch

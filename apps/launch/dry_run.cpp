@@ -1,0 +1,64 @@
+#include "apps/launch/dry_run.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+std::string shell_word(std::string_view word) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) {
+    return std::string(word);
+  }
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string plan_as_text(const LaunchPlan& plan) {
+  const WorkerPlace& first = plan.workers.front().place;
+  Environment shared = plan.variables(first);
+  for (const WorkerPlan& worker : plan.workers) {
+    const Environment own = plan.variables(worker.place);
+    std::erase_if(shared, [&](const auto& entry) { return own.at(entry.first) != entry.second; });
+  }
+  shared.erase("RANK");
+
+  std::ostringstream text;
+  text << "# Node " << first.node_rank << " of " << first.nodes << " would start "
+       << plan.workers.size() << " of " << first.world_size << " process(es) on "
+       << plan.settings.text("hardware.device")
+       << ".\n# Chosen at launch: " << (plan.picks_port ? "MASTER_PORT, " : "")
+       << (plan.picks_run_id ? "TORCHELASTIC_RUN_ID, " : "")
+       << "TORCHELASTIC_ERROR_FILE, XLAUNCH_STATUS_FILE.\n";
+  for (const auto& [name, value] : shared) {
+    text << "export " << name << '=' << shell_word(value) << '\n';
+  }
+  std::vector<std::string> command;
+  std::ranges::transform(plan.argv, std::back_inserter(command), shell_word);
+  for (const WorkerPlan& worker : plan.workers) {
+    for (const auto& [name, value] : plan.variables(worker.place)) {
+      if (!shared.contains(name)) text << name << '=' << shell_word(value) << ' ';
+    }
+    text << join(command, " ") << '\n';
+  }
+  return text.str();
+}
+
+std::string plan_as_json(const LaunchPlan& plan) {
+  using Json = nlohmann::json;
+  Json workers = Json::array();
+  for (const WorkerPlan& worker : plan.workers) {
+    workers.push_back(
+        {{"rank", worker.place.rank}, {"argv", plan.argv}, {"env", plan.variables(worker.place)}});
+  }
+  return Json{{"workers", workers}}.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace xlaunch

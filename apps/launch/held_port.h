@@ -1,0 +1,26 @@
+#pragma once
+
+#include "apps/launch/file_descriptor.h"
+
+namespace xlaunch {
+
+/// A TCP port kept for rank 0. It is bound but not listened on: the system then gives it to no one
+/// else, while rank 0 can still bind it with SO_REUSEADDR.
+class HeldPort {
+ public:
+  static HeldPort any_free();
+  /// Throws UsageError when a server or another job has it.
+  static HeldPort exactly(int number);
+
+  [[nodiscard]] int number() const { return number_; }
+
+ private:
+  HeldPort();
+  bool claim();
+
+  FileDescriptor socket_;
+  FileDescriptor claim_;
+  int number_ = 0;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,68 @@
+#include "apps/launch/outcome.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "apps/launch/signals.h"
+#include "lib/error.h"
+
+namespace xlaunch {
+namespace {
+
+// How Gloo, NCCL and c10d's store say that a peer has gone, in a program without our runtime.
+constexpr std::array<std::string_view, 5> kLostPeerPhrases = {
+    "Connection closed by peer", "Connection reset by peer", "remote process exited",
+    "ncclRemoteError", "DistNetworkError"};
+
+bool tells_of_lost_peer(std::string_view text) {
+  return std::ranges::any_of(kLostPeerPhrases, [&](std::string_view phrase) {
+    return text.find(phrase) != std::string_view::npos;
+  });
+}
+
+// A rank that throws can take longer to exit than the ranks that it brings down.
+std::int64_t failure_time(const RankOutcome& rank) {
+  return rank.status.failure ? rank.status.failure->unix_time_ns : rank.end_unix_time_ns;
+}
+
+}  // namespace
+
+bool RankOutcome::has_failed() const {
+  if (!has_ended || exit_code == 0) return false;
+  return !was_stopped || (status.failure && !status.failure->caused_by_peer);
+}
+
+bool RankOutcome::blames_peer() const {
+  if (status.failure) return status.failure->caused_by_peer;
+  return tells_of_lost_peer(exception) || std::ranges::any_of(last_lines, tells_of_lost_peer);
+}
+
+const RankOutcome* first_cause(const std::vector<RankOutcome>& ranks) {
+  const auto order = [](const RankOutcome& rank) {
+    return std::pair(rank.blames_peer(), failure_time(rank));
+  };
+  const RankOutcome* first = nullptr;
+  for (const RankOutcome& rank : ranks) {
+    if (rank.has_failed() && (first == nullptr || order(rank) < order(*first))) first = &rank;
+  }
+  return first;
+}
+
+int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
+  if (const RankOutcome* cause = first_cause(ranks)) {
+    const bool signal_was_ours = cause->was_stopped && cause->signal != 0;
+    return signal_was_ours ? kExitFailure : cause->exit_code;
+  }
+  if (!stop_signal) return 0;
+  if (*stop_signal == SIGPIPE) return exit_code_of_signal(SIGPIPE);  // the ranks got SIGTERM for it
+  const RankOutcome* first = nullptr;
+  for (const RankOutcome& rank : ranks) {
+    if (rank.exit_code == 0 || rank.blames_peer()) continue;
+    if (first == nullptr || rank.end_unix_time_ns < first->end_unix_time_ns) first = &rank;
+  }
+  // Even if every rank left politely, a script must not take the job for finished.
+  return first != nullptr ? first->exit_code : exit_code_of_signal(*stop_signal);
+}
+
+}  // namespace xlaunch

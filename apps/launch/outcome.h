@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/status_page.h"
+
+// How the workers ended, and which of them is to blame.
+namespace xlaunch {
+
+struct RankOutcome {
+  int rank = 0;
+  int pid = 0;
+  bool has_ended = false;
+  int exit_code = 0;  // 128 + signal, for a signal
+  int signal = 0;
+  bool was_stopped = false;  // the launcher signalled it before it ended
+  bool was_killed = false;   // and then had to send SIGKILL
+  std::int64_t end_unix_time_ns = 0;
+  RankStatus status;
+  std::string exception;  // from the status page or the error file
+  std::vector<std::string> last_lines;
+
+  /// It ended badly before it was asked to, or had reported an error of its own.
+  [[nodiscard]] bool has_failed() const;
+  /// A collective broke under it, so the cause is elsewhere.
+  [[nodiscard]] bool blames_peer() const;
+};
+
+/// The rank whose failure started it all; null when none failed.
+const RankOutcome* first_cause(const std::vector<RankOutcome>& ranks);
+
+/// The launcher's exit code. `stop_signal` is the one that it was stopped with, if any.
+int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal);
+
+}  // namespace xlaunch

@@ -1,0 +1,134 @@
+#include "apps/launch/plan.h"
+
+#include <algorithm>
+
+#include "apps/launch/devices.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr int kUsualPort = 29500;
+
+int small_integer(const Settings& settings, std::string_view key) {
+  return static_cast<int>(settings.integer(key));
+}
+
+std::string origin_of(const Settings& settings, std::string_view key) {
+  return settings.origin(key).value_or(std::string(key));
+}
+
+void check_node_count(const WorkerPlace& place, const Settings& settings) {
+  if (place.node_rank >= place.nodes) {
+    throw UsageError(concat(origin_of(settings, "cluster.node_rank"), ": node ", place.node_rank,
+                            " is not in a job of ", place.nodes,
+                            " node(s); nodes are numbered from 0, and --nnodes says how many"));
+  }
+  if (place.nodes == 1) return;
+  if (place.max_restarts > 0) {
+    throw UsageError(concat(origin_of(settings, "recovery.max_restarts"),
+                            ": restarts work on one node only, and this job has ", place.nodes,
+                            "; use --max-restarts 0"));
+  }
+  if (settings.text("hardware.backend") == "shm") {
+    throw UsageError(concat(origin_of(settings, "hardware.backend"),
+                            ": shm works on one node only, ", "and this job has ", place.nodes,
+                            "; use --backend auto"));
+  }
+}
+
+void choose_master(const Devices& devices, WorkerPlace& place, LaunchPlan& plan) {
+  const bool has_port = plan.settings.text("cluster.master_port") != "auto";
+  place.master_port = has_port ? small_integer(plan.settings, "cluster.master_port") : kUsualPort;
+  plan.picks_port = !has_port && place.nodes == 1;
+
+  std::string given(trim(plan.settings.text("cluster.master_addr")));
+  if (given.starts_with('[') && given.ends_with(']')) given = given.substr(1, given.size() - 2);
+  if (place.nodes == 1) {
+    if (given == "localhost") {
+      place.master_addr = given;
+    } else if (!given.empty() && given != place.master_addr) {
+      plan.notes.push_back(concat("a job on one node stays on loopback, so MASTER_ADDR is ",
+                                  place.master_addr, " and not ", given));
+    }
+  } else if (!given.empty()) {
+    place.master_addr = given;
+  } else if (devices.tpu) {
+    place.master_addr = devices.tpu->host_names.front();
+  } else {
+    plan.obstacles.push_back(
+        concat("a job on ", place.nodes, " nodes needs the address of node 0; give every node the ",
+               "same --master-addr and its own --node-rank, or run on this one with --nnodes 1"));
+  }
+}
+
+/// The place of this node's first worker.
+WorkerPlace place_node(const RunOptions& options, const Devices& devices) {
+  const Settings& settings = options.settings;
+  WorkerPlace place;
+  place.nodes =
+      devices.tpu ? devices.tpu->topology.hosts : small_integer(settings, "cluster.nodes");
+  place.node_rank =
+      devices.tpu ? devices.tpu->worker_id : small_integer(settings, "cluster.node_rank");
+  place.local_world_size = devices.processes;
+  place.world_size = place.nodes * devices.processes;
+  place.rank = place.node_rank * devices.processes;
+  place.role = options.role;
+  place.run_id = options.run_id.value_or(place.run_id);
+  place.max_restarts = small_integer(settings, "recovery.max_restarts");
+  check_node_count(place, settings);
+  return place;
+}
+
+Environment node_variables(const WorkerPlace& place, const Devices& devices, int cores,
+                           const Settings& settings, const Environment& environment) {
+  Environment variables = settings.worker_variables;
+  const auto unless_set = [&](const char* name, std::string value) {
+    if (!lookup(environment, name)) variables[name] = std::move(value);
+  };
+  unless_set("OMP_NUM_THREADS", std::to_string(std::max(1, cores / devices.processes)));
+  unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (place.nodes == 1) unless_set("GLOO_SOCKET_IFNAME", "lo");
+  if (place.nodes == 1 && devices.kind == "cuda") unless_set("NCCL_SOCKET_IFNAME", "lo");
+  if (devices.visible_gpus) {
+    variables["CUDA_VISIBLE_DEVICES"] = *devices.visible_gpus;
+    // Indices then mean what they do in nvidia-smi; an inherited list keeps its own numbering.
+    if (!lookup(environment, "CUDA_VISIBLE_DEVICES")) unless_set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+  }
+  return variables;
+}
+
+}  // namespace
+
+Environment LaunchPlan::variables(const WorkerPlace& place) const {
+  Environment all = write_worker_env(place, settings);
+  const Environment& further = workers.at(place.local_rank).variables;
+  all.insert(further.begin(), further.end());
+  return all;
+}
+
+LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
+                     const Environment& inherited) {
+  const Environment environment = with_env_table(inherited, options.settings);
+  const Devices devices = choose_devices(options.settings, hardware, environment);
+  options.output.check_ranks(devices.processes);
+
+  LaunchPlan plan{.settings = options.settings, .argv = options.argv};
+  plan.settings.set("hardware.device", devices.kind, origin_of(plan.settings, "hardware.device"));
+  if (devices.obstacle) plan.obstacles.push_back(*devices.obstacle);
+  WorkerPlace place = place_node(options, devices);
+  choose_master(devices, place, plan);
+  plan.picks_run_id = !options.run_id && place.nodes == 1;
+
+  const Environment shared =
+      node_variables(place, devices, hardware.cores, options.settings, environment);
+  for (; place.local_rank < devices.processes; ++place.local_rank, ++place.rank) {
+    Environment own = devices.tpu ? tpu_worker_env(*devices.tpu, place.local_rank) : Environment{};
+    own.insert(shared.begin(), shared.end());
+    plan.workers.push_back({place, std::move(own)});
+  }
+  return plan;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,30 @@
+#include "apps/launch/poller.h"
+
+#include <algorithm>
+
+#include "apps/launch/file_descriptor.h"
+
+namespace xlaunch {
+
+void Poller::watch(int descriptor) { watched_.push_back({descriptor, POLLIN, 0}); }
+
+void Poller::wake_at(Instant time) { deadline_ = std::min(deadline_, time); }
+
+void Poller::wait() {
+  using std::chrono::milliseconds;
+  int timeout = -1;
+  if (deadline_ != kNever) {
+    const auto left = std::chrono::ceil<milliseconds>(deadline_ - Clock::now());
+    timeout = static_cast<int>(
+        std::clamp<milliseconds>(left, milliseconds(0), std::chrono::hours(1)).count());
+  }
+  const int result = poll(watched_.data(), watched_.size(), timeout);
+  if (result < 0 && errno != EINTR) checked(result, "cannot wait for the workers");
+  std::erase_if(watched_, [](const pollfd& entry) { return entry.revents == 0; });
+}
+
+bool Poller::is_ready(int descriptor) const {
+  return std::ranges::find(watched_, descriptor, &pollfd::fd) != watched_.end();
+}
+
+}  // namespace xlaunch

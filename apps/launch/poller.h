@@ -1,0 +1,25 @@
+#pragma once
+
+#include <poll.h>
+
+#include <vector>
+
+#include "apps/launch/clock.h"
+
+namespace xlaunch {
+
+/// One turn of the event loop: each part says what it waits for, and then looks at what came.
+class Poller {
+ public:
+  void watch(int descriptor);
+  void wake_at(Instant time);
+  void wait();
+  /// Whether a read will not block: there is data, or the other end has gone.
+  [[nodiscard]] bool is_ready(int descriptor) const;
+
+ private:
+  std::vector<pollfd> watched_;
+  Instant deadline_ = kNever;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+namespace xlaunch {
+
+/// A flag of `xlaunch run`.
+struct RunFlag {
+  std::string_view name;
+  char letter = '\0';
+  std::string_view value_name;  // empty for a switch
+  std::string_view group;       // its heading in --help
+  std::string_view help;
+  std::string_view refusal;  // for a flag of torchrun's that cannot be honoured: what to do instead
+  bool in_torchrun = false;  // PET_<NAME> sets it too
+};
+
+/// The flags that are not rows of the settings table: they describe one launch, not a set-up.
+const std::vector<RunFlag>& run_flags();
+
+}  // namespace xlaunch

@@ -1,0 +1,107 @@
+#include "apps/launch/worker.h"
+
+#include <sys/wait.h>
+
+#include "apps/launch/signals.h"
+
+namespace xlaunch {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::size_t kLastOutputLines = 3;
+constexpr std::size_t kLastErrorLines = 8;
+
+// The layout is torchrun's.
+std::optional<fs::path> make_log_folder(const Attempt& attempt, int local_rank) {
+  if (!attempt.log_folder) return std::nullopt;
+  const fs::path folder = *attempt.log_folder /
+                          ("attempt_" + std::to_string(attempt.restart_count)) /
+                          std::to_string(local_rank);
+  fs::create_directories(folder);
+  return folder;
+}
+
+}  // namespace
+
+Worker::Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place, Console& console)
+    : log_folder_(make_log_folder(attempt, place.local_rank)),
+      error_file_(log_folder_),
+      output_(STDOUT_FILENO, job.output.route(place, STDOUT_FILENO, job.host), log_folder_,
+              console),
+      errors_(STDERR_FILENO, job.output.route(place, STDERR_FILENO, job.host), log_folder_,
+              console),
+      process_(start(job, attempt, place)),
+      outcome_{.rank = place.rank, .pid = process_.pid()} {}
+
+ChildProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace place) {
+  place.restart_count = attempt.restart_count;
+  place.master_port = attempt.port;
+  place.run_id = attempt.run_id;
+  place.status_file = status_page_.path();
+  place.error_file = error_file_.path();
+  Environment environment = job.plan.variables(place);
+  environment.insert(job.inherited.begin(), job.inherited.end());
+
+  const FileDescriptor output = output_.take_write_end();
+  const FileDescriptor errors = errors_.take_write_end();
+  return ChildProcess({.executable = job.executable,
+                       .argv = job.plan.argv,
+                       .environment = std::move(environment),
+                       .inherits_input = place.rank == 0,
+                       .output = output.get(),
+                       .errors = errors.get()});
+}
+
+void Worker::prepare(Poller& poller) const {
+  output_.prepare(poller);
+  errors_.prepare(poller);
+}
+
+void Worker::advance(const Poller& poller) {
+  output_.advance(poller);
+  errors_.advance(poller);
+}
+
+void Worker::copy_window_size() const {
+  output_.copy_window_size();
+  errors_.copy_window_size();
+}
+
+void Worker::signal(int signal) const {
+  if (!outcome_.has_ended) process_.signal_group(signal);
+}
+
+void Worker::ask_to_stop(int signal) {
+  if (outcome_.has_ended) return;
+  outcome_.was_stopped = true;
+  process_.signal_group(signal);
+  process_.signal_group(SIGCONT);  // a frozen process would not act on it
+}
+
+void Worker::kill() {
+  if (outcome_.has_ended) return;
+  outcome_.was_stopped = outcome_.was_killed = true;
+  process_.signal_group(SIGKILL);
+}
+
+void Worker::record_exit(int wait_status) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  outcome_.has_ended = true;
+  outcome_.end_unix_time_ns = now.count();
+  outcome_.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+  outcome_.exit_code =
+      outcome_.signal != 0 ? exit_code_of_signal(outcome_.signal) : WEXITSTATUS(wait_status);
+  outcome_.status = status();
+  if (outcome_.exit_code == 0) return;
+
+  outcome_.exception =
+      outcome_.status.failure ? outcome_.status.failure->message : error_file_.message();
+  output_.drain();
+  errors_.drain();
+  outcome_.last_lines = output_.last_lines(kLastOutputLines);
+  for (std::string& line : errors_.last_lines(kLastErrorLines)) {
+    outcome_.last_lines.push_back(std::move(line));
+  }
+}
+
+}  // namespace xlaunch

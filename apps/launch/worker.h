@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "apps/launch/child_process.h"
+#include "apps/launch/error_file.h"
+#include "apps/launch/outcome.h"
+#include "apps/launch/plan.h"
+#include "apps/launch/worker_output.h"
+
+namespace xlaunch {
+
+/// All that it takes to start this node's workers.
+struct Job {
+  LaunchPlan plan;
+  std::string executable;
+  Environment inherited;
+  OutputOptions output;
+  std::string host;
+};
+
+/// What differs between one start of the workers and the next.
+struct Attempt {
+  int restart_count = 0;
+  int port = 0;
+  std::string run_id;
+  std::optional<std::filesystem::path> log_folder;
+};
+
+/// One running rank: its process, its output and its two ways of reporting an error.
+class Worker {
+ public:
+  Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place, Console& console);
+
+  void prepare(Poller& poller) const;
+  void advance(const Poller& poller);
+  void copy_window_size() const;
+
+  /// To its whole process group; these do nothing once it has ended.
+  void signal(int signal) const;
+  void ask_to_stop(int signal);
+  void kill();
+
+  void record_exit(int wait_status);
+  [[nodiscard]] const RankOutcome& outcome() const { return outcome_; }
+  [[nodiscard]] RankStatus status() const { return status_page_.read(); }
+
+ private:
+  ChildProcess start(const Job& job, const Attempt& attempt, WorkerPlace place);
+
+  std::optional<std::filesystem::path> log_folder_;
+  StatusPage status_page_ = StatusPage::create();
+  ErrorFile error_file_;
+  WorkerOutput output_;
+  WorkerOutput errors_;
+  ChildProcess process_;
+  RankOutcome outcome_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/launch/console.h"
+#include "apps/launch/file_descriptor.h"
+#include "apps/launch/output_options.h"
+
+namespace xlaunch {
+
+/// Carries one stream of one worker to the console and its log file, and remembers how it ended.
+class WorkerOutput {
+ public:
+  /// `stream` is STDOUT_FILENO or STDERR_FILENO. The worker sees a terminal if the user does.
+  WorkerOutput(int stream, const Route& route, const std::optional<std::filesystem::path>& folder,
+               Console& console);
+  WorkerOutput(const WorkerOutput&) = delete;
+  WorkerOutput& operator=(const WorkerOutput&) = delete;
+  ~WorkerOutput();
+
+  /// The end that the worker writes to; ours must be closed once it has started.
+  FileDescriptor take_write_end() { return std::move(channel_.write_end); }
+
+  void prepare(Poller& poller) const;
+  void advance(const Poller& poller);
+  /// Reads what has been written so far, without waiting for the end: a child may hold it open.
+  void drain();
+  void copy_window_size() const;
+
+  [[nodiscard]] std::vector<std::string> last_lines(std::size_t count) const;
+
+ private:
+  std::size_t read_some();
+  void log(std::string_view bytes);
+  void close();
+
+  int stream_;
+  Console& console_;
+  Pipe channel_;
+  std::optional<Console::Stream> shown_;
+  std::filesystem::path log_path_;
+  FileDescriptor log_;
+  std::string tail_;
+};
+
+}  // namespace xlaunch

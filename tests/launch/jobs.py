@@ -1,0 +1,95 @@
+"""Starting launchers, and watching the processes that they start."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+# Only ends a test that would hang; nothing is expected to take a particular time.
+PATIENCE = 120
+
+
+def sh(script):
+    return ["sh", "-c", script]
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return result
+
+
+def wait_for_files(*names):
+    wait_for(lambda: all(Path(name).exists() for name in names))
+
+
+def until_exists(*names):
+    """A shell command that waits for the files."""
+    return "".join(f"until [ -e {name} ]; do sleep 0.01; done; " for name in names)
+
+
+def status_fields(pid):
+    """State, parent and the rest of /proc/PID/stat."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+class Launcher:
+    """Marks all that it starts with a variable, by which any survivor can be found."""
+
+    def __init__(self, program):
+        self.program = program
+        self.mark = uuid.uuid4().hex
+        self.started = []
+
+    def start(self, *arguments, env=None, through=(), **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [*through, self.program, "run", *map(str, arguments)],
+            env=os.environ | {"JOB_MARK": self.mark, "CUDA_VISIBLE_DEVICES": ""} | (env or {}),
+            **(pipes | {"text": True} | options),
+        )
+        self.started.append(process)
+        return process
+
+    def run(self, *arguments, **options):
+        return self.finish(self.start(*arguments, **options))
+
+    @staticmethod
+    def finish(process, typed=None):
+        output, errors = process.communicate(typed, timeout=PATIENCE)
+        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+    def plan(self, *arguments, **options):
+        result = self.run("--dry-run", "--json", *arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)["workers"]
+
+    def living(self):
+        """A zombie has no environment, so it does not count."""
+        found = []
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if self.mark.encode() in (folder / "environ").read_bytes():
+                    found.append(int(folder.name))
+        return found
+
+    def close(self):
+        for pid in self.living():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for process in self.started:
+            with process:
+                pass

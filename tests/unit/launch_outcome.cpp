@@ -1,0 +1,73 @@
+#include <doctest/doctest.h>
+
+#include <csignal>
+
+#include "apps/launch/report.h"
+#include "apps/launch/supervisor.h"
+
+namespace xlaunch {
+namespace {
+
+RankOutcome exited(int rank, int code, std::int64_t time) {
+  return {.rank = rank,
+          .pid = 70 + rank,
+          .has_ended = true,
+          .exit_code = code,
+          .end_unix_time_ns = time};
+}
+
+RankOutcome threw(RankOutcome rank, std::int64_t time, bool caused_by_peer) {
+  rank.exception = "bad batch";
+  rank.status = {.attached = true, .step = 12, .failure = {{rank.exception, time, caused_by_peer}}};
+  return rank;
+}
+
+RankOutcome stopped(RankOutcome rank) {
+  rank.signal = SIGTERM;
+  rank.exit_code = 143;
+  rank.was_stopped = true;
+  return rank;
+}
+
+TEST_CASE("the cause is not the rank that a broken collective took down first") {
+  const std::vector ranks = {threw(exited(0, 1, 10), 5, true), threw(exited(1, 7, 30), 20, false),
+                             stopped(exited(2, 0, 40))};
+  CHECK(job_exit_code(ranks, {}) == 7);
+  CHECK(describe_outcome(ranks, "node2", false) ==
+        "rank 1 (node2, pid 71) exited with code 7 at step 12; 2 other ranks were stopped.\n"
+        "bad batch");
+}
+
+TEST_CASE("failures are ordered by when they were thrown, not by when they exited") {
+  CHECK(job_exit_code({exited(0, 3, 10), threw(exited(1, 7, 30), 5, false)}, {}) == 7);
+  CHECK(job_exit_code({exited(0, 3, 10), exited(1, 7, 30)}, {}) == 3);
+}
+
+TEST_CASE("a rank that threw and then hung is still the cause") {
+  const std::vector ranks = {threw(exited(0, 9, 10), 8, true),
+                             stopped(threw(exited(1, 0, 30), 5, false))};
+  CHECK(job_exit_code(ranks, {}) == 1);
+  CHECK(describe_outcome(ranks, "h", false).starts_with("rank 1 (h, pid 71) reported an error"));
+}
+
+TEST_CASE("a lost peer points to a rank that left early, or to another node") {
+  const RankOutcome victim = threw(exited(0, 1, 10), 5, true);
+  CHECK(describe_outcome({victim, exited(1, 0, 1)}, "h", false).find("rank 1 had exited") !=
+        std::string::npos);
+  CHECK(describe_outcome({victim}, "h", true).find("another node") != std::string::npos);
+}
+
+TEST_CASE("last lines are those that a terminal would show") {
+  CHECK(last_lines_of("old\n  indented\r\n\n10%\r90%\r", 2) ==
+        std::vector<std::string>{"  indented", "90%"});
+  CHECK(last_lines_of("\n\n", 2).empty());
+}
+
+TEST_CASE("restarts are immediate at first, then back off to a limit") {
+  CHECK(restart_delay(1).count() == 0);
+  CHECK(restart_delay(4).count() == 1);
+  CHECK(restart_delay(1000000).count() == 30);
+}
+
+}  // namespace
+}  // namespace xlaunch
