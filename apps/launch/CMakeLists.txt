@@ -31,6 +31,8 @@ add_library(xlaunch_launch STATIC
   report.cpp
   worker_output.cpp)
 xlaunch_target(xlaunch_launch)
+# The launcher mostly waits, so its cost is the code that it pages in.
+target_compile_options(xlaunch_launch PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_libraries(xlaunch_launch
   PUBLIC xlaunch_host
   PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
@@ -39,5 +41,6 @@ add_executable(xlaunch main.cpp)
 xlaunch_target(xlaunch)
 target_compile_definitions(xlaunch PRIVATE XLAUNCH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(xlaunch PRIVATE xlaunch_config xlaunch_launch)
+target_link_options(xlaunch PRIVATE LINKER:--as-needed LINKER:--gc-sections)
 set_target_properties(xlaunch PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS xlaunch)

@@ -22,7 +22,7 @@ std::size_t LineMerger::add_stream(std::string prefix, Writer write) {
   // Finished streams are reused, or each restart would add to every turn's work.
   const auto is_finished = [&](std::size_t number) {
     return streams_[number].is_closed && streams_[number].held.empty() &&
-           !(open_line_ && open_line_->owner == number);
+           (!open_line_ || open_line_->owner != number);
   };
   std::size_t number = 0;
   while (number < streams_.size() && !is_finished(number)) ++number;

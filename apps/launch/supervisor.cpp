@@ -25,6 +25,7 @@ namespace {
 constexpr Seconds kQuickFailure{30};
 // `timeout` signals both its child and its group: that is one Ctrl-C, not two.
 constexpr Seconds kSameInterrupt{0.05};
+constexpr Seconds kSlowStop{2};
 constexpr Seconds kLastWordsTimeout{2};
 
 std::string unique_run_id() {
@@ -112,8 +113,19 @@ class Supervisor {
 
   std::vector<RankOutcome> run_attempt(const Attempt& attempt) {
     WorkerGroup group(job_, attempt, console_);
+    while (!group.is_over() && !group.is_stopping()) turn(&group);
+    const Instant slow = from_now(kSlowStop);
+    while (group.is_stopping() && Clock::now() < slow) turn(&group, slow);
+    if (group.is_stopping() && !stop_signal_) explain_slow_stop(group.outcomes());
     while (!group.is_over()) turn(&group);
     return group.outcomes();
+  }
+
+  void explain_slow_stop(const std::vector<RankOutcome>& ranks) {
+    const RankOutcome* cause = first_cause(ranks);
+    console_.say(concat(cause ? concat("rank ", cause->rank, " failed") : "the ranks have ended",
+                        "; what is still running has the rest of the grace period (",
+                        job_.plan.settings.text("recovery.grace_period"), " s) to stop."));
   }
 
   void pause_before_restart(int restart, Seconds delay) {
@@ -180,12 +192,13 @@ class Supervisor {
 
   void on_stop_signal(int signal, WorkerGroup* group) {
     if (stop_signal_) {
-      if (group && signal == SIGINT && Clock::now() >= interrupt_counts_from_) group->kill();
+      const bool is_second_interrupt = signal == SIGINT && Clock::now() >= interrupt_counts_from_;
+      if (group != nullptr && is_second_interrupt) group->kill();
       return;
     }
     stop_signal_ = signal;
     interrupt_counts_from_ = from_now(kSameInterrupt);
-    if (!group) return;
+    if (group == nullptr) return;
     console_.say(concat(signal_name(signal), ": stopping; the ranks have ",
                         job_.plan.settings.text("recovery.grace_period"), " s",
                         signal == SIGINT ? " (Ctrl-C again kills them now)." : "."));

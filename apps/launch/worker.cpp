@@ -14,9 +14,8 @@ constexpr std::size_t kLastErrorLines = 8;
 // The layout is torchrun's.
 std::optional<fs::path> make_log_folder(const Attempt& attempt, int local_rank) {
   if (!attempt.log_folder) return std::nullopt;
-  const fs::path folder = *attempt.log_folder /
-                          ("attempt_" + std::to_string(attempt.restart_count)) /
-                          std::to_string(local_rank);
+  fs::path folder = *attempt.log_folder / ("attempt_" + std::to_string(attempt.restart_count)) /
+                    std::to_string(local_rank);
   fs::create_directories(folder);
   return folder;
 }

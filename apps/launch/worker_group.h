@@ -23,6 +23,7 @@ class WorkerGroup {
   void forward(int signal) const;
   void copy_window_size() const;
 
+  [[nodiscard]] bool is_stopping() const { return phase_ == Phase::kStopping; }
   [[nodiscard]] bool is_over() const { return phase_ == Phase::kOver; }
   [[nodiscard]] std::vector<RankOutcome> outcomes() const;
 

@@ -1,8 +1,8 @@
 """Measures the time and memory that xlaunch and torchrun take to launch two processes.
 
-Time is the median wall time around two `true` processes. Memory is the sum of the peak resident
-sizes of the launcher's own processes, read while two workers wait; pages that they share count
-once for each.
+Time is the median wall time around two `true` processes. Memory is that of the launcher's own
+processes while two workers wait: the sum of their peak resident sizes, which counts a shared page
+once for each of them, and the sum of their proportional sizes, which divides it among its users.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+UNITS = ("ms", "MB resident", "MB proportional")
 FLAGS = ["--nproc-per-node", "2", "--no-python"]
 # Otherwise torchrun looks up the name of the host, which a loopback job has no need of.
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.0.0.1"]
@@ -30,12 +31,12 @@ def median_milliseconds(launcher: list[str], runs: int) -> float:
     return 1000 * statistics.median(times[1:])  # the first run fills the page cache
 
 
-def status_number(pid: int, field: str) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+def proc_number(pid: int, file: str, field: str) -> int:
+    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
-def peak_megabytes(launcher: list[str]) -> float:
+def megabytes(launcher: list[str]) -> tuple[float, float]:
     with subprocess.Popen(
         [*launcher, *FLAGS, "sh", "-c", "echo $PPID; exec sleep 600"],
         stdout=subprocess.PIPE,
@@ -45,13 +46,14 @@ def peak_megabytes(launcher: list[str]) -> float:
             assert job.stdout is not None
             job.stdout.readline()
             pid = int(job.stdout.readline())  # both workers have now started
-            kibibytes = 0
+            resident = proportional = 0
             while pid != os.getpid():
-                kibibytes += status_number(pid, "VmHWM")
-                pid = status_number(pid, "PPid")
+                resident += proc_number(pid, "status", "VmHWM")
+                proportional += proc_number(pid, "smaps_rollup", "Pss")
+                pid = proc_number(pid, "status", "PPid")
         finally:
             job.terminate()
-    return kibibytes * 1024 / 1e6
+    return resident * 1024 / 1e6, proportional * 1024 / 1e6
 
 
 def main() -> None:
@@ -66,9 +68,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as empty:
         os.chdir(empty)
         os.environ["XDG_CONFIG_HOME"] = empty  # so that no config file applies
-        ours = median_milliseconds(xlaunch, 20 * arguments.runs), peak_megabytes(xlaunch)
-        theirs = median_milliseconds(TORCHRUN, arguments.runs), peak_megabytes(TORCHRUN)
-    for unit, our_cost, their_cost in zip(("ms", "MB"), ours, theirs, strict=True):
+        ours = median_milliseconds(xlaunch, 20 * arguments.runs), *megabytes(xlaunch)
+        theirs = median_milliseconds(TORCHRUN, arguments.runs), *megabytes(TORCHRUN)
+    for unit, our_cost, their_cost in zip(UNITS, ours, theirs, strict=True):
         figures = {"xlaunch": our_cost, "torchrun": their_cost, "ratio": their_cost / our_cost}
         print(json.dumps({"unit": unit} | {name: round(x, 1) for name, x in figures.items()}))
 

@@ -4,11 +4,12 @@ import os
 import resource
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
 
 import pytest
-from jobs import python, sh, status_fields, until_exists, wait_for, wait_for_files
+from jobs import PROGRAMS, python, sh, status_fields, until_exists, wait_for, wait_for_files
 
 # Far beyond the tests' patience, so that a test which needs SIGKILL by mistake fails.
 LONG_GRACE = ("--grace-period", 9999)
@@ -52,6 +53,22 @@ def test_rank_that_lost_its_peer_is_not_blamed(launcher):
     result = launcher.run("-n", 2, *sh(script))
     assert result.returncode == 7
     assert "xlaunch: rank 1 " in result.stderr
+
+
+def test_status_page_gives_the_cause_the_step_and_the_exception(launcher):
+    result = launcher.run("-n", 2, sys.executable, PROGRAMS / "report_status.py")
+    assert result.returncode == 7
+    assert "xlaunch: rank 1 " in result.stderr
+    assert "exited with code 7 at step 1840" in result.stderr
+    assert "the batch is empty" in result.stderr
+
+
+def test_slow_stop_after_a_failure_is_explained(launcher):
+    script = f"trap '' TERM; touch ready$RANK; {until_exists('ready0')} [ $RANK = 1 ] && exit 7; "
+    job = launcher.start("-n", 2, *LONG_GRACE, *sh(script + until_exists("go")))
+    assert "rank 1 failed" in job.stderr.readline()
+    Path("go").touch()
+    assert launcher.finish(job).returncode == 7
 
 
 def test_finished_rank_does_not_stop_the_others(launcher):
