@@ -2,9 +2,6 @@
 # What the scripts share. Source it.
 set -euo pipefail
 
-repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-cache=$(realpath -m "${XLAUNCH_CACHE:-$HOME/.cache/xlaunch}")
-
 say() { echo "==> $*" >&2; }
 
 # fail STATUS MESSAGE...
@@ -13,8 +10,12 @@ fail() {
   exit "$1"
 }
 
+[[ $(uname -s) == Linux ]] || fail 1 "xlaunch runs on Linux only"
+repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+cache=$(realpath -m "${XLAUNCH_CACHE:-$HOME/.cache/xlaunch}")
+
 # Prints the comment that opens the script.
-usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+usage() { sed -n '2,/^# shellcheck/{/^# shellcheck/!s/^# //p}' "$0"; }
 
 # parallel_jobs MIB: how many jobs of that size the cores and the memory allow.
 parallel_jobs() {

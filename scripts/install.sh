@@ -63,8 +63,9 @@ install_environment() {
   mapfile -t specs <<<"$wanted"
   tool=$(first_conda_tool)
   if [[ -n $tool ]]; then
-    CONDA_NUMBER_CHANNEL_NOTICES=0 "$tool" install --yes --quiet --prefix "$prefix" \
-      --override-channels --channel conda-forge "${specs[@]}"
+    CONDA_NUMBER_CHANNEL_NOTICES=0 "$tool" install --yes --prefix "$prefix" \
+      --override-channels --channel conda-forge "${specs[@]}" ||
+      fail 1 "$tool could not install the packages; mend what it reports, and run this again"
   else
     install_with_python "$prefix" "${specs[@]}"
   fi
@@ -73,7 +74,6 @@ install_environment() {
 }
 
 (($# > 0)) || fail 2 "name an environment: cpu, cuda or checks"
-[[ $(uname -s) == Linux ]] || fail 1 "xlaunch runs on Linux only"
 for environment in "$@"; do
   case $environment in
     cpu) install_environment "$repo/environment.yml" ;;

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def main() -> None:
     parser.add_argument("specs", nargs="+", help="packages, as in environment.yml")
     arguments = parser.parse_args()
     asyncio.run(install(arguments.cache, arguments.prefix, arguments.specs))
+    # rattler's threads can outlive the work, and crash an interpreter that shuts down under them.
+    os._exit(0)
 
 
 if __name__ == "__main__":
