@@ -52,7 +52,7 @@ std::string comment(std::string_view text) {
   for (const std::string& word : split(text, ' ')) {
     if (line.size() + 1 + word.size() > kLineWidth) {
       lines += line + '\n';
-      line = "#";
+      line.resize(1);
     }
     line += ' ' + word;
   }
