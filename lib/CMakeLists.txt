@@ -1,6 +1,8 @@
 # What the launcher and the runtime agree on. It needs only the standard library.
 add_library(xlaunch_contract STATIC
+  atomic_file.cpp
   config_path.cpp
+  crc32c.cpp
   environment.cpp
   settings.cpp
   settings_table.cpp

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <chrono>
 #include <system_error>
+#include <utility>
 
 #include "lib/text.h"
 
@@ -76,7 +77,7 @@ StatusPage StatusPage::attach(const std::string& path) {
   StatusPage status;
   if (const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK); file >= 0) {
     struct stat facts{};
-    if (fstat(file, &facts) == 0 && facts.st_size == kPageBytes) {
+    if (fstat(file, &facts) == 0 && std::cmp_equal(facts.st_size, kPageBytes)) {
       if (void* memory = map_page(file)) {
         status.page_.reset(static_cast<Layout*>(memory),
                            [](Layout* page) { munmap(page, kPageBytes); });

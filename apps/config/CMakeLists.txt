@@ -1,7 +1,7 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(Threads REQUIRED)
 add_library(xlaunch_config STATIC
-  atomic_file.cpp
+  output_file.cpp
   command.cpp
   interview.cpp
   line_prompter.cpp

@@ -6,8 +6,8 @@
 #include <csignal>
 #include <iostream>
 
-#include "apps/config/atomic_file.h"
 #include "apps/config/interview.h"
+#include "apps/config/output_file.h"
 #include "apps/config/settings_toml.h"
 #include "lib/config_file.h"
 #include "lib/config_path.h"

@@ -1,12 +1,11 @@
-#include "apps/config/atomic_file.h"
+#include "apps/config/output_file.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 
+#include "lib/atomic_file.h"
 #include "lib/error.h"
 #include "lib/text.h"
 
@@ -17,30 +16,6 @@ namespace {
 [[noreturn]] void refuse(const fs::path& file, std::string_view why) {
   throw UsageError(
       concat("cannot write ", file.string(), ": ", why, "; choose another file with --output"));
-}
-
-/// Renaming onto a link would replace the link. It may point to a file that does not exist yet.
-fs::path behind_links(const fs::path& file) {
-  fs::path target = fs::absolute(file);
-  while (fs::is_symlink(target)) target = target.parent_path() / fs::read_symlink(target);
-  return target;
-}
-
-mode_t permissions_for(const fs::path& target) {
-  struct stat existing = {};
-  if (stat(target.c_str(), &existing) == 0) return existing.st_mode & ACCESSPERMS;
-  const mode_t mask = umask(0);
-  umask(mask);
-  return DEFFILEMODE & ~mask;
-}
-
-bool write_all(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t count = write(descriptor, text.data(), text.size());
-    if (count < 0) return false;
-    text.remove_prefix(count);
-  }
-  return true;
 }
 
 /// Holds signals back, so that Ctrl-C cannot leave the temporary file behind.
@@ -77,23 +52,13 @@ void check_writable(const fs::path& file) {
 
 void write_atomically(const fs::path& file, std::string_view text) {
   check_writable(file);
-  const fs::path target = behind_links(file);
-  std::error_code error;
-  fs::create_directories(target.parent_path(), error);
-  if (error) refuse(file, error.message());
-
   const DeferredSignals deferred;
-  std::string temporary = target.parent_path() / ".xlaunch-XXXXXX";
-  const int descriptor = mkstemp(temporary.data());
-  if (descriptor < 0) refuse(file, error_text(errno));
-  const bool is_done = fchmod(descriptor, permissions_for(target)) == 0 &&
-                       write_all(descriptor, text) && fsync(descriptor) == 0 &&
-                       rename(temporary.c_str(), target.c_str()) == 0;
-  const int error_number = errno;
-  close(descriptor);
-  if (!is_done) {
-    unlink(temporary.c_str());
-    refuse(file, error_text(error_number));
+  try {
+    AtomicFile output(file);
+    output.write(text.data(), text.size());
+    output.commit();
+  } catch (const std::system_error& error) {
+    refuse(file, error.code().message());
   }
 }
 
