@@ -1,0 +1,34 @@
+find_package(Torch REQUIRED)
+find_package(Threads REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "nccl_backend\\.cpp$")
+add_library(xlaunch_runtime STATIC ${sources})
+add_library(xlaunch::runtime ALIAS xlaunch_runtime)
+xlaunch_target(xlaunch_runtime)
+target_include_directories(xlaunch_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(xlaunch_runtime
+  PUBLIC ${TORCH_LIBRARIES} Threads::Threads
+  PRIVATE xlaunch_contract $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+find_path(XLAUNCH_GLOO_INCLUDE_DIR gloo/context.h PATHS ${TORCH_INCLUDE_DIRS} NO_DEFAULT_PATH)
+if(NOT XLAUNCH_GLOO_INCLUDE_DIR)
+  set_source_files_properties(comm/gloo_backend.cpp PROPERTIES
+    INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/comm/gloo_shim)
+endif()
+
+if(TARGET torch_cuda)
+  # A wheel keeps NCCL in a package beside it.
+  set(nccl_hints ${TORCH_INSTALL_PREFIX} ${TORCH_INSTALL_PREFIX}/../nvidia/nccl $ENV{NCCL_ROOT})
+  find_path(XLAUNCH_NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
+  if(NOT XLAUNCH_NCCL_INCLUDE_DIR)
+    message(FATAL_ERROR "This libtorch has CUDA, but nccl.h was not found. "
+      "Install NCCL's headers, or set XLAUNCH_NCCL_INCLUDE_DIR to their folder.")
+  endif()
+  target_sources(xlaunch_runtime PRIVATE comm/nccl_backend.cpp)
+  target_include_directories(xlaunch_runtime SYSTEM PRIVATE ${XLAUNCH_NCCL_INCLUDE_DIR})
+  set_source_files_properties(comm/nccl_backend.cpp PROPERTIES COMPILE_DEFINITIONS USE_C10D_NCCL)
+else()
+  target_sources(xlaunch_runtime PRIVATE comm/no_nccl_backend.cpp)
+endif()

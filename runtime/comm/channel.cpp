@@ -1,0 +1,143 @@
+#include "runtime/comm/channel.h"
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "lib/text.h"
+#include "runtime/comm/error.h"
+
+namespace xlaunch::detail {
+namespace {
+
+/// Gloo has no mean, so a mean is a sum that is divided afterwards.
+c10d::ReduceOp op_of(Reduce reduce) {
+  switch (reduce) {
+    case Reduce::kMin:
+      return c10d::ReduceOp::MIN;
+    case Reduce::kMax:
+      return c10d::ReduceOp::MAX;
+    case Reduce::kProduct:
+      return c10d::ReduceOp::PRODUCT;
+    default:
+      return c10d::ReduceOp::SUM;
+  }
+}
+
+Pending finish_mean(Pending sum, const at::Tensor& tensor, Reduce reduce, int size) {
+  if (reduce != Reduce::kMean) return sum;
+  return Pending([sum = std::move(sum), tensor, size]() mutable {
+    sum.wait();
+    tensor.div_(size);
+  });
+}
+
+at::Tensor summable(const at::Tensor& tensor) {
+  return tensor.is_complex() ? at::view_as_real(tensor).flatten() : tensor;
+}
+
+/// Copying needs no arithmetic, and bytes are the one type that every backend carries.
+at::Tensor as_bytes(const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kByte && tensor.dim() == 1) return tensor;
+  return tensor.as_strided({tensor.numel()}, {1}).view(at::kByte);
+}
+
+/// Gloo's messages open with a source position and close with a paragraph of advice.
+std::string without_noise(std::string message) {
+  if (const auto end = message.find("] "); message.starts_with('[') && end != std::string::npos) {
+    message.erase(0, end + 2);
+  }
+  return message.substr(0, std::min(message.find('\n'), message.find(". This is typically")));
+}
+
+}  // namespace
+
+Channel::Channel(BackendHandle backend, StatusPage status)
+    : backend_(std::move(backend)),
+      status_(std::move(status)),
+      rank_((*backend_)->getRank()),
+      size_((*backend_)->getSize()),
+      name_((*backend_)->getBackendName()) {}
+
+Channel::Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status)
+    : Channel(share(backend), std::move(status)) {}
+
+template <typename Start>
+Pending Channel::begin(std::string_view label, const Start& start) const {
+  auto guard = [name = std::string(label), status = status_](const auto& action) mutable {
+    status.enter_collective(name);
+    try {
+      action();
+    } catch (const MismatchError&) {
+      throw;
+    } catch (const PeerError& error) {
+      throw PeerError(concat(name, " failed: ", error.what()));
+    } catch (const c10::DistError& error) {
+      throw PeerError(concat(name, " failed: ", error.what_without_backtrace()));
+    } catch (const std::runtime_error& error) {
+      if (std::string_view(error.what()).find("gloo/transport") == std::string_view::npos) throw;
+      throw PeerError(
+          concat(name, " failed, as another rank ended or stalled: ", without_noise(error.what())));
+    }
+    status.leave_collective();
+  };
+  c10::intrusive_ptr<c10d::Work> work;
+  guard([&] { work = start(**backend_); });
+  return Pending([guard = std::move(guard), work]() mutable { guard([&] { work->wait(); }); });
+}
+
+Pending Channel::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
+  auto sum = begin("all_reduce", [&](c10d::Backend& backend) {
+    std::vector<at::Tensor> tensors{summable(tensor)};
+    c10d::AllreduceOptions options;
+    options.reduceOp = op_of(reduce);
+    return backend.allreduce(tensors, options);
+  });
+  return finish_mean(std::move(sum), tensor, reduce, size_);
+}
+
+Pending Channel::broadcast(const at::Tensor& tensor, int root) const {
+  return begin("broadcast", [&](c10d::Backend& backend) {
+    std::vector<at::Tensor> tensors{as_bytes(tensor)};
+    c10d::BroadcastOptions options;
+    options.rootRank = root;
+    return backend.broadcast(tensors, options);
+  });
+}
+
+Pending Channel::all_gather(const at::Tensor& whole, const at::Tensor& part,
+                            std::string_view label) const {
+  return begin(label, [&](c10d::Backend& backend) {
+    at::Tensor out = as_bytes(whole);
+    at::Tensor in = as_bytes(part);
+    return backend._allgather_base(out, in);
+  });
+}
+
+Pending Channel::reduce_scatter(const at::Tensor& part, const at::Tensor& whole,
+                                Reduce reduce) const {
+  auto sum = begin("reduce_scatter", [&](c10d::Backend& backend) {
+    at::Tensor out = summable(part);
+    at::Tensor in = summable(whole);
+    c10d::ReduceScatterOptions options;
+    options.reduceOp = op_of(reduce);
+    return backend._reduce_scatter_base(out, in, options);
+  });
+  return finish_mean(std::move(sum), part, reduce, size_);
+}
+
+Pending Channel::send(const at::Tensor& tensor, int to) const {
+  return begin("send", [&](c10d::Backend& backend) {
+    std::vector<at::Tensor> tensors{as_bytes(tensor)};
+    return backend.send(tensors, to, 0);
+  });
+}
+
+Pending Channel::receive(const at::Tensor& tensor, int from) const {
+  return begin("receive", [&](c10d::Backend& backend) {
+    std::vector<at::Tensor> tensors{as_bytes(tensor)};
+    return backend.recv(tensors, from, 0);
+  });
+}
+
+void Channel::close() const { (*backend_)->shutdown(); }
+
+}  // namespace xlaunch::detail

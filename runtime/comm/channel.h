@@ -1,0 +1,64 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+
+#include "lib/status_page.h"
+#include "runtime/comm/backends.h"
+#include "xlaunch/reduce.h"
+
+namespace xlaunch::detail {
+
+/// A collective that has begun. Its tensors may not be touched until `wait` has returned; on CUDA
+/// that orders the current stream after it, and does not block the host.
+class [[nodiscard]] Pending {
+ public:
+  Pending() = default;
+  explicit Pending(std::function<void()> finish) : finish_(std::move(finish)) {}
+
+  void wait() {
+    if (finish_) std::exchange(finish_, nullptr)();
+  }
+
+ private:
+  std::function<void()> finish_;
+};
+
+/// A c10d backend behind a light header. It takes contiguous tensors, tells the launcher where this
+/// rank waits, and turns a broken collective into a PeerError.
+class Channel {
+ public:
+  Channel(BackendHandle backend, StatusPage status);
+  Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status);
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend() const { return *backend_; }
+
+  Pending all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::kSum) const;
+  Pending broadcast(const at::Tensor& tensor, int root) const;
+  /// `label` is what the launcher shows while this rank waits.
+  Pending all_gather(const at::Tensor& whole, const at::Tensor& part,
+                     std::string_view label = "all_gather") const;
+  Pending reduce_scatter(const at::Tensor& part, const at::Tensor& whole,
+                         Reduce reduce = Reduce::kSum) const;
+  Pending send(const at::Tensor& tensor, int to) const;
+  Pending receive(const at::Tensor& tensor, int from) const;
+
+  /// Lets queued device work finish. Only for a run that ends well.
+  void close() const;
+
+ private:
+  template <typename Start>
+  Pending begin(std::string_view label, const Start& start) const;
+
+  BackendHandle backend_;
+  StatusPage status_;
+  int rank_;
+  int size_;
+  std::string name_;
+};
+
+}  // namespace xlaunch::detail

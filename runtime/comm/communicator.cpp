@@ -1,0 +1,184 @@
+#include "runtime/comm/communicator.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "lib/text.h"
+#include "runtime/comm/error.h"
+
+namespace xlaunch::detail {
+namespace {
+
+/// The same size whatever the action, so that even ranks that disagree exchange it safely.
+struct Ballot {
+  std::size_t action_hash;
+  std::array<char, 184> action;
+  std::array<double, 8> numbers;
+};
+
+Ballot ballot_for(std::string_view action) {
+  Ballot ballot{.action_hash = std::hash<std::string_view>{}(action)};
+  action.copy(ballot.action.data(), ballot.action.size() - 1);
+  return ballot;
+}
+
+/// A copy, as a backend may still hold the tensor after an error.
+template <typename Item>
+at::Tensor tensor_of(std::span<const Item> items) {
+  at::Tensor tensor = at::empty({static_cast<std::int64_t>(items.size_bytes())}, at::kByte);
+  std::memcpy(tensor.data_ptr(), items.data(), items.size_bytes());
+  return tensor;
+}
+
+template <typename Item>
+std::vector<Item> gather(const Channel& channel, std::span<const Item> mine,
+                         std::string_view label) {
+  const at::Tensor part = tensor_of(mine);
+  const at::Tensor whole = part.new_empty({part.numel() * channel.size()});
+  channel.all_gather(whole, part, label).wait();
+  const auto* first = static_cast<const Item*>(whole.const_data_ptr());
+  return {first, first + mine.size() * channel.size()};
+}
+
+}  // namespace
+
+double Tally::sum(std::size_t index) const {
+  double total = 0;
+  for (int rank = 0; rank < ranks_; ++rank) total += at(rank, index);
+  return total;
+}
+
+double Tally::max(std::size_t index) const {
+  double largest = at(0, index);
+  for (int rank = 1; rank < ranks_; ++rank) largest = std::max(largest, at(rank, index));
+  return largest;
+}
+
+bool Tally::same(std::size_t index) const {
+  for (int rank = 1; rank < ranks_; ++rank) {
+    if (at(rank, index) != at(0, index)) return false;
+  }
+  return true;
+}
+
+Communicator::Communicator(Channel data, Channel control, Meeting meeting, Wiring wiring)
+    : data_(std::move(data)),
+      control_(std::move(control)),
+      meeting_(std::move(meeting)),
+      wiring_(std::move(wiring)) {}
+
+const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
+  if (tensor.device() == wiring_.device) return data_;
+  if (tensor.is_cpu()) return control_;
+  throw std::invalid_argument(concat("this rank communicates tensors on ", wiring_.device,
+                                     " or the CPU, not on ", tensor.device()));
+}
+
+Tally Communicator::agree(std::string_view action, std::span<const double> numbers) const {
+  if (size() == 1) return {{numbers.begin(), numbers.end()}, 1};
+  Ballot mine = ballot_for(action);
+  mine.action_hash += numbers.size();
+  const bool numbers_fit = numbers.size() <= mine.numbers.size();
+  if (numbers_fit) std::ranges::copy(numbers, mine.numbers.begin());
+
+  const std::string_view label = action.substr(0, action.find(" of "));
+  const auto ballots = gather<Ballot>(control_, {&mine, 1}, label);
+  const auto differs = [&](const Ballot& ballot) { return ballot.action_hash != mine.action_hash; };
+  if (std::ranges::any_of(ballots, differs)) {
+    std::vector<std::string> actions;
+    actions.reserve(ballots.size());
+    for (const Ballot& ballot : ballots) actions.emplace_back(ballot.action.data());
+    throw MismatchError("every rank must make the same collective calls, but they have reached",
+                        actions);
+  }
+  if (!numbers_fit) return {gather(control_, numbers, label), size()};
+  std::vector<double> values;
+  for (const Ballot& ballot : ballots) {
+    std::copy_n(ballot.numbers.begin(), numbers.size(), std::back_inserter(values));
+  }
+  return {std::move(values), size()};
+}
+
+std::vector<std::string> Communicator::gather_texts(const std::string& text, const Tally& lengths,
+                                                    std::size_t index) const {
+  const auto longest = static_cast<std::size_t>(lengths.max(index));
+  if (longest == 0 || size() == 1) return std::vector<std::string>(size(), text);
+  std::string padded = text;
+  padded.resize(longest);
+  const auto all = gather<char>(control_, padded, "all_gather");
+  std::vector<std::string> texts;
+  texts.reserve(size());
+  for (int rank = 0; rank < size(); ++rank) {
+    texts.emplace_back(&all[rank * longest], static_cast<std::size_t>(lengths.at(rank, index)));
+  }
+  return texts;
+}
+
+std::vector<std::string> Communicator::gather_texts(std::string_view action,
+                                                    const std::string& text) const {
+  return gather_texts(text, agree(action, {static_cast<double>(text.size())}), 0);
+}
+
+void Communicator::require_same(const std::string& what,
+                                const std::vector<std::string>& lines) const {
+  const std::string text = join(lines, "\n");
+  const auto hash = static_cast<std::uint32_t>(std::hash<std::string>{}(text));
+  if (agree("the comparison of " + what, {static_cast<double>(hash)}).same(0)) return;
+
+  std::vector<std::vector<std::string>> all;
+  for (const auto& theirs : gather_texts("the comparison of " + what, text)) {
+    all.push_back(xlaunch::split(theirs, '\n'));
+  }
+  std::size_t first = SIZE_MAX;
+  for (const auto& theirs : all) {
+    if (theirs == all.front()) continue;
+    const auto differs = std::ranges::mismatch(theirs, all.front()).in1;
+    first = std::min<std::size_t>(first, differs - theirs.begin());
+  }
+  std::vector<std::string> differences;
+  differences.reserve(all.size());
+  for (const auto& theirs : all)
+    differences.push_back(first < theirs.size() ? theirs[first] : "no more");
+  throw MismatchError(concat("the ranks have different ", what, "; the first difference is"),
+                      differences);
+}
+
+void Communicator::announce_message(std::string_view contents, int to) const {
+  const Ballot ballot = ballot_for(contents);
+  control_.send(tensor_of<Ballot>({&ballot, 1}), to).wait();
+}
+
+void Communicator::expect_message(std::string_view contents, int from) const {
+  const at::Tensor bytes = at::empty({sizeof(Ballot)}, at::kByte);
+  control_.receive(bytes, from).wait();
+  const auto& sent = *static_cast<const Ballot*>(bytes.const_data_ptr());
+  if (sent.action_hash != ballot_for(contents).action_hash) {
+    throw std::invalid_argument(concat("rank ", from, " sends ", sent.action.data(), ", but rank ",
+                                       rank(), " receives into ", contents));
+  }
+}
+
+std::shared_ptr<Communicator> Communicator::split(int color) {
+  const Tally colors = agree("split", {static_cast<double>(color)});
+  Meeting meeting{with_prefix(concat("split", splits_++, '/', color), meeting_.store), 0, 0,
+                  meeting_.timeout};
+  for (int other = 0; other < size(); ++other) {
+    if (colors.at(other, 0) != color) continue;
+    if (other == rank()) meeting.rank = meeting.size;
+    ++meeting.size;
+  }
+  auto group = connect(meeting, wiring_);
+  agree("the end of split");  // rank 0 serves the store, and may not leave while others use it
+  if (!wiring_.device.is_cpu()) device_subgroups_.push_back(group);
+  return group;
+}
+
+void Communicator::close() const {
+  for (const auto& group : device_subgroups_) group->close();
+  if (!adopted_) data_.close();
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/comm/channel.h"
+
+namespace xlaunch::detail {
+
+/// How a group's channels are built; its subgroups inherit it.
+struct Wiring {
+  std::string backend = "auto";  // the setting
+  c10::Device device = c10::kCPU;
+  int node_rank = 0;
+  std::string master_addr;  // empty when unknown
+  StatusPage status;
+};
+
+/// The numbers that every rank brought to an agreement.
+class Tally {
+ public:
+  Tally(std::vector<double> values, int ranks) : values_(std::move(values)), ranks_(ranks) {}
+
+  [[nodiscard]] double at(int rank, std::size_t index) const {
+    return values_[rank * (values_.size() / ranks_) + index];
+  }
+  [[nodiscard]] double sum(std::size_t index) const;
+  [[nodiscard]] double max(std::size_t index) const;
+  [[nodiscard]] bool same(std::size_t index) const;
+
+ private:
+  std::vector<double> values_;
+  int ranks_;
+};
+
+/// A group of ranks, with a channel for tensors on the device, and one on the CPU for the small
+/// things that they agree on, which therefore never wait for a GPU.
+class Communicator {
+ public:
+  static std::shared_ptr<Communicator> connect(const Meeting& meeting, const Wiring& wiring);
+  /// Sends tensors through a backend of the program's own.
+  static std::shared_ptr<Communicator> adopt(const Channel& data, const Meeting& meeting,
+                                             const Wiring& wiring);
+  Communicator(Channel data, Channel control, Meeting meeting, Wiring wiring);
+
+  [[nodiscard]] int rank() const { return meeting_.rank; }
+  [[nodiscard]] int size() const { return meeting_.size; }
+  [[nodiscard]] const Channel& data() const { return data_; }
+  [[nodiscard]] const Channel& control() const { return control_; }
+  [[nodiscard]] const Channel& channel_for(const at::Tensor& tensor) const;
+
+  /// Waits for all ranks, and throws MismatchError unless all give the same `action`. Every
+  /// sequence of collectives opens with this, as ranks that part ways would otherwise hang or mix
+  /// their data up. All ranks must bring the same count of numbers.
+  Tally agree(std::string_view action, std::span<const double> numbers = {}) const;
+  Tally agree(std::string_view action, std::initializer_list<double> numbers) const {
+    return agree(action, std::span(numbers.begin(), numbers.size()));
+  }
+  /// Every rank's text, given that `lengths.at(rank, index)` is its length.
+  [[nodiscard]] std::vector<std::string> gather_texts(const std::string& text, const Tally& lengths,
+                                                      std::size_t index) const;
+  [[nodiscard]] std::vector<std::string> gather_texts(std::string_view action,
+                                                      const std::string& text) const;
+
+  /// Throws MismatchError, naming the first difference, unless all ranks give the same lines.
+  void require_same(const std::string& what, const std::vector<std::string>& lines) const;
+
+  /// What `agree` is to a collective, these are to a message between two ranks.
+  void announce_message(std::string_view contents, int to) const;
+  void expect_message(std::string_view contents, int from) const;
+
+  /// The ranks that gave the same colour, in their present order.
+  std::shared_ptr<Communicator> split(int color);
+  /// For a run that ends well: lets the device work of this group and its subgroups finish.
+  void close() const;
+
+ private:
+  Channel data_;
+  Channel control_;
+  Meeting meeting_;
+  Wiring wiring_;
+  bool adopted_ = false;
+  int splits_ = 0;
+  std::vector<std::shared_ptr<Communicator>> device_subgroups_;
+};
+
+}  // namespace xlaunch::detail

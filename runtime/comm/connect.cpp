@@ -1,0 +1,150 @@
+// Chooses and builds a group's backends. Every choice is put to a vote, so all ranks make the same.
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <fstream>
+#include <iostream>
+
+#include "lib/error.h"
+#include "lib/text.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/comm/error.h"
+
+namespace xlaunch::detail {
+namespace {
+
+/// Rank 0's text.
+std::string announce(const Meeting& meeting, const std::string& key, const std::string& text) {
+  if (meeting.rank == 0) meeting.store->set(key, text);
+  return meeting.store->get_to_str(key);
+}
+
+/// Waits for every rank, and returns one rank's objection, or "" if none has any.
+std::string vote(const Meeting& meeting, const std::string& topic, const std::string& objection) {
+  c10d::Store& store = *meeting.store;
+  if (!objection.empty()) store.set(topic + "/objection", objection);
+  if (store.add(topic + "/votes", 1) == meeting.size) {
+    const bool objected = store.check({topic + "/objection"});
+    store.set(topic + "/result", objected ? store.get_to_str(topic + "/objection") : "");
+  }
+  return store.get_to_str(topic + "/result");
+}
+
+std::string host_identity(int node_rank) {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return concat(name.data(), ' ', boot, ' ', node_rank);
+}
+
+std::string missing_ranks(const Meeting& meeting) {
+  std::vector<int> missing;
+  for (int rank = 0; rank < meeting.size; ++rank) {
+    if (!meeting.store->check({concat("arrived/", rank)})) missing.push_back(rank);
+  }
+  return name_ranks(missing);
+}
+
+/// The first meeting of the ranks: also where one that never comes is named.
+bool on_one_host(const Meeting& meeting, const Wiring& wiring) {
+  meeting.store->set(concat("arrived/", meeting.rank), "yes");
+  const std::string identity = host_identity(wiring.node_rank);
+  try {
+    const bool with_rank_0 = announce(meeting, "host", identity) == identity;
+    return vote(meeting, "host", with_rank_0 ? "" : "elsewhere").empty();
+  } catch (const c10::DistStoreError&) {
+    throw PeerError(concat(missing_ranks(meeting), " did not start a runtime within ",
+                           std::chrono::duration<double>(meeting.timeout).count(),
+                           " s; if that is only slowness, raise --hang-timeout"));
+  }
+}
+
+/// The segment, or the reason why some rank cannot have it.
+std::pair<std::unique_ptr<shm::Segment>, std::string> share_memory(const Meeting& meeting) {
+  std::unique_ptr<shm::Segment> segment;
+  std::string objection;
+  const auto attempt = [&](const auto& open) {
+    try {
+      segment = open();
+    } catch (const std::runtime_error& error) {
+      objection = concat("rank ", meeting.rank, ": ", error.what());
+    }
+  };
+  if (meeting.rank == 0) attempt([&] { return shm::Segment::create(meeting.size); });
+  const std::string ticket = announce(meeting, "ticket", segment ? segment->ticket() : "");
+  if (meeting.rank != 0 && !ticket.empty()) {
+    attempt([&] { return shm::Segment::join(ticket, meeting.rank, meeting.size); });
+  }
+  return {std::move(segment), vote(meeting, "shm", objection)};
+}
+
+Channel connect_on_cpu(const Meeting& meeting, const Wiring& wiring) {
+  const bool one_host = on_one_host(meeting, wiring);
+  if (wiring.backend == "shm" && !one_host) {
+    throw UsageError("the shm backend needs all ranks on one host; use --backend auto or gloo");
+  }
+  if (one_host && wiring.backend != "gloo") {
+    auto [segment, objection] = share_memory(meeting);
+    if (objection.empty()) {
+      return {make_shm_backend(std::move(segment), meeting.timeout), wiring.status};
+    }
+    if (wiring.backend == "shm") {
+      throw UsageError(
+          concat("the shm backend cannot start (", objection, "); use --backend gloo"));
+    }
+    if (meeting.rank == 0) {
+      std::cerr << concat("xlaunch: using Gloo, as memory cannot be shared (", objection, ")\n");
+    }
+  }
+  std::string address = "127.0.0.1";
+  if (!one_host) address = wiring.master_addr.empty() ? "" : address_towards(wiring.master_addr);
+  return {make_gloo_backend(meeting, address), wiring.status};
+}
+
+template <typename Build>
+std::shared_ptr<Communicator> start(const Wiring& wiring, const Build& build) {
+  StatusPage status = wiring.status;
+  status.enter_collective("start-up");
+  try {
+    auto group = build();
+    group->agree("the end of start-up");  // rank 0 serves the store, and may not leave earlier
+    status.leave_collective();
+    return group;
+  } catch (const c10::DistNetworkError& error) {
+    throw PeerError(concat("rank 0 went away during start-up: ", error.what_without_backtrace()));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Communicator> Communicator::connect(const Meeting& meeting, const Wiring& wiring) {
+  const bool on_cpu = wiring.device.is_cpu();
+  if (wiring.backend == (on_cpu ? "nccl" : "shm")) {
+    throw UsageError(concat("the ", wiring.backend, " backend cannot carry tensors on ",
+                            wiring.device, "; use --backend auto"));
+  }
+  return start(wiring, [&] {
+    const Channel control = connect_on_cpu(meeting, wiring);
+    if (on_cpu) return std::make_shared<Communicator>(control, control, meeting, wiring);
+    Meeting for_data = meeting;
+    for_data.store = with_prefix("data", meeting.store);
+    const Channel data = wiring.backend == "gloo"
+                             ? connect_on_cpu(for_data, wiring)
+                             : Channel(make_nccl_backend(for_data, wiring.device), wiring.status);
+    return std::make_shared<Communicator>(data, control, meeting, wiring);
+  });
+}
+
+std::shared_ptr<Communicator> Communicator::adopt(const Channel& data, const Meeting& meeting,
+                                                  const Wiring& wiring) {
+  return start(wiring, [&] {
+    auto group =
+        std::make_shared<Communicator>(data, connect_on_cpu(meeting, wiring), meeting, wiring);
+    group->adopted_ = true;
+    return group;
+  });
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,43 @@
+#include "runtime/comm/error.h"
+
+#include <algorithm>
+
+#include "lib/text.h"
+
+namespace xlaunch::detail {
+namespace {
+
+std::string group_by_text(const std::vector<std::string>& doing) {
+  constexpr std::size_t kMostLines = 8;
+  std::vector<std::pair<std::string, std::vector<int>>> groups;
+  int rank = 0;
+  for (const auto& text : doing) {
+    auto group = std::ranges::find_if(groups, [&](const auto& g) { return g.first == text; });
+    if (group == groups.end()) group = groups.insert(group, {text, {}});
+    group->second.push_back(rank++);
+  }
+  std::string lines;
+  for (std::size_t i = 0; i < std::min(groups.size(), kMostLines); ++i) {
+    lines += concat("\n  ", name_ranks(groups[i].second), ": ", groups[i].first);
+  }
+  if (groups.size() > kMostLines) lines += concat("\n  and ", groups.size() - kMostLines, " more");
+  return lines;
+}
+
+}  // namespace
+
+MismatchError::MismatchError(const std::string& headline, const std::vector<std::string>& doing)
+    : std::runtime_error(headline + ':' + group_by_text(doing)) {}
+
+std::string name_ranks(const std::vector<int>& ranks) {
+  std::vector<std::string> runs;
+  for (std::size_t first = 0; first < ranks.size();) {
+    std::size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    runs.push_back(last == first ? concat(ranks[first]) : concat(ranks[first], '-', ranks[last]));
+    first = last + 1;
+  }
+  return concat(ranks.size() == 1 ? "rank " : "ranks ", join(runs, ", "));
+}
+
+}  // namespace xlaunch::detail

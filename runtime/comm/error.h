@@ -1,0 +1,25 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace xlaunch::detail {
+
+/// Another rank died, left or stalled under a collective, so the cause lies with that rank.
+class PeerError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The ranks are not doing the same thing.
+class MismatchError : public std::runtime_error {
+ public:
+  /// `doing[r]` describes rank r.
+  MismatchError(const std::string& headline, const std::vector<std::string>& doing);
+};
+
+/// "rank 3" or "ranks 0-2, 5".
+std::string name_ranks(const std::vector<int>& ranks);
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,50 @@
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "runtime/comm/rows.h"
+#include "runtime/data/cursor.h"
+#include "xlaunch/group.h"
+
+namespace xlaunch {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+struct Origin : torch::CustomClassHolder {
+  std::shared_ptr<detail::Communicator> ranks;
+  std::shared_ptr<const detail::Cursor> cursor;
+  std::int64_t start = 0;
+  std::int64_t length = 0;
+};
+
+struct GatherWithGrad : torch::autograd::Function<GatherWithGrad> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& rows,
+                            const c10::intrusive_ptr<Origin>& origin) {
+    auto gathered = gather_rows(*origin->ranks, rows);
+    origin->start = gathered.own_start;
+    origin->length = rows.size(0);
+    context->saved_data["origin"] = c10::IValue::make_capsule(origin);
+    return gathered.rows;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const auto origin =
+        c10::static_intrusive_pointer_cast<Origin>(context->saved_data["origin"].toCapsule());
+    const at::Tensor sum = gradients[0].detach().clone(at::MemoryFormat::Contiguous);
+    if (origin->cursor->loss_is_discarded) sum.zero_();
+    origin->ranks->agree("the backward pass of all_gather_with_grad");
+    origin->ranks->channel_for(sum).all_reduce(sum).wait();
+    return {sum.narrow(0, origin->start, origin->length), {}};
+  }
+};
+
+}  // namespace
+
+at::Tensor Group::all_gather_with_grad(const at::Tensor& tensor) const {
+  auto origin = c10::make_intrusive<Origin>();
+  origin->ranks = ranks_;
+  origin->cursor = cursor_;
+  return GatherWithGrad::apply(detail::rows_unless(cursor_->is_filler(), tensor), origin);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,24 @@
+// The only file that needs CUDA's headers.
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include "runtime/comm/backends.h"
+
+namespace xlaunch::detail {
+
+BackendHandle make_nccl_backend(const Meeting& meeting, c10::Device device) {
+  using Pointer = c10::intrusive_ptr<c10d::Backend>;
+  auto options = c10d::ProcessGroupNCCL::Options::create();
+  options->timeout = meeting.timeout;
+  auto nccl = c10::make_intrusive<c10d::ProcessGroupNCCL>(meeting.store, meeting.rank, meeting.size,
+                                                          options);
+  // Connect now: a failure then shows at start-up, and the store is not needed in mid-run.
+  nccl->setBoundDeviceId(device);
+  nccl->eagerConnectSingleDevice(device);
+  // Channel::close has shut it down, unless the run is failing; then no peer is waited for.
+  return {new Pointer(std::move(nccl)), [](const Pointer* backend) {
+            (*backend)->abort();
+            delete backend;
+          }};
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "runtime/comm/communicator.h"
+
+namespace xlaunch::detail {
+
+struct GatheredRows {
+  at::Tensor rows;
+  std::int64_t own_start;  // where this rank's rows begin
+};
+
+/// The ranks' tensors joined along the first dimension. A single number counts as one row.
+GatheredRows gather_rows(const Communicator& ranks, const at::Tensor& tensor);
+
+/// The tensor as rows, or none of them.
+at::Tensor rows_unless(bool discard, const at::Tensor& tensor);
+
+}  // namespace xlaunch::detail

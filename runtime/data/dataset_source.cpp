@@ -1,0 +1,147 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
+
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <thread>
+
+#include "lib/text.h"
+#include "runtime/data/sampler.h"
+#include "runtime/data/source.h"
+#include "runtime/job.h"
+#include "runtime/random.h"
+
+namespace xlaunch {
+namespace {
+
+/// Set while this thread reads from a data set.
+thread_local std::optional<std::uint64_t> epoch_seed;
+
+}  // namespace
+
+at::Generator sample_generator(std::size_t index) {
+  if (!epoch_seed) {
+    throw std::logic_error(
+        "sample_generator() works only while a prepared loader reads its data set");
+  }
+  return at::detail::createCPUGenerator(detail::mix_seed({*epoch_seed, index}));
+}
+
+namespace detail {
+namespace {
+
+class DatasetSource : public Source {
+ public:
+  DatasetSource(const Job& job, SizedData data, std::int64_t samples, const LoaderOptions& options)
+      : data_(std::move(data)),
+        device_(job.device),
+        seed_(job.settings.integer("training.seed")),
+        sampler_(samples, options, {job.world->rank(), job.world->size(), job.accumulation_steps},
+                 seed_),
+        fetch_(data_.open(false)) {
+    for (int worker = 0; worker < options.workers; ++worker) {
+      workers_.emplace_back(
+          [this, fetch = data_.open(true)](const std::stop_token& stop) { work(fetch, stop); });
+    }
+  }
+
+  std::optional<Delivery> next() override {
+    if (next_batch_ == sampler_.batches_per_epoch()) return std::nullopt;
+    if (workers_.empty()) return read(fetch_, epoch_, next_batch_++);
+    read_ahead();
+    auto first = std::move(ahead_.front());
+    ahead_.pop_front();
+    ++next_batch_;
+    return first.get();
+  }
+
+  void start(std::int64_t epoch) override {
+    const std::scoped_lock lock(mutex_);
+    orders_.clear();
+    ahead_.clear();
+    epoch_ = epoch;
+    next_batch_ = 0;
+  }
+
+  [[nodiscard]] std::optional<std::int64_t> updates_per_epoch() const override {
+    return sampler_.updates_per_epoch();
+  }
+
+ private:
+  using Order = std::packaged_task<Delivery(const Fetch&)>;
+
+  [[nodiscard]] Delivery read(const Fetch& fetch, std::int64_t epoch, std::int64_t batch) const {
+    constexpr std::uint64_t kUnlikeTheShuffle = 1;
+    const auto share = sampler_.share(epoch, batch);
+    epoch_seed = mix_seed({seed_, static_cast<std::uint64_t>(epoch), kUnlikeTheShuffle});
+    const auto unset = c10::make_scope_exit([] { epoch_seed.reset(); });
+    return {fetch(share.indices), share.place, data_.visit, device_};
+  }
+
+  void read_ahead() {
+    const std::int64_t end =
+        std::min(sampler_.batches_per_epoch(), next_batch_ + 1 + 2 * std::ssize(workers_));
+    const std::scoped_lock lock(mutex_);
+    for (std::int64_t batch = next_batch_ + std::ssize(ahead_); batch < end; ++batch) {
+      orders_.emplace_back(
+          [this, epoch = epoch_, batch](const Fetch& fetch) { return read(fetch, epoch, batch); });
+      ahead_.push_back(orders_.back().get_future());
+      has_orders_.notify_one();
+    }
+  }
+
+  void work(const Fetch& fetch, const std::stop_token& stop) {
+    const c10::DeviceGuard on_our_device(device_);  // or pinning would wake GPU 0 in every process
+    at::init_num_threads();
+    std::unique_lock lock(mutex_);
+    while (has_orders_.wait(lock, stop, [this] { return !orders_.empty(); }) &&
+           !stop.stop_requested()) {
+      Order order = std::move(orders_.front());
+      orders_.pop_front();
+      lock.unlock();
+      order(fetch);
+      lock.lock();
+    }
+  }
+
+  SizedData data_;
+  c10::Device device_;
+  std::uint64_t seed_;
+  Sampler sampler_;
+  Fetch fetch_;
+  std::int64_t epoch_ = 0;
+  std::int64_t next_batch_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable_any has_orders_;
+  std::deque<Order> orders_;
+  std::deque<std::future<Delivery>> ahead_;
+  std::vector<std::jthread> workers_;  // last, so that they stop first
+};
+
+}  // namespace
+
+std::unique_ptr<Source> open_dataset(const Job& job, SizedData data, const LoaderOptions& options) {
+  constexpr int kMostWorkers = 256;
+  if (!data.size) {
+    throw std::invalid_argument(
+        "prepare() takes a data set that knows its size; use prepare_stream()");
+  }
+  if (options.workers < 0 || options.workers > kMostWorkers) {
+    throw std::invalid_argument(
+        concat("a loader takes 0 to ", kMostWorkers, " workers, not ", options.workers));
+  }
+  const auto samples = static_cast<std::int64_t>(*data.size);
+  job.world->require_same(
+      "loaders (give each the whole data set, and the loader shares it out)",
+      {concat(samples, " samples"), concat("global_batch_size ", options.global_batch_size),
+       concat("batch_size_per_rank ", options.batch_size_per_rank),
+       concat("shuffle ", options.shuffle), concat("drop_last ", options.drop_last)});
+  return std::make_unique<DatasetSource>(job, std::move(data), samples, options);
+}
+
+}  // namespace detail
+}  // namespace xlaunch

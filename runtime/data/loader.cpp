@@ -1,0 +1,74 @@
+#include "xlaunch/loader.h"
+
+#include "lib/text.h"
+#include "runtime/data/source.h"
+#include "runtime/job.h"
+
+namespace xlaunch {
+namespace detail {
+
+/// A loader's position, and the batch that it has lent out.
+class Feed {
+ public:
+  Feed(std::shared_ptr<Job> shared_job, std::unique_ptr<Source> batches)
+      : job(std::move(shared_job)), source(std::move(batches)) {}
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+  ~Feed() { job->cursor->leave(this); }
+
+  std::shared_ptr<Job> job;
+  std::unique_ptr<Source> source;
+  std::optional<Delivery> present;
+  std::int64_t epoch = 0;
+};
+
+}  // namespace detail
+
+LoaderBase::LoaderBase(const std::shared_ptr<detail::Job>& job, detail::SizedData data,
+                       const LoaderOptions& options)
+    : feed_(std::make_shared<detail::Feed>(job, open_dataset(*job, std::move(data), options))) {}
+
+LoaderBase::LoaderBase(const std::shared_ptr<detail::Job>& job, detail::StreamedData data)
+    : feed_(std::make_shared<detail::Feed>(job, open_stream(*job, std::move(data)))) {}
+
+std::int64_t LoaderBase::epoch() const { return feed_->epoch; }
+
+void LoaderBase::set_epoch(std::int64_t epoch) const {
+  if (epoch < 0) throw std::invalid_argument(concat("epochs count from 0, so there is no ", epoch));
+  feed_->epoch = epoch;
+  feed_->source->start(epoch);
+}
+
+std::int64_t LoaderBase::updates_per_epoch() const {
+  if (const auto updates = feed_->source->updates_per_epoch()) return *updates;
+  throw std::logic_error("a stream's length is unknown");
+}
+
+bool LoaderBase::is_filler() const { return feed_->present && feed_->present->place.samples == 0; }
+
+std::any* LoaderBase::advance() const {
+  feed_->job->part_random_streams();
+  leave_loop();
+  auto& present = feed_->present;
+  present.reset();
+  present = feed_->source->next();
+  if (!present) {
+    set_epoch(feed_->epoch + 1);
+    return nullptr;
+  }
+  present->upload.join();
+  feed_->job->cursor->enter(feed_.get(), present->place);
+  return &present->batch;
+}
+
+std::any& LoaderBase::advance_across_epochs() const {
+  std::any* batch = advance();
+  if (batch == nullptr) batch = advance();
+  if (batch == nullptr)
+    throw std::runtime_error("the stream has ended on every rank, and did not start again");
+  return *batch;
+}
+
+void LoaderBase::leave_loop() const { feed_->job->cursor->leave(feed_.get()); }
+
+}  // namespace xlaunch

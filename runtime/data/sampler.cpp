@@ -1,0 +1,93 @@
+#include "runtime/data/sampler.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "lib/text.h"
+#include "runtime/random.h"
+
+namespace xlaunch::detail {
+namespace {
+
+std::int64_t divide_up(std::int64_t amount, std::int64_t by) { return (amount + by - 1) / by; }
+
+}  // namespace
+
+Sampler::Sampler(std::int64_t samples, const LoaderOptions& options, Ranks ranks,
+                 std::uint64_t seed)
+    : samples_(samples), ranks_(ranks), shuffle_(options.shuffle), seed_(seed) {
+  constexpr std::int64_t kLargestBatch = std::int64_t{1} << 26;
+  const std::int64_t given = std::max(options.global_batch_size, options.batch_size_per_rank);
+  if (std::min(options.global_batch_size, options.batch_size_per_rank) != 0 || given == 0 ||
+      given > kLargestBatch) {
+    throw std::invalid_argument(concat(
+        "a loader takes either global_batch_size or batch_size_per_rank, from 1 to ", kLargestBatch,
+        "; they are ", options.global_batch_size, " and ", options.batch_size_per_rank));
+  }
+  update_size_ =
+      options.global_batch_size > 0 ? given : given * ranks.size * ranks.accumulation_steps;
+  micro_batch_size_ = divide_up(update_size_, ranks.accumulation_steps);
+  samples_per_epoch_ = options.drop_last ? samples - samples % update_size_ : samples;
+  if (samples_per_epoch_ == 0) {
+    throw std::invalid_argument(samples == 0 ? "the data set is empty"
+                                             : concat("drop_last leaves nothing of ", samples,
+                                                      " samples in updates of ", update_size_,
+                                                      "; turn it off, or use a smaller batch"));
+  }
+}
+
+std::int64_t Sampler::updates_per_epoch() const {
+  return divide_up(samples_per_epoch_, update_size_);
+}
+
+std::int64_t Sampler::batches_per_epoch() const {
+  return samples_per_epoch_ / update_size_ * divide_up(update_size_, micro_batch_size_) +
+         divide_up(samples_per_epoch_ % update_size_, micro_batch_size_);
+}
+
+Sampler::Share Sampler::share(std::int64_t epoch, std::int64_t batch) const {
+  const std::int64_t batches_per_update = divide_up(update_size_, micro_batch_size_);
+  const std::int64_t update_start = batch / batches_per_update * update_size_;
+  const std::int64_t update_end = std::min(update_start + update_size_, samples_per_epoch_);
+  const std::int64_t start = update_start + batch % batches_per_update * micro_batch_size_;
+  const std::int64_t length = std::min(micro_batch_size_, update_end - start);
+  // Runs in rank order, so that gathering restores the order, and rank 0 always has samples.
+  const auto before = [&](std::int64_t rank) {
+    return length / ranks_.size * rank + std::min(rank, length % ranks_.size);
+  };
+  Share share{.place = {.samples = before(ranks_.rank + 1) - before(ranks_.rank),
+                        .samples_in_update = update_end - update_start,
+                        .opens_update = start == update_start,
+                        .closes_update = start + length == update_end}};
+  for (std::int64_t i = 0; i < share.place.samples; ++i) {
+    share.indices.push_back(sample_at(epoch, start + before(ranks_.rank) + i));
+  }
+  if (share.indices.empty()) {
+    // Batch norm refuses one sample, so a filler has two, where real batches are that large.
+    share.indices.assign(micro_batch_size_ > ranks_.size ? 2 : 1, sample_at(epoch, start));
+  }
+  return share;
+}
+
+/// A Feistel network permutes the next power of four; what lands past the end goes round again.
+std::size_t Sampler::sample_at(std::int64_t epoch, std::int64_t position) const {
+  auto index = static_cast<std::uint64_t>(position);
+  if (!shuffle_) return index;
+  constexpr std::uint64_t kRounds = 8;
+  const auto samples = static_cast<std::uint64_t>(samples_);
+  const unsigned half_bits =
+      std::max(3U, static_cast<unsigned>(std::bit_width(samples - 1) + 1) / 2);
+  const std::uint64_t mask = (std::uint64_t{1} << half_bits) - 1;
+  const std::uint64_t key = mix_seed({seed_, static_cast<std::uint64_t>(epoch)});
+  do {
+    std::uint64_t left = index >> half_bits;
+    std::uint64_t right = index & mask;
+    for (std::uint64_t round = 0; round < kRounds; ++round) {
+      left = std::exchange(right, left ^ (mix_seed({key + round, right}) & mask));
+    }
+    index = (left << half_bits) | right;
+  } while (index >= samples);
+  return index;
+}
+
+}  // namespace xlaunch::detail

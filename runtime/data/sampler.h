@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/data/cursor.h"
+#include "xlaunch/loader.h"
+
+namespace xlaunch::detail {
+
+/// Which samples a rank reads, as arithmetic alone: any batch of any epoch can be had at once, and
+/// no list of the samples is ever held.
+class Sampler {
+ public:
+  struct Ranks {
+    int rank;
+    int size;
+    std::int64_t accumulation_steps;
+  };
+  struct Share {
+    std::vector<std::size_t> indices;
+    BatchPlace place;
+  };
+
+  Sampler(std::int64_t samples, const LoaderOptions& options, Ranks ranks, std::uint64_t seed);
+
+  [[nodiscard]] std::int64_t updates_per_epoch() const;
+  [[nodiscard]] std::int64_t batches_per_epoch() const;
+  [[nodiscard]] Share share(std::int64_t epoch, std::int64_t batch) const;
+
+ private:
+  [[nodiscard]] std::size_t sample_at(std::int64_t epoch, std::int64_t position) const;
+
+  std::int64_t samples_;
+  std::int64_t samples_per_epoch_ = 0;
+  std::int64_t update_size_ = 0;
+  std::int64_t micro_batch_size_ = 0;  // over all ranks
+  Ranks ranks_;
+  bool shuffle_;
+  std::uint64_t seed_;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,124 @@
+#include <ATen/ops/empty.h>
+
+#include <deque>
+#include <sstream>
+
+#include "lib/text.h"
+#include "runtime/data/source.h"
+#include "runtime/job.h"
+
+namespace xlaunch::detail {
+namespace {
+
+/// Reads one update's batches at a time, so that the ranks can add up its samples beforehand.
+class StreamSource : public Source {
+ public:
+  StreamSource(const Job& job, StreamedData data)
+      : data_(std::move(data)),
+        world_(job.world),
+        device_(job.device),
+        batches_per_update_(job.accumulation_steps) {}
+
+  std::optional<Delivery> next() override {
+    if (update_.empty()) read_update();
+    if (update_.empty()) return std::nullopt;
+    Delivery delivery = std::move(update_.front());
+    update_.pop_front();
+    return delivery;
+  }
+
+  void start(std::int64_t /*epoch*/) override { has_ended_ = false; }
+
+  [[nodiscard]] std::optional<std::int64_t> updates_per_epoch() const override {
+    return std::nullopt;
+  }
+
+ private:
+  enum Brought : std::uint8_t { kBatches, kSamples, kLacksFiller };
+
+  std::int64_t count_samples(std::any& batch) const {
+    std::optional<std::int64_t> rows;
+    data_.visit(batch, [&](const at::Tensor& tensor) {
+      if (!rows) rows = tensor.dim() == 0 ? 1 : tensor.size(0);
+    });
+    if (rows) return *rows;
+    throw std::invalid_argument(
+        "a stream's batch holds no tensor that xlaunch can see; list them in a tensors() method");
+  }
+
+  void read_update() {
+    std::vector<std::pair<std::any, std::int64_t>> batches;
+    std::int64_t samples = 0;
+    while (!has_ended_ && std::ssize(batches) < batches_per_update_) {
+      std::any batch = data_.next();
+      has_ended_ = !batch.has_value();
+      const std::int64_t rows = has_ended_ ? 0 : count_samples(batch);
+      if (rows == 0) continue;
+      filler_ = batch;
+      samples += rows;
+      batches.emplace_back(std::move(batch), rows);
+    }
+    const Tally tally =
+        world_->agree("the next batch of a stream",
+                      {static_cast<double>(batches.size()), static_cast<double>(samples),
+                       filler_.has_value() ? 0.0 : 1.0});
+    const auto length = static_cast<std::size_t>(tally.max(kBatches));
+    if (length > 0 && tally.max(kLacksFiller) > 0) lend_filler(tally);
+    batches.resize(length, {filler_, 0});
+    for (auto& [batch, rows] : batches) {
+      const BatchPlace place{.samples = rows,
+                             .samples_in_update = static_cast<std::int64_t>(tally.sum(kSamples)),
+                             .opens_update = update_.empty(),
+                             .closes_update = update_.size() + 1 == length};
+      update_.emplace_back(std::move(batch), place, data_.visit, device_);
+    }
+  }
+
+  /// A rank whose stream has never given a batch copies the tensors of another's.
+  void lend_filler(const Tally& tally) {
+    int lender = 0;
+    while (tally.at(lender, kLacksFiller) > 0) ++lender;
+    std::vector<at::Tensor> tensors;
+    std::ostringstream shapes;
+    if (world_->rank() == lender) {
+      data_.visit(filler_, [&](const at::Tensor& tensor) {
+        tensors.push_back(tensor.detach().cpu().contiguous());
+        shapes << static_cast<int>(tensor.scalar_type()) << ' ' << join(tensor.sizes(), " ")
+               << '\n';
+      });
+    }
+    const auto lines =
+        split(trim(world_->gather_texts("the lending of a batch", shapes.str())[lender]), '\n');
+    for (std::size_t index = 0; index < lines.size(); ++index) {
+      std::istringstream line(lines[index]);
+      const std::vector<std::int64_t> numbers(std::istream_iterator<std::int64_t>(line), {});
+      if (world_->rank() != lender) {
+        tensors.push_back(
+            at::empty(at::IntArrayRef(numbers).slice(1), static_cast<at::ScalarType>(numbers[0])));
+      }
+      if (tensors[index].numel() > 0) world_->control().broadcast(tensors[index], lender).wait();
+    }
+    if (!filler_.has_value()) filler_ = data_.assemble(tensors);
+    if (filler_.has_value()) return;
+    throw std::runtime_error(
+        concat("rank ", world_->rank(),
+               "'s stream is empty, and a batch of this type cannot be copied from "
+               "another rank to keep it in step; give every rank at least one batch"));
+  }
+
+  StreamedData data_;
+  std::shared_ptr<Communicator> world_;
+  c10::Device device_;
+  std::int64_t batches_per_update_;
+  std::deque<Delivery> update_;
+  std::any filler_;
+  bool has_ended_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> open_stream(const Job& job, StreamedData data) {
+  return std::make_unique<StreamSource>(job, std::move(data));
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,122 @@
+#include "runtime/device.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <cstdlib>
+
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch::detail {
+namespace {
+
+using Streams = c10::impl::VirtualGuardImpl;
+
+/// The allocator caches memory by stream, so each device's uploads keep to one.
+c10::Stream upload_stream(c10::Device device) {
+  static std::mutex mutex;
+  static std::unordered_map<c10::Device, c10::Stream> streams;
+  const std::scoped_lock lock(mutex);
+  if (!streams.contains(device)) {
+    streams.emplace(device, Streams(device.type()).getStreamFromGlobalPool(device));
+  }
+  return streams.at(device);
+}
+
+}  // namespace
+
+c10::Device choose_device(const Settings& settings, const WorkerPlace& place) {
+  const std::string wanted = settings.text("hardware.device");
+  if (wanted == "tpu") {
+    throw UsageError(
+        "libtorch has no TPU device, so a C++ program cannot train on one; use --device cpu, or "
+        "launch a torch_xla or JAX program");
+  }
+  const int gpus = wanted != "cpu" && at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
+  if (gpus == 0 && wanted != "cuda") return c10::kCPU;
+  if (gpus == 0) {
+    throw UsageError(
+        at::globalContext().hasCUDART()
+            ? "the device is cuda, but CUDA finds no GPU; check nvidia-smi and "
+              "CUDA_VISIBLE_DEVICES, or use --device cpu"
+            : "the device is cuda, but this program was built with a libtorch that has no CUDA; "
+              "build it against one that has (scripts/build.sh --cuda), or use --device cpu");
+  }
+  // With one visible GPU, a scheduler has given each task its own.
+  if (place.local_rank >= gpus && gpus > 1 && settings.text("hardware.backend") != "gloo") {
+    throw UsageError(concat("local rank ", place.local_rank, " has no GPU of its own, as ", gpus,
+                            " are visible; start fewer processes, or share with --backend gloo"));
+  }
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(place.local_rank % gpus)};
+}
+
+void set_up_device(c10::Device device, const Settings& settings) {
+  at::Context& context = at::globalContext();
+  if (settings.boolean("training.deterministic")) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): cuBLAS takes this only from the environment
+    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+    context.setDeterministicAlgorithms(true, false);
+    context.setDeterministicFillUninitializedMemory(false);
+    context.setDeterministicCuDNN(true);
+    context.setBenchmarkCuDNN(false);
+  }
+  if (const std::string tf32 = settings.text("training.tf32"); tf32 != "auto") {
+    if (tf32 == "true" && !device.is_cuda()) {
+      throw UsageError("training.tf32 needs a CUDA device; set it to auto on the CPU");
+    }
+    context.setAllowTF32CuBLAS(tf32 == "true");
+    context.setAllowTF32CuDNN(tf32 == "true");
+  }
+  if (device.is_cpu()) return;
+  context.lazyInitDevice(device.type());
+  Streams(device.type()).setDevice(device);
+}
+
+LateNumber::LateNumber(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) {
+    value_ = tensor.item<double>();
+    return;
+  }
+  on_host_ = at::empty(tensor.sizes(), tensor.options().device(c10::kCPU).pinned_memory(true));
+  on_host_.copy_(tensor.detach(), /*non_blocking=*/true);
+  copied_ = std::make_shared<c10::Event>(tensor.device().type());
+  copied_->record(Streams(tensor.device().type()).getStream(tensor.device()));
+}
+
+double LateNumber::read() const {
+  if (!copied_) return value_;
+  copied_->synchronize();
+  return on_host_.item<double>();
+}
+
+Upload::Upload(c10::Device device) : device_(device) {
+  if (!device.is_cpu()) stream_ = upload_stream(device);
+}
+
+void Upload::start(at::Tensor& tensor) {
+  if (tensor.device() == device_) return;
+  if (!stream_ || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
+    tensor = tensor.to(device_);
+    return;
+  }
+  const c10::StreamGuard on_side_stream(*stream_);
+  const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
+  tensor = dense.pin_memory().to(device_, /*non_blocking=*/true);
+  tensors_.push_back(tensor);
+  if (!copied_) copied_ = std::make_shared<c10::Event>(device_.type());
+  copied_->record(*stream_);
+}
+
+void Upload::join() {
+  if (!copied_) return;
+  const c10::Stream consumer = Streams(device_.type()).getStream(device_);
+  copied_->block(consumer);
+  // Or the allocator could hand their memory to the next upload while they are still in use.
+  for (const at::Tensor& tensor : tensors_) tensor.record_stream(consumer);
+  tensors_.clear();
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Event.h>
+
+#include "lib/settings.h"
+#include "lib/worker_env.h"
+
+// Devices through libtorch's device-neutral interfaces, so that this builds without CUDA's headers.
+namespace xlaunch::detail {
+
+/// This rank's device. Throws UsageError if the settings ask for one that is not there.
+c10::Device choose_device(const Settings& settings, const WorkerPlace& place);
+
+/// Makes the device current, and applies the settings for determinism and TF32.
+void set_up_device(c10::Device device, const Settings& settings);
+
+/// A number on its way from the device, so that asking for it does not stall the host.
+class LateNumber {
+ public:
+  explicit LateNumber(double value) : value_(value) {}
+  explicit LateNumber(const at::Tensor& tensor);
+
+  /// Waits only for the work that was queued before it was asked for.
+  [[nodiscard]] double read() const;
+
+ private:
+  double value_ = 0;
+  at::Tensor on_host_;
+  std::shared_ptr<c10::Event> copied_;
+};
+
+/// Copies tensors to a device through pinned memory, on a stream of their own, from any thread.
+class Upload {
+ public:
+  explicit Upload(c10::Device device);
+
+  void start(at::Tensor& tensor);
+  /// Orders the calling thread's stream after the copies.
+  void join();
+
+ private:
+  c10::Device device_;
+  std::optional<c10::Stream> stream_;
+  std::shared_ptr<c10::Event> copied_;
+  std::vector<at::Tensor> tensors_;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/ops/stack.h>
+
+#include <any>
+#include <iterator>
+#include <memory>
+
+#include "xlaunch/tensors.h"
+
+namespace xlaunch {
+
+/// Give one of the two batch sizes.
+struct LoaderOptions {
+  /// Samples in each update, cut over the ranks and micro-batches, not always evenly. The result
+  /// is then the same on any number of processes.
+  std::int64_t global_batch_size = 0;
+  /// Samples on each rank in each micro-batch, so that an update grows with the job.
+  std::int64_t batch_size_per_rank = 0;
+  /// The order depends on the seed and the epoch alone.
+  bool shuffle = true;
+  /// Leave out an epoch's last update if it is short.
+  bool drop_last = false;
+  /// Threads that read ahead, each from its own copy of the data set; 0 reads in the loop.
+  int workers = 0;
+};
+
+/// For a data set's `get(index)`: random numbers that depend only on the seed, the epoch and the
+/// index, whichever rank or thread asks.
+at::Generator sample_generator(std::size_t index);
+
+namespace detail {
+
+struct Job;
+class Feed;
+
+using BatchVisitor = void (*)(std::any& batch, const TensorVisitor& visit);
+using Fetch = std::function<std::any(c10::ArrayRef<std::size_t> indices)>;
+
+/// A data set with its type erased.
+struct SizedData {
+  std::optional<std::size_t> size;
+  std::function<Fetch(bool own_copy)> open;
+  BatchVisitor visit;
+};
+
+/// A stream with its type erased. `next` gives an empty value at the end.
+struct StreamedData {
+  std::function<std::any()> next;
+  /// A batch made of these tensors, or an empty value if its type cannot be made so.
+  std::any (*assemble)(const std::vector<at::Tensor>& tensors);
+  BatchVisitor visit;
+};
+
+template <typename Batch>
+void visit_batch(std::any& batch, const TensorVisitor& visit) {
+  for_each_tensor(std::any_cast<Batch&>(batch), visit);
+}
+
+template <typename Batch>
+std::any assemble_batch(const std::vector<at::Tensor>& tensors) {
+  if constexpr (std::is_default_constructible_v<Batch>) {
+    Batch batch{};
+    std::size_t used = 0;
+    for_each_slot(batch, [&](at::Tensor& slot) {
+      if (used < tensors.size()) slot = tensors[used];
+      ++used;
+    });
+    if (used == tensors.size()) return batch;
+  }
+  return {};
+}
+
+/// Stacks a list of examples into one, and leaves any other batch as it is.
+template <typename Batch>
+auto collate(Batch batch) {
+  if constexpr (requires { batch.front().data.dim(); }) {
+    const auto stack = [&](auto member) {
+      std::vector<at::Tensor> tensors;
+      tensors.reserve(batch.size());
+      for (auto& example : batch) tensors.push_back(example.*member);
+      return at::stack(tensors);
+    };
+    using Example = typename Batch::value_type;
+    if constexpr (requires { batch.front().target.dim(); }) {
+      return Example{stack(&Example::data), stack(&Example::target)};
+    } else if constexpr (requires { batch.front().target; }) {
+      return batch;
+    } else {
+      return Example{stack(&Example::data)};
+    }
+  } else {
+    return batch;
+  }
+}
+
+template <typename Dataset>
+using BatchOf = decltype(collate(std::declval<typename Dataset::BatchType>()));
+
+template <typename Dataset>
+SizedData erase_type(Dataset dataset) {
+  static_assert(!Dataset::is_stateful, "prepare() takes a sized data set; use prepare_stream()");
+  auto shared = std::make_shared<Dataset>(std::move(dataset));
+  const auto open = [shared](bool own_copy) -> Fetch {
+    auto source = shared;
+    if constexpr (std::is_copy_constructible_v<Dataset>) {
+      if (own_copy) source = std::make_shared<Dataset>(*shared);
+    }
+    return [source](c10::ArrayRef<std::size_t> indices) -> std::any {
+      return collate(source->get_batch(indices));
+    };
+  };
+  return {shared->size(), open, visit_batch<BatchOf<Dataset>>};
+}
+
+}  // namespace detail
+
+/// What every loader can do. Copies share their position.
+class LoaderBase {
+ public:
+  LoaderBase(const std::shared_ptr<detail::Job>& job, detail::SizedData data,
+             const LoaderOptions& options);
+  LoaderBase(const std::shared_ptr<detail::Job>& job, detail::StreamedData data);
+
+  /// Epochs finished.
+  [[nodiscard]] std::int64_t epoch() const;
+  /// Goes to the start of an epoch. A loop that was left early otherwise goes on where it was.
+  void set_epoch(std::int64_t epoch) const;
+  /// For a sized data set.
+  [[nodiscard]] std::int64_t updates_per_epoch() const;
+  /// Whether this rank had no samples left, so that the present batch only keeps it in step with
+  /// the others. Its gradients and metrics are discarded.
+  [[nodiscard]] bool is_filler() const;
+
+ protected:
+  /// Null at the end of an epoch.
+  [[nodiscard]] std::any* advance() const;
+  [[nodiscard]] std::any& advance_across_epochs() const;
+  void leave_loop() const;
+
+ private:
+  std::shared_ptr<detail::Feed> feed_;
+};
+
+/// This rank's share of each micro-batch, on its device. Every rank gets as many batches.
+template <typename Batch>
+class Loader : public LoaderBase {
+ public:
+  using LoaderBase::LoaderBase;
+
+  class Iterator {
+   public:
+    explicit Iterator(const Loader& loader) : loader_(loader), batch_(loader.advance()) {}
+    Iterator(const Iterator&) = delete;
+    Iterator& operator=(const Iterator&) = delete;
+    ~Iterator() { loader_.leave_loop(); }
+
+    Batch& operator*() const { return std::any_cast<Batch&>(*batch_); }
+    Batch* operator->() const { return &**this; }
+    Iterator& operator++() {
+      batch_ = loader_.advance();
+      return *this;
+    }
+    bool operator==(std::default_sentinel_t /*end*/) const { return batch_ == nullptr; }
+
+   private:
+    const Loader& loader_;
+    std::any* batch_;
+  };
+
+  /// The rest of the present epoch.
+  [[nodiscard]] Iterator begin() const { return Iterator(*this); }
+  [[nodiscard]] std::default_sentinel_t end() const { return {}; }
+
+  /// The next batch, going on into the next epoch: for loops that count updates.
+  [[nodiscard]] Batch& next() const { return std::any_cast<Batch&>(advance_across_epochs()); }
+};
+
+}  // namespace xlaunch

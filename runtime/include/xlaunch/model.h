@@ -1,0 +1,98 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "xlaunch/tensors.h"
+
+namespace torch::nn {
+class Module;
+}
+
+namespace xlaunch {
+
+namespace detail {
+struct Job;
+class ParameterSet;
+}  // namespace detail
+
+/// For one model, in place of the settings of the same names in the [ddp] table.
+struct DdpOptions {
+  std::optional<double> bucket_cap_mb;
+  std::optional<bool> find_unused_parameters;
+  std::optional<bool> static_graph;
+  std::optional<bool> broadcast_buffers;
+  std::optional<bool> gradient_as_bucket_view;
+  std::optional<bool> init_sync;
+  std::optional<std::string> compression;
+};
+
+/// Keeps something in force until the end of the block that holds it.
+class [[nodiscard]] Scope {
+ public:
+  explicit Scope(std::function<void()> leave) : leave_(std::move(leave)) {}
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() { leave_(); }
+
+ private:
+  std::function<void()> leave_;
+};
+
+/// What every prepared model can do. Under zero3 and hybrid, all of it is collective.
+class ModelBase {
+ public:
+  ModelBase(std::shared_ptr<detail::Job> job, std::shared_ptr<torch::nn::Module> module,
+            const DdpOptions& options);
+
+  /// Autocast and parameter gathering, for `model->encode(...)` and other entry points.
+  Scope scope() const;
+  /// Every parameter is whole, and may be read, changed or loaded. All ranks make the same changes.
+  Scope whole_parameters() const;
+  /// A copy of the gradient that the next update would use: whole, unscaled and the same on every
+  /// rank. Undefined if no rank used the parameter. Collective.
+  [[nodiscard]] at::Tensor gradient(const at::Tensor& parameter) const;
+  /// Writes parameters and buffers as one safetensors file, atomically. Collective.
+  void save(const std::filesystem::path& file) const;
+
+ protected:
+  /// Turns what autocast computed back into fp32.
+  void widen(at::Tensor& output) const;
+
+ private:
+  std::shared_ptr<detail::Job> job_;
+  std::shared_ptr<torch::nn::Module> module_;
+  std::shared_ptr<detail::ParameterSet> parameters_;
+};
+
+/// A module on its device, whose gradients `Runtime::backward` reduces. Copies share the module.
+template <typename Module>
+class Model : public ModelBase {
+ public:
+  Model(std::shared_ptr<detail::Job> job, std::shared_ptr<Module> module, const DdpOptions& options)
+      : ModelBase(std::move(job), module, options), typed_(std::move(module)) {}
+
+  /// The module's `forward`, inside `scope()`, with fp32 outputs.
+  template <typename... Arguments>
+  auto operator()(Arguments&&... arguments) const {
+    const Scope entered = scope();
+    if constexpr (std::is_void_v<decltype(typed_->forward(
+                      std::forward<Arguments>(arguments)...))>) {
+      typed_->forward(std::forward<Arguments>(arguments)...);
+    } else {
+      auto output = typed_->forward(std::forward<Arguments>(arguments)...);
+      for_each_tensor(output, [this](at::Tensor& tensor) { widen(tensor); });
+      return output;
+    }
+  }
+
+  Module* operator->() const { return typed_.get(); }
+  Module& operator*() const { return *typed_; }
+
+ private:
+  std::shared_ptr<Module> typed_;
+};
+
+}  // namespace xlaunch

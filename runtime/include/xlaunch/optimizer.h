@@ -1,0 +1,83 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <optional>
+
+#include "xlaunch/schedule.h"
+
+namespace torch::optim {
+class LRScheduler;
+class Optimizer;
+}  // namespace torch::optim
+
+namespace xlaunch {
+
+namespace detail {
+struct Job;
+class Updater;
+}  // namespace detail
+
+/// A second base class for an optimizer of your own. It promises that each element's update depends
+/// only on that element's value, gradient and state, and that state is created in `step`. Such an
+/// optimizer can be sharded: it then sees flat pieces in place of the parameters.
+struct Elementwise {};
+
+struct BackwardOptions {
+  /// How many items (tokens, say) the loss is the mean of on this rank. The update then follows the
+  /// mean over all the items of all ranks and micro-batches. By default a loss is weighted by the
+  /// samples in the loader's batch, or equally where there is no loader.
+  std::optional<std::int64_t> count;
+  bool retain_graph = false;
+};
+
+/// A `torch::optim` optimizer that updates when an update is due. Copies share their state. The
+/// optimizer that it was prepared from must outlive it, and is not to be stepped directly.
+class Optimizer {
+ public:
+  Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer,
+            bool declared_elementwise);
+
+  /// Like `Runtime::backward`, but only this optimizer's parameters receive gradients.
+  void backward(const at::Tensor& loss, const BackwardOptions& options = {}) const;
+  void backward(const at::Tensor& loss, std::int64_t count) const {
+    backward(loss, {.count = count});
+  }
+
+  /// Call it after every micro-batch. At the last of an update it clips, updates and advances the
+  /// schedule. An update uses its gradients up: the next backward pass starts from zero.
+  void step() const;
+  /// For LBFGS: the closure calls `backward` and returns this rank's loss. Returns the global loss.
+  at::Tensor step(const std::function<at::Tensor()>& closure) const;
+  /// Does nothing while an update is still being accumulated.
+  void zero_grad() const;
+
+  /// Clips the update's gradient, and returns its global norm from before. Until the update is due
+  /// these do nothing, and the norm is an undefined tensor. Collective.
+  at::Tensor clip_grad_norm(double max_norm) const;
+  void clip_grad_value(double max_value) const;
+
+  /// Sets the learning rates now and after every update that is not skipped.
+  void set_schedule(Schedule schedule) const;
+  /// Steps one of libtorch's schedulers at those times. It must last as long as training.
+  void set_schedule(torch::optim::LRScheduler& scheduler) const;
+
+  /// Whether the next `step()` makes an update.
+  [[nodiscard]] bool update_is_due() const;
+  /// Updates so far, including those skipped.
+  [[nodiscard]] std::int64_t updates() const;
+  /// Updates skipped because fp16 overflowed. This and `learning_rate` may wait for the GPU in
+  /// fp16.
+  [[nodiscard]] std::int64_t skipped_updates() const;
+  [[nodiscard]] double learning_rate(std::size_t group = 0) const;
+  /// Whether updates take libtorch's fused kernels, as Adam, AdamW and SGD do.
+  [[nodiscard]] bool is_fused() const;
+
+  torch::optim::Optimizer* operator->() const;
+
+ private:
+  std::shared_ptr<detail::Updater> updater_;
+};
+
+}  // namespace xlaunch

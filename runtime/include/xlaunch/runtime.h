@@ -1,0 +1,141 @@
+#pragma once
+
+#include <concepts>
+#include <sstream>
+
+#include "xlaunch/group.h"
+#include "xlaunch/loader.h"
+#include "xlaunch/log.h"
+#include "xlaunch/model.h"
+#include "xlaunch/optimizer.h"
+
+namespace xlaunch {
+
+namespace detail {
+
+/// A module, a holder such as `torch::nn::Linear`, or a shared pointer, as a shared pointer.
+template <typename Module>
+  requires std::derived_from<Module, torch::nn::Module>
+std::shared_ptr<Module> module_pointer(Module& module) {
+  return {module.weak_from_this().lock(), &module};  // owns nothing if the module is on the stack
+}
+template <typename Module>
+  requires std::derived_from<Module, torch::nn::Module>
+std::shared_ptr<Module> module_pointer(const std::shared_ptr<Module>& module) {
+  return module;
+}
+template <typename Holder>
+  requires requires { typename Holder::ContainedType; }
+auto module_pointer(const Holder& holder) {
+  return holder.ptr();
+}
+
+template <typename T>
+concept AnyModule = requires(T&& module) { module_pointer(std::forward<T>(module)); };
+template <typename T>
+concept AnyDataset = requires { typename T::BatchType; };
+
+}  // namespace detail
+
+/// One process's part in a training job, and the group of all its ranks. It takes its place and
+/// settings from the environment that xlaunch or torchrun gives; without one, it is a world of one.
+/// Create it first: it seeds libtorch.
+class Runtime : public Group {
+ public:
+  Runtime();
+  /// Sends tensors through a process group that the program already has.
+  Runtime(const c10::intrusive_ptr<c10d::Backend>& backend,
+          const c10::intrusive_ptr<c10d::Store>& store, c10::Device device);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
+
+  [[nodiscard]] int world_size() const { return size(); }
+  [[nodiscard]] int local_rank() const;
+  [[nodiscard]] c10::Device device() const;
+  /// The value of a setting, such as "training.precision".
+  [[nodiscard]] std::string setting(std::string_view key) const;
+
+  /// Moves the module to the device, and gives it rank 0's weights. Collective.
+  template <detail::AnyModule Module>
+  auto prepare(Module&& module, const DdpOptions& options = {}) {
+    return Model(job_, detail::module_pointer(std::forward<Module>(module)), options);
+  }
+  /// After the model whose parameters it holds. Collective.
+  template <std::derived_from<torch::optim::Optimizer> Stock>
+  Optimizer prepare(Stock& optimizer) {
+    return {job_, optimizer, std::derived_from<Stock, Elementwise>};
+  }
+  /// Any sized `torch::data` data set, the same on every rank. Examples are stacked. Collective.
+  template <detail::AnyDataset Dataset>
+  auto prepare(Dataset dataset, const LoaderOptions& options) {
+    return Loader<detail::BatchOf<Dataset>>(job_, detail::erase_type(std::move(dataset)), options);
+  }
+  template <detail::AnyModule Module, typename Stock, detail::AnyDataset Dataset>
+  auto prepare(Module&& module, Stock& optimizer, Dataset dataset, const LoaderOptions& options) {
+    return std::tuple{prepare(std::forward<Module>(module)), prepare(optimizer),
+                      prepare(std::move(dataset), options)};
+  }
+  /// A loader over this rank's own batches: `next()` returns an optional one, empty at the end of
+  /// an epoch. Ranks may have different numbers of them. A batch's samples are the rows of its
+  /// first tensor.
+  template <std::invocable Next>
+  auto prepare_stream(Next next) {
+    using Batch = decltype(detail::collate(*next()));
+    const auto erased = [source = std::make_shared<Next>(std::move(next))]() -> std::any {
+      auto batch = (*source)();
+      return batch ? std::any(detail::collate(std::move(*batch))) : std::any();
+    };
+    return Loader<Batch>(job_, detail::StreamedData{erased, detail::assemble_batch<Batch>,
+                                                    detail::visit_batch<Batch>});
+  }
+  /// Prepares a part of a model as soon as it is built and initialised, and returns it. Under zero3
+  /// only this rank's shard stays, so the whole model need never fit. Collective.
+  template <detail::AnyModule Module>
+  Module shard(Module part, const DdpOptions& options = {}) {
+    (void)prepare(part, options);
+    return part;
+  }
+
+  /// In place of `loss.backward()`, for a loss that is a mean over this rank's batch: weights it,
+  /// scales it for fp16, and reduces the gradients when an update is due. Collective.
+  void backward(const at::Tensor& loss, const BackwardOptions& options = {});
+  void backward(const at::Tensor& loss, std::int64_t count) { backward(loss, {.count = count}); }
+  /// Backward passes in this scope leave gradients unreduced, unless they are sharded.
+  Scope no_sync();
+
+  /// The rows of all ranks for the present batch, in the data set's order, without fillers.
+  [[nodiscard]] at::Tensor gather_for_metrics(const at::Tensor& rows) const;
+
+  /// Makes rank 0 write `metrics.jsonl` in this folder, and show progress. Collective.
+  void open_log(const std::filesystem::path& folder, const LogOptions& options = {});
+  /// Adds to the present update's line. Values of one name are averaged over ranks and batches,
+  /// weighted by samples, or by `count` if it is given. Any ranks may call it.
+  void log(const std::vector<Metric>& metrics, std::optional<std::int64_t> count = {});
+  /// Writes what has been logged now, rather than during the next update. Collective.
+  void flush_log();
+
+  /// Prints a line on rank 0 only.
+  template <typename... Parts>
+  void print(const Parts&... parts) const {
+    if (!is_main()) return;
+    std::ostringstream line;
+    (line << ... << parts);
+    print_line(line.str());
+  }
+  /// Runs `work` on rank 0, and on the others once that is over: for downloads and caches.
+  void main_rank_first(const std::function<void()>& work) const;
+
+ private:
+  friend int run(const std::function<void(Runtime&)>& program);
+  explicit Runtime(std::shared_ptr<detail::Job> job);
+  void print_line(const std::string& line) const;
+
+  std::shared_ptr<detail::Job> job_;
+};
+
+/// Runs a program with a runtime, and returns its exit code: 0, 2 for a bad setting, or 1 for any
+/// other exception, which is printed and reported to the launcher.
+int run(const std::function<void(Runtime&)>& program);
+
+}  // namespace xlaunch

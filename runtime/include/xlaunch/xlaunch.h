@@ -1,0 +1,5 @@
+#pragma once
+
+#include "xlaunch/recompute.h"
+#include "xlaunch/runtime.h"
+#include "xlaunch/sync_batch_norm.h"

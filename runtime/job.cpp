@@ -1,0 +1,190 @@
+#include "runtime/job.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "lib/config_path.h"
+#include "lib/error.h"
+#include "lib/text.h"
+#include "runtime/device.h"
+#include "runtime/random.h"
+
+namespace xlaunch::detail {
+namespace {
+
+void mention_unused_config(const Environment& environment, const WorkerPlace& place) {
+  static bool mentioned = false;
+  if (place.rank != 0 || !place.status_file.empty() || std::exchange(mentioned, true)) return;
+  if (const auto file = find_config_file(environment)) {
+    std::cerr << concat("xlaunch: ", file->string(),
+                        " is not in use, as this program was not started by `xlaunch run`\n");
+  }
+}
+
+std::chrono::milliseconds timeout_of(const Settings& settings) {
+  return std::chrono::milliseconds(std::llround(settings.number("recovery.hang_timeout") * 1000));
+}
+
+Wiring wiring_of(const Setup& setup, c10::Device device) {
+  return {.backend = setup.settings.text("hardware.backend"),
+          .device = device,
+          .node_rank = setup.place.node_rank,
+          .master_addr = setup.place.world_size > 1 ? setup.place.master_addr : "",
+          .status = setup.status};
+}
+
+std::shared_ptr<Communicator> with_same_settings(std::shared_ptr<Communicator> world,
+                                                 const Settings& settings) {
+  std::vector<std::string> lines;
+  for (const SettingSpec& spec : settings_table()) {
+    if (spec.key.starts_with("training.") || spec.key.starts_with("ddp.")) {
+      lines.push_back(concat(spec.key, " = ", settings.text(spec.key)));
+    }
+  }
+  world->require_same("settings", lines);
+  return world;
+}
+
+bool needs_prepared_optimizer(const Settings& settings) {
+  return settings.integer("training.accumulation_steps") > 1 ||
+         settings.text("training.precision") == "fp16" ||
+         settings.text("training.sharding") != "ddp" ||
+         settings.number("training.max_grad_norm") > 0 ||
+         settings.number("training.max_grad_value") > 0;
+}
+
+}  // namespace
+
+Setup Setup::from_environment() {
+  const Environment environment = current_environment();
+  Setup setup{.settings = read_worker_settings(environment),
+              .place = read_worker_place(environment)};
+  setup.status = StatusPage::attach(setup.place.status_file);
+  mention_unused_config(environment, setup.place);
+  return setup;
+}
+
+std::shared_ptr<Job> Job::connect(const Setup& setup) {
+  const c10::Device device = choose_device(setup.settings, setup.place);
+  set_up_device(device, setup.settings);
+  const auto timeout = timeout_of(setup.settings);
+  const Meeting meeting{open_store(setup.place, timeout), setup.place.rank, setup.place.world_size,
+                        timeout};
+  return std::make_shared<Job>(setup, device,
+                               Communicator::connect(meeting, wiring_of(setup, device)));
+}
+
+std::shared_ptr<Job> Job::adopt(const Setup& setup,
+                                const c10::intrusive_ptr<c10d::Backend>& backend,
+                                const StorePtr& store, c10::Device device) {
+  if (!store) throw std::invalid_argument("adopting a process group takes its store too");
+  if (!device.is_cpu() && !device.has_index()) {
+    throw std::invalid_argument(
+        concat("give the adopted group's device an index, as in ", device, ":0"));
+  }
+  set_up_device(device, setup.settings);
+  const Channel data(backend, setup.status);
+  // Counted in the store, as ranks may have adopted different numbers of other groups.
+  const auto adoption = store->add(concat("xlaunch/adoptions/", data.rank()), 1);
+  const Meeting meeting{with_prefix(concat("xlaunch/adopted/", adoption), store), data.rank(),
+                        data.size(), timeout_of(setup.settings)};
+  return std::make_shared<Job>(setup, device,
+                               Communicator::adopt(data, meeting, wiring_of(setup, device)));
+}
+
+Job::Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicator> all_ranks)
+    : settings(setup.settings),
+      place(setup.place),
+      status(setup.status),
+      device(job_device),
+      world(with_same_settings(std::move(all_ranks), settings)),
+      accumulation_steps(settings.integer("training.accumulation_steps")),
+      autocast(AutocastState::for_precision(settings.text("training.precision"), device.type())),
+      scaler(settings.text("training.precision") == "fp16"),
+      engine(Layout::from_settings(settings, world, place.node_rank)),
+      log(world) {
+  seed_generators(device, settings.integer("training.seed"));
+}
+
+void Job::part_random_streams() {
+  if (!std::exchange(streams_are_parted, true)) part_generators(device, world->rank());
+}
+
+void Job::begin_forward(bool is_training) {
+  part_random_streams();
+  engine.registry.adopt_replaced();
+  if (is_training) log.set_step(updates + 1);
+}
+
+double Job::share() const {
+  const BatchPlace* batch = cursor->batch();
+  if (batch == nullptr) return 1 / static_cast<double>(world->size() * accumulation_steps);
+  return static_cast<double>(batch->samples) / static_cast<double>(batch->samples_in_update);
+}
+
+bool Job::is_due(const Window& window) const {
+  const BatchPlace* batch = cursor->batch();
+  return batch == nullptr ? window.steps + 1 >= accumulation_steps : batch->closes_update;
+}
+
+void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Window* only) {
+  const Registry& registry = engine.registry;
+  if (!loss.defined() || loss.numel() != 1) {
+    throw std::invalid_argument("backward takes a loss of one element; take the mean first");
+  }
+  if (options.count && *options.count < 0) {
+    throw std::invalid_argument(concat("backward takes a count from 0 up, not ", *options.count));
+  }
+  if (registry.optimizers() == 0 && needs_prepared_optimizer(settings)) {
+    throw UsageError(
+        "accumulation, clipping, fp16 and sharding need a prepared optimizer; call "
+        "runtime.prepare(optimizer), keep the result, and step that");
+  }
+  part_random_streams();
+  settle_updates();
+  log.set_step(updates + 1);
+
+  BackwardRequest request{.loss = loss,
+                          .share = share(),
+                          .loss_scale = scaler.scale(),
+                          .retain_graph = options.retain_graph,
+                          .only = only};
+  if (options.count) request.count = cursor->is_filler() ? 0 : static_cast<double>(*options.count);
+  const auto due = [this](const Window* window) { return is_due(*window); };
+  request.closes_update =
+      no_sync_depth == 0 &&
+      (only == nullptr ? std::ranges::any_of(registry.windows(), due) : due(only));
+  for (Window* window : registry.windows()) {
+    // The loader was moved in the middle of an update, which will never be finished.
+    if (window->steps > 0 && cursor->batch() != nullptr && cursor->batch()->opens_update) {
+      window->clear();
+      window->steps = 0;
+    }
+  }
+  const std::string finished_lines = request.closes_update ? log.take_finished() : "";
+  request.rider = static_cast<double>(finished_lines.size());
+
+  cursor->loss_is_discarded = !request.has_weight();
+  const auto reset = c10::make_scope_exit([this] { cursor->loss_is_discarded = false; });
+  const auto tally = engine.backward(request);
+  if (tally) log.write(world->gather_texts(finished_lines, *tally, Engine::kRider));
+  if (registry.optimizers() == 0 && request.closes_update) status.report_step(++updates);
+}
+
+void Job::note_update(const Window& window) {
+  if (&window == engine.registry.windows()[1]) status.report_step(++updates);
+}
+
+void Job::settle_updates() {
+  for (const auto& settle : std::exchange(unsettled_updates, {})) settle();
+}
+
+void Job::finish() {
+  if (std::exchange(is_over, true)) return;
+  if (log.is_open()) log.flush("the end of the program");
+  world->close();
+}
+
+}  // namespace xlaunch::detail

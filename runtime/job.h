@@ -1,0 +1,62 @@
+#pragma once
+
+#include "runtime/data/cursor.h"
+#include "runtime/parallel/engine.h"
+#include "runtime/precision/autocast.h"
+#include "runtime/precision/loss_scaler.h"
+#include "runtime/track/metric_log.h"
+#include "xlaunch/optimizer.h"
+
+namespace xlaunch::detail {
+
+/// What a process knows before it meets the others.
+struct Setup {
+  static Setup from_environment();
+
+  Settings settings;
+  WorkerPlace place;
+  StatusPage status;
+};
+
+/// What a runtime and everything that it has prepared share. It ties the parts together, which do
+/// not know of each other: it weighs each loss by the loader's batch, and counts the updates.
+struct Job {
+  static std::shared_ptr<Job> connect(const Setup& setup);
+  static std::shared_ptr<Job> adopt(const Setup& setup,
+                                    const c10::intrusive_ptr<c10d::Backend>& backend,
+                                    const StorePtr& store, c10::Device device);
+  Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicator> all_ranks);
+
+  void begin_forward(bool is_training);
+  void backward(const at::Tensor& loss, const BackwardOptions& options, Window* only);
+  /// This rank's fraction of the present update.
+  [[nodiscard]] double share() const;
+  [[nodiscard]] bool is_due(const Window& window) const;
+  void note_update(const Window& window);
+  /// Until training begins all ranks draw the same numbers, so they build the same data.
+  void part_random_streams();
+  /// Reads the overflow flags that the device has not yet given up.
+  void settle_updates();
+  /// The end of a run that went well. Collective if a log is open.
+  void finish();
+
+  Settings settings;
+  WorkerPlace place;
+  StatusPage status;
+  c10::Device device;
+  std::shared_ptr<Communicator> world;
+  std::shared_ptr<Cursor> cursor = std::make_shared<Cursor>();
+  std::int64_t accumulation_steps;
+  AutocastState autocast;
+  LossScaler scaler;
+  Engine engine;
+  MetricLog log;
+
+  std::int64_t updates = 0;  // of the first optimizer
+  int no_sync_depth = 0;
+  std::vector<std::function<void()>> unsettled_updates;
+  bool streams_are_parted = false;
+  bool is_over = false;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,66 @@
+#include "xlaunch/optimizer.h"
+
+#include <torch/optim/optimizer.h>
+#include <torch/optim/schedulers/lr_scheduler.h>
+
+#include "runtime/optim/updater.h"
+
+namespace xlaunch {
+
+Optimizer::Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer,
+                     bool declared_elementwise)
+    : updater_(std::make_shared<detail::Updater>(job, optimizer, declared_elementwise)) {}
+
+void Optimizer::backward(const at::Tensor& loss, const BackwardOptions& options) const {
+  updater_->job->backward(loss, options, &updater_->window);
+}
+
+void Optimizer::step() const { updater_->step(); }
+at::Tensor Optimizer::step(const std::function<at::Tensor()>& closure) const {
+  return updater_->step(closure);
+}
+void Optimizer::zero_grad() const { updater_->zero_grad(); }
+at::Tensor Optimizer::clip_grad_norm(double max_norm) const {
+  return updater_->clip_norm(max_norm);
+}
+void Optimizer::clip_grad_value(double max_value) const { updater_->clip_value(max_value); }
+
+void Optimizer::set_schedule(Schedule schedule) const {
+  updater_->job->settle_updates();
+  auto& groups = updater_->stock.param_groups();
+  auto& base_rates =
+      updater_->base_rates;  // kept, so that a second schedule does not scale the first
+  while (base_rates.size() < groups.size())
+    base_rates.push_back(groups[base_rates.size()].options().get_lr());
+  const auto apply = [&groups, &base_rates, schedule = std::move(schedule)](std::int64_t updates) {
+    const double factor = schedule(updates);
+    for (std::size_t group = 0; group < base_rates.size(); ++group) {
+      groups[group].options().set_lr(base_rates[group] * factor);
+    }
+  };
+  apply(updater_->applied_updates);
+  updater_->advance_schedule = [apply, &updates = updater_->applied_updates] { apply(updates); };
+}
+
+void Optimizer::set_schedule(torch::optim::LRScheduler& scheduler) const {
+  updater_->job->settle_updates();
+  updater_->advance_schedule = [&scheduler] { scheduler.step(); };
+}
+
+bool Optimizer::update_is_due() const { return updater_->job->is_due(updater_->window); }
+std::int64_t Optimizer::updates() const { return updater_->updates; }
+
+std::int64_t Optimizer::skipped_updates() const {
+  updater_->job->settle_updates();
+  return updater_->updates - updater_->applied_updates;
+}
+
+double Optimizer::learning_rate(std::size_t group) const {
+  updater_->job->settle_updates();
+  return updater_->stock.param_groups().at(group).options().get_lr();
+}
+
+bool Optimizer::is_fused() const { return updater_->is_fused; }
+torch::optim::Optimizer* Optimizer::operator->() const { return &updater_->stock; }
+
+}  // namespace xlaunch

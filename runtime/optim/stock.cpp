@@ -1,0 +1,157 @@
+#include "runtime/optim/stock.h"
+
+#include <torch/optim/adagrad.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/optim/sgd.h>
+
+#include <map>
+
+namespace xlaunch::detail {
+namespace {
+
+namespace optim = torch::optim;
+using Tensors = std::vector<at::Tensor>;
+
+template <typename... Types>
+bool is_exactly(const optim::Optimizer& optimizer) {
+  return ((typeid(optimizer) == typeid(Types)) || ...);
+}
+
+/// The kernels walk all their tensors in memory order.
+at::Tensor laid_out_like(const at::Tensor& parameter, const at::Tensor& tensor) {
+  if (tensor.layout() == at::kStrided && tensor.strides() == parameter.strides()) return tensor;
+  return at::empty_like(parameter).copy_(tensor.to_dense());
+}
+
+bool has_work(const at::Tensor& parameter) {
+  return parameter.grad().defined() && parameter.numel() > 0;
+}
+
+std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+
+template <typename Options, typename State>
+std::function<void()> step_adam(optim::Optimizer& optimizer, const at::Tensor& skip) {
+  struct Call {
+    Tensors parameters, gradients, means, squares, largest_squares;
+  };
+  std::vector<State*> stepped;
+  for (auto& group : optimizer.param_groups()) {
+    const auto& options = static_cast<const Options&>(group.options());
+    std::map<std::pair<at::ScalarType, std::int64_t>, Call> calls;
+    for (const at::Tensor& parameter : group.params()) {
+      if (!has_work(parameter)) continue;
+      auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
+      if (!slot) slot = std::make_unique<State>();
+      auto& state = static_cast<State&>(*slot);
+      const auto ready = [&](at::Tensor& moment) {
+        return moment =
+                   moment.defined() ? laid_out_like(parameter, moment) : at::zeros_like(parameter);
+      };
+      Call& call = calls[{parameter.scalar_type(), ++state.step()}];
+      call.parameters.push_back(parameter);
+      call.gradients.push_back(laid_out_like(parameter, parameter.grad()));
+      call.means.push_back(ready(state.exp_avg()));
+      call.squares.push_back(ready(state.exp_avg_sq()));
+      if (options.amsgrad()) call.largest_squares.push_back(ready(state.max_exp_avg_sq()));
+      stepped.push_back(&state);
+    }
+    for (const auto& [kind, call] : calls) {
+      const Tensors steps(
+          call.parameters.size(),
+          at::full({}, kind.second, call.parameters[0].options().dtype(at::kFloat)));
+      constexpr auto kKernel = std::is_same_v<State, optim::AdamWParamState>
+                                   ? &at::_ops::_fused_adamw_::call
+                                   : &at::_ops::_fused_adam_::call;
+      kKernel(call.parameters, call.gradients, call.means, call.squares, call.largest_squares,
+              steps, options.lr(), std::get<0>(options.betas()), std::get<1>(options.betas()),
+              options.weight_decay(), options.eps(), options.amsgrad(), false, std::nullopt,
+              if_defined(skip));
+    }
+  }
+  return [stepped = std::move(stepped)] {
+    for (State* state : stepped) --state->step();
+  };
+}
+
+std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& skip) {
+  struct Call {
+    Tensors parameters, gradients, momenta;
+  };
+  std::vector<void*> started;
+  for (auto& group : optimizer.param_groups()) {
+    const auto& options = static_cast<const optim::SGDOptions&>(group.options());
+    std::map<std::pair<at::ScalarType, bool>, Call> calls;
+    for (const at::Tensor& parameter : group.params()) {
+      if (!has_work(parameter)) continue;
+      void* key = parameter.unsafeGetTensorImpl();
+      const bool is_first = options.momentum() != 0 && optimizer.state().count(key) == 0;
+      if (is_first) {
+        auto state = std::make_unique<optim::SGDParamState>();
+        state->momentum_buffer(at::zeros_like(parameter));
+        optimizer.state()[key] = std::move(state);
+        started.push_back(key);
+      }
+      Call& call = calls[{parameter.scalar_type(), is_first}];
+      call.parameters.push_back(parameter);
+      call.gradients.push_back(laid_out_like(parameter, parameter.grad()));
+      if (options.momentum() == 0) continue;
+      at::Tensor& momentum =
+          static_cast<optim::SGDParamState&>(*optimizer.state()[key]).momentum_buffer();
+      momentum = laid_out_like(parameter, momentum);
+      call.momenta.push_back(momentum);
+    }
+    for (const auto& [kind, call] : calls) {
+      at::_fused_sgd_(call.parameters, call.gradients, call.momenta, options.weight_decay(),
+                      options.momentum(), options.lr(), options.dampening(), options.nesterov(),
+                      false, kind.second, std::nullopt, if_defined(skip));
+    }
+  }
+  return [&optimizer, started = std::move(started)] {
+    for (void* key : started) optimizer.state().erase(key);
+  };
+}
+
+}  // namespace
+
+bool is_stock_elementwise(const optim::Optimizer& optimizer) {
+  return is_exactly<optim::Adam, optim::AdamW, optim::SGD, optim::RMSprop, optim::Adagrad>(
+      optimizer);
+}
+
+bool restart_state(optim::Optimizer& optimizer) {
+  if (!is_exactly<optim::Adagrad>(optimizer)) return optimizer.state().empty();
+  for (const auto& [key, state] : optimizer.state()) {
+    if (static_cast<const optim::AdagradParamState&>(*state).step() > 0) return false;
+  }
+  const auto& defaults = static_cast<const optim::AdagradOptions&>(optimizer.defaults());
+  optimizer.state().clear();
+  for (const auto& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      auto state = std::make_unique<optim::AdagradParamState>();
+      state->sum(at::full_like(parameter.detach(), defaults.initial_accumulator_value()));
+      optimizer.state()[parameter.unsafeGetTensorImpl()] = std::move(state);
+    }
+  }
+  return true;
+}
+
+bool has_fused_kernel(const optim::Optimizer& optimizer) {
+  return is_exactly<optim::Adam, optim::AdamW, optim::SGD>(optimizer) &&
+         std::ranges::none_of(optimizer.param_groups(), [](const auto& group) {
+           return std::ranges::any_of(group.params(), &at::Tensor::is_complex);
+         });
+}
+
+std::function<void()> fused_step(optim::Optimizer& optimizer, const at::Tensor& skip) {
+  if (is_exactly<optim::SGD>(optimizer)) return step_sgd(optimizer, skip);
+  if (is_exactly<optim::Adam>(optimizer)) {
+    return step_adam<optim::AdamOptions, optim::AdamParamState>(optimizer, skip);
+  }
+  return step_adam<optim::AdamWOptions, optim::AdamWParamState>(optimizer, skip);
+}
+
+}  // namespace xlaunch::detail

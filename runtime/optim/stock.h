@@ -1,0 +1,21 @@
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+// All that depends on the insides of libtorch's own optimizers. A class derived from one of them
+// may do anything, so only the exact types count.
+namespace xlaunch::detail {
+
+bool is_stock_elementwise(const torch::optim::Optimizer& optimizer);
+
+/// Adagrad makes its state when it is built; this makes it afresh for the tensors that it now
+/// holds. Returns false if the optimizer has state that would be lost.
+bool restart_state(torch::optim::Optimizer& optimizer);
+
+bool has_fused_kernel(const torch::optim::Optimizer& optimizer);
+
+/// The optimizer's own update, on its own state, in one pass over memory. If `skip` is defined and
+/// not zero on the device, nothing changes there; call the result then, to take back the rest.
+std::function<void()> fused_step(torch::optim::Optimizer& optimizer, const at::Tensor& skip);
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,227 @@
+#include "runtime/optim/updater.h"
+
+#include <ATen/core/grad_mode.h>
+#include <c10/util/Type.h>
+
+#include "lib/error.h"
+#include "lib/text.h"
+#include "runtime/device.h"
+#include "runtime/optim/clipping.h"
+#include "runtime/optim/stock.h"
+
+namespace xlaunch::detail {
+namespace {
+
+std::size_t count_tensors(const torch::optim::Optimizer& optimizer) {
+  std::size_t count = 0;
+  for (const auto& group : optimizer.param_groups()) count += group.params().size();
+  return count;
+}
+
+void require_positive(const char* what, double limit) {
+  if (limit > 0) return;
+  throw std::invalid_argument(concat(what, " takes a limit above 0, not ", limit));
+}
+
+}  // namespace
+
+Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optimizer,
+                 bool declared_elementwise)
+    : job(std::move(shared_job)),
+      stock(optimizer),
+      is_fused(has_fused_kernel(optimizer)),
+      max_norm_(job->settings.number("training.max_grad_norm")),
+      max_value_(job->settings.number("training.max_grad_value")),
+      tensors_held_(count_tensors(optimizer)) {
+  claim_parameters();
+  if (job->engine.registry.layout.sharded != Sharded::kNothing) {
+    hand_over_pieces(declared_elementwise);
+  } else if (!job->device.is_cpu()) {
+    restart_state(stock);  // Adagrad made its own before the model moved
+  }
+  job->engine.registry.open(window);
+}
+
+Updater::~Updater() {
+  advance_schedule = nullptr;  // a scheduler is often destroyed first
+  job->settle_updates();
+  job->engine.registry.close(window);
+}
+
+void Updater::claim_parameters() {
+  Registry& registry = job->engine.registry;
+  NamedTensors loose;  // a learned temperature, say, that is in no model
+  std::size_t position = 0;
+  for (const auto& group : stock.param_groups()) {
+    for (const at::Tensor& tensor : group.params()) {
+      if (registry.find(tensor) == nullptr) {
+        if (tensor.device() != job->device) tensor.set_data(tensor.detach().to(job->device));
+        loose.emplace_back(concat("optimizer tensor ", position), tensor);
+      }
+      ++position;
+    }
+  }
+  if (job->world->agree("the preparing of an optimizer", {static_cast<double>(loose.size())})
+          .max(0) > 0) {
+    registry.add(loose, {}, {{}, job->settings}, /*is_model=*/false);
+  }
+  std::vector<std::string> lines;
+  std::vector<bool> is_claimed(registry.parameters().size());
+  for (const auto& group : stock.param_groups()) {
+    for (const at::Tensor& tensor : group.params()) {
+      Parameter* parameter = registry.find(tensor);
+      lines.push_back(quote(parameter->name));
+      if (!is_claimed[parameter->number]) window.parameters.push_back(parameter);
+      // libtorch would update it twice, and a fused kernel would race with itself.
+      if (is_claimed[parameter->number]) is_fused = false;
+      is_claimed[parameter->number] = true;
+    }
+  }
+  job->world->require_same("optimizers", lines);
+}
+
+void Updater::hand_over_pieces(bool declared_elementwise) {
+  const std::string sharding = job->settings.text("training.sharding");
+  const std::string type = c10::demangle(typeid(stock).name());
+  if (!declared_elementwise && !is_stock_elementwise(stock)) {
+    throw UsageError(concat(type, " cannot be sharded by ", sharding,
+                            ", as its update is not known to be element-wise; use --sharding ddp, "
+                            "or derive it from xlaunch::Elementwise too if it is"));
+  }
+  for (auto& group : stock.param_groups()) {
+    for (at::Tensor& tensor : group.params()) tensor = job->engine.registry.find(tensor)->piece;
+  }
+  if (!restart_state(stock)) {
+    throw UsageError(concat("this ", type, " already has state, which ", sharding,
+                            " cannot split; prepare it before its first step"));
+  }
+}
+
+void Updater::complete_gradients() {
+  job->engine.notice_dropped(window);
+  job->engine.synchronize();
+}
+
+void Updater::look_for_overflow(const at::Tensor& norm) {
+  if (!job->scaler.is_on() || overflow_.defined()) return;
+  const at::Tensor known =
+      norm.defined() ? norm : gradient_norm(window, job->engine.registry.layout, job->device);
+  overflow_ = known.isfinite().logical_not().to(at::kFloat);
+}
+
+at::Tensor Updater::clip_norm(double max_norm) {
+  require_positive("clip_grad_norm", max_norm);
+  if (!job->is_due(window)) return {};
+  const at::NoGradGuard no_grad;
+  complete_gradients();
+  const at::Tensor norm = gradient_norm(window, job->engine.registry.layout, job->device);
+  look_for_overflow(norm);
+  scale_to_norm(window, norm, max_norm);
+  return norm.to(at::kFloat);
+}
+
+void Updater::clip_value(double max_value) {
+  require_positive("clip_grad_value", max_value);
+  if (!job->is_due(window)) return;
+  const at::NoGradGuard no_grad;
+  complete_gradients();
+  look_for_overflow();
+  clamp_gradients(window, max_value);
+}
+
+void Updater::clip_by_settings() {
+  if (max_value_ > 0) clip_value(max_value_);
+  if (max_norm_ > 0) clip_norm(max_norm_);
+}
+
+void Updater::step() {
+  if (count_tensors(stock) != tensors_held_) {
+    throw std::logic_error(
+        "parameters were added to an optimizer after it was prepared; give it all of them first, "
+        "and keep frozen those that are to wait");
+  }
+  const bool due = job->is_due(window);
+  if (due) update();
+  window.note_step(due);
+}
+
+void Updater::update() {
+  const at::NoGradGuard no_grad;
+  job->settle_updates();
+  job->engine.registry.adopt_replaced();
+  job->engine.registry.residency.require_sharded("optimizer.step()");
+  complete_gradients();
+  clip_by_settings();
+  look_for_overflow();
+  const at::Tensor overflow = std::exchange(overflow_, at::Tensor());
+
+  if (overflow.defined() && is_fused && !overflow.is_cpu()) {
+    // The kernel decides on the device, and the host learns of it during the next step.
+    job->unsettled_updates.emplace_back(
+        [this, take_back = fused_step(stock, overflow), flag = LateNumber(overflow)] {
+          if (flag.read() != 0) take_back();
+          conclude(flag.read() != 0);
+        });
+  } else {
+    const bool overflowed = overflow.defined() && overflow.item<float>() != 0;
+    if (!overflowed && is_fused) fused_step(stock, {});
+    if (!overflowed && !is_fused) stock.step();
+    conclude(overflowed);
+  }
+  share_new_weights();
+  ++updates;
+  job->note_update(window);
+}
+
+at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
+  if (job->accumulation_steps > 1 || job->scaler.is_on() ||
+      job->engine.registry.layout.sharded != Sharded::kNothing) {
+    throw UsageError("step(closure) cannot be used with accumulation, fp16 or sharding");
+  }
+  at::Tensor loss = stock.step([&] {
+    window.clear();
+    const at::Tensor own = closure().detach();
+    clip_by_settings();
+    // A line search must see the same loss on every rank.
+    at::Tensor mean = job->share() > 0 ? own.mul(job->share()) : own.new_zeros(own.sizes());
+    job->world->channel_for(mean).all_reduce(mean).wait();
+    return mean;
+  });
+  conclude(false);
+  ++updates;
+  job->note_update(window);
+  window.note_step(true);
+  return loss;
+}
+
+void Updater::share_new_weights() const {
+  if (job->engine.registry.layout.sharded == Sharded::kNothing) return;
+  const Bucket* last = nullptr;
+  for (const Parameter* parameter : job->engine.registry.parameters()) {
+    if (parameter->window != &window || !parameter->has_reduced || parameter->bucket == last)
+      continue;
+    last = parameter->bucket;
+    if (last->layout().sharded != Sharded::kParameters) last->gather_weights().wait();
+  }
+}
+
+void Updater::conclude(bool overflowed) {
+  if (job->scaler.is_on()) job->scaler.note_update(overflowed);
+  if (overflowed) return;
+  ++applied_updates;
+  if (advance_schedule) advance_schedule();
+}
+
+void Updater::zero_grad() {
+  if (window.steps == 0) {
+    window.clear();
+    overflow_.reset();
+  } else if (window.was_reached) {
+    throw std::logic_error(
+        "zero_grad() cannot take another loss's gradients back out of an update that is being "
+        "accumulated; call optimizer.backward(loss), which reaches that optimizer's parameters "
+        "only");
+  }
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "runtime/job.h"
+
+namespace xlaunch::detail {
+
+/// The state behind xlaunch::Optimizer, which documents these calls.
+class Updater {
+ public:
+  Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optimizer,
+          bool declared_elementwise);
+  Updater(const Updater&) = delete;
+  Updater& operator=(const Updater&) = delete;
+  ~Updater();
+
+  void step();
+  at::Tensor step(const std::function<at::Tensor()>& closure);
+  void zero_grad();
+  at::Tensor clip_norm(double max_norm);
+  void clip_value(double max_value);
+
+  std::shared_ptr<Job> job;
+  torch::optim::Optimizer& stock;
+  Window window;
+  bool is_fused = false;
+  std::int64_t updates = 0;
+  std::int64_t applied_updates = 0;
+  std::vector<double> base_rates;
+  std::function<void()> advance_schedule;
+
+ private:
+  void claim_parameters();
+  void hand_over_pieces(bool declared_elementwise);
+  void complete_gradients();
+  /// Before clipping can hide one.
+  void look_for_overflow(const at::Tensor& norm = {});
+  void clip_by_settings();
+  void update();
+  void share_new_weights() const;
+  void conclude(bool overflowed);
+
+  double max_norm_;
+  double max_value_;
+  std::size_t tensors_held_ = 0;
+  at::Tensor overflow_;
+};
+
+}  // namespace xlaunch::detail

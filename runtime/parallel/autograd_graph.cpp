@@ -1,0 +1,63 @@
+#include "runtime/parallel/autograd_graph.h"
+
+#include <c10/util/flat_hash_map.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+namespace xlaunch::detail {
+namespace {
+
+using torch::autograd::AccumulateGrad;
+using torch::autograd::Node;
+
+class GradientHook : public torch::autograd::PostAccumulateGradHook {
+ public:
+  explicit GradientHook(std::function<void()> hook) : hook_(std::move(hook)) {}
+  void operator()(const at::Tensor& /*tensor*/) override { hook_(); }
+
+ private:
+  std::function<void()> hook_;
+};
+
+}  // namespace
+
+Graph inspect_graph(at::TensorList outputs) {
+  constexpr std::size_t kNotALeaf = SIZE_MAX;
+  Graph graph;
+  ska::flat_hash_map<Node*, std::size_t> seen;
+  std::vector<Node*> unvisited;
+  const auto reach = [&](Node* node, std::uint64_t from) {
+    if (node == nullptr) return;
+    const auto [entry, is_new] = seen.emplace(node, kNotALeaf);
+    if (is_new && typeid(*node) == typeid(AccumulateGrad)) {
+      entry->second = graph.leaves.size();
+      graph.leaves.push_back({static_cast<AccumulateGrad*>(node)->variable, from});
+    } else if (is_new) {
+      unvisited.push_back(node);
+    }
+    if (entry->second == kNotALeaf) return;
+    Leaf& leaf = graph.leaves[entry->second];
+    leaf.first_use = std::min(leaf.first_use, from);
+    ++leaf.uses;
+  };
+
+  std::vector<torch::autograd::Edge> roots;
+  for (const at::Tensor& output : outputs) {
+    if (!output.requires_grad()) continue;
+    roots.push_back(torch::autograd::impl::gradient_edge(output));
+    reach(roots.back().function.get(), UINT64_MAX);
+  }
+  while (!unvisited.empty()) {
+    const Node* node = unvisited.back();
+    unvisited.pop_back();
+    graph.first_operation = std::min(graph.first_operation, node->sequence_nr());
+    for (const auto& edge : node->next_edges()) reach(edge.function.get(), node->sequence_nr());
+  }
+  return graph;
+}
+
+void on_gradient(const at::Tensor& tensor, std::function<void()> hook) {
+  torch::autograd::impl::set_post_acc_grad_hooks(
+      tensor, hook ? std::make_unique<GradientHook>(std::move(hook)) : nullptr);
+}
+
+}  // namespace xlaunch::detail

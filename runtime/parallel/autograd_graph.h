@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <vector>
+
+// What the engine needs of autograd's insides, behind a light header.
+namespace xlaunch::detail {
+
+/// A tensor that a backward pass will give a gradient.
+struct Leaf {
+  at::Tensor tensor;
+  std::uint64_t first_use = 0;  // its gradient is complete once the pass is back at this operation
+  std::size_t uses = 0;
+};
+
+struct Graph {
+  std::vector<Leaf> leaves;
+  std::uint64_t first_operation = UINT64_MAX;
+};
+
+Graph inspect_graph(at::TensorList outputs);
+
+/// Runs `hook` whenever autograd has written the tensor's `.grad()`; an empty one removes it.
+void on_gradient(const at::Tensor& tensor, std::function<void()> hook);
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,126 @@
+#include "runtime/parallel/bucket.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "lib/text.h"
+#include "runtime/parallel/bucket_gradients.h"
+#include "runtime/parallel/storage.h"
+
+namespace xlaunch::detail {
+namespace {
+
+/// Vector kernels want each tensor to start on a boundary.
+std::int64_t aligned(std::int64_t elements) {
+  constexpr std::int64_t kAlignment = 16;
+  return (elements + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+}  // namespace
+
+Bucket::Bucket(const NamedTensors& tensors, Layout layout, const BucketOptions& options)
+    : layout_(std::move(layout)), tensor_options_(tensors.front().second.options()) {
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
+    parameters_.push_back(
+        {.name = name, .tensor = tensor, .bucket = this, .offset = length_, .piece = tensor});
+    length_ += aligned(tensor.numel());
+  }
+  const bool is_sharded = layout_.sharded != Sharded::kNothing;
+  const int shards = is_sharded ? layout_.shards->size() : 1;
+  shard_length_ = aligned(std::max<std::int64_t>(1, (length_ + shards - 1) / shards));
+  length_ = shard_length_ * shards;
+  if (is_sharded) take_over_weights();
+  gradients_ = std::make_unique<BucketGradients>(*this, options);
+}
+
+Bucket::~Bucket() = default;
+
+void Bucket::take_over_weights() {
+  shard_start_ = shard_length_ * layout_.shards->rank();
+  weights_ = new_whole().zero_();
+  for (Parameter& parameter : parameters_) {
+    views_.push_back(view_in(weights_, parameter));
+    views_.back().copy_(parameter.tensor.detach());
+    parameter.tensor.set_data(views_.back());
+  }
+  shard_ = shard_of(weights_);
+  if (layout_.sharded == Sharded::kParameters) shard_ = shard_.clone();
+  for (Parameter& parameter : parameters_) {
+    parameter.piece = piece_in(shard_, parameter).variable_data();
+    parameter.piece.set_requires_grad(parameter.tensor.requires_grad());
+  }
+}
+
+std::string Bucket::describe() const {
+  const std::string first = quote(parameters_.front().name);
+  return parameters_.size() == 1 ? first : concat(first, " to ", quote(parameters_.back().name));
+}
+
+at::Tensor Bucket::new_whole() const { return at::empty({length_}, tensor_options_); }
+at::Tensor Bucket::new_shard() const { return at::empty({shard_length_}, tensor_options_); }
+
+at::Tensor Bucket::shard_of(const at::Tensor& whole) const {
+  return whole.narrow(0, shard_start_, shard_length_);
+}
+
+at::Tensor Bucket::view_in(const at::Tensor& whole, const Parameter& parameter) {
+  // Not a view to autograd, or the stock zero_grad(false) would refuse it.
+  return whole.as_strided(parameter.tensor.sizes(), parameter.tensor.strides(), parameter.offset)
+      .variable_data();
+}
+
+std::pair<std::int64_t, std::int64_t> Bucket::owned_range(const Parameter& parameter) const {
+  const auto within = [&](std::int64_t position) {
+    return std::clamp<std::int64_t>(position - parameter.offset, 0, parameter.tensor.numel());
+  };
+  return {within(shard_start_), within(shard_start_ + shard_length_) - within(shard_start_)};
+}
+
+at::Tensor Bucket::piece_in(const at::Tensor& shard, const Parameter& parameter) const {
+  const auto [start, length] = owned_range(parameter);
+  return shard.narrow(0, length == 0 ? 0 : parameter.offset + start - shard_start_, length);
+}
+
+void Bucket::zero_foreign(const at::Tensor& whole, const Parameter& parameter) const {
+  const auto [start, length] = owned_range(parameter);
+  const at::Tensor flat = whole.narrow(0, parameter.offset, parameter.tensor.numel());
+  flat.slice(0, 0, start).zero_();
+  flat.slice(0, start + length).zero_();
+}
+
+Pending Bucket::gather_weights() const {
+  return layout_.shards->data().all_gather(weights_, shard_);
+}
+
+void Bucket::store_shard() const { shard_.copy_(shard_of(weights_)); }
+
+void Bucket::adopt_replaced() {
+  for (std::size_t index = 0; index < views_.size(); ++index) {
+    const Parameter& parameter = parameters_[index];
+    const at::Tensor& view = views_[index];
+    // is_alias_of would read the memory, which may be freed.
+    if (parameter.tensor.storage().unsafeGetStorageImpl() == view.storage().unsafeGetStorageImpl())
+      continue;
+    if (parameter.tensor.sizes() != view.sizes() || parameter.tensor.dtype() != view.dtype()) {
+      throw std::invalid_argument(concat(
+          "the parameter ", quote(parameter.name), " was ", view.toString(), view.sizes(),
+          " when it was prepared, and is now ", parameter.tensor.toString(),
+          parameter.tensor.sizes(), "; change a model's shape and type before preparing it"));
+    }
+    // While a zero3 line is freed, only the shard can be written.
+    const bool has_line = !is_freed(weights_.storage());
+    const at::Tensor values =
+        has_line ? view : view.new_empty_strided(view.sizes(), view.strides());
+    values.copy_(parameter.tensor.detach());
+    if (layout_.sharded == Sharded::kParameters) {
+      const auto [start, length] = owned_range(parameter);
+      piece_in(shard_, parameter)
+          .copy_(values.as_strided({values.numel()}, {1}).narrow(0, start, length));
+    }
+    parameter.tensor.set_data(view);
+  }
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/parallel/layout.h"
+#include "xlaunch/tensors.h"
+
+namespace xlaunch::detail {
+
+class Bucket;
+class BucketGradients;
+struct Window;
+
+/// A parameter's place in its bucket, and the state of its gradient.
+struct Parameter {
+  std::string name;
+  at::Tensor tensor;  // the module's own
+  Bucket* bucket = nullptr;
+  std::int64_t offset = 0;
+  /// What an optimizer updates: `tensor`, or this rank's flat piece of it when anything is sharded.
+  at::Tensor piece;
+  Window* window = nullptr;
+  std::size_t number = 0;  // the same on every rank
+
+  bool has_local = false;    // a gradient that the other ranks have not seen
+  bool has_reduced = false;  // the sum over the ranks
+  bool is_awaited = false;   // by the running backward pass
+  bool is_incoming = false;  // some rank has a gradient for the reduction under way
+};
+
+struct BucketOptions {
+  std::optional<at::ScalarType> compression;
+  bool gradient_as_view = true;
+};
+
+/// Parameters of one type, laid end to end so that one collective serves them all. Each rank's
+/// shard is an equal run of that line. This class holds the weights; BucketGradients holds the
+/// gradients.
+class Bucket {
+ public:
+  /// With anything sharded, the tensors become views into the bucket's own memory.
+  Bucket(const NamedTensors& tensors, Layout layout, const BucketOptions& options);
+  Bucket(const Bucket&) = delete;
+  Bucket& operator=(const Bucket&) = delete;
+  ~Bucket();
+
+  [[nodiscard]] std::vector<Parameter>& parameters() { return parameters_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] BucketGradients& gradients() const { return *gradients_; }
+  /// `"first.weight" to "last.bias"`.
+  [[nodiscard]] std::string describe() const;
+
+  /// A new, uninitialised line, or a rank's run of one.
+  [[nodiscard]] at::Tensor new_whole() const;
+  [[nodiscard]] at::Tensor new_shard() const;
+  [[nodiscard]] at::Tensor shard_of(const at::Tensor& whole) const;
+  /// The parameter's part of a line, in its shape; and its part of a shard, flat and perhaps empty.
+  [[nodiscard]] static at::Tensor view_in(const at::Tensor& whole, const Parameter& parameter);
+  [[nodiscard]] at::Tensor piece_in(const at::Tensor& shard, const Parameter& parameter) const;
+  /// Zeroes what other ranks' shards hold of the parameter.
+  void zero_foreign(const at::Tensor& whole, const Parameter& parameter) const;
+
+  /// The line of weights. Undefined when nothing is sharded.
+  [[nodiscard]] const at::Tensor& weights() const { return weights_; }
+  /// Fills the line from all ranks' shards.
+  Pending gather_weights() const;
+  /// Keeps changes made to the line, where the shard is stored apart from it.
+  void store_shard() const;
+  /// Takes in the values of parameters whose memory was replaced, as `torch::load` does.
+  void adopt_replaced();
+
+ private:
+  /// Where the parameter's piece starts within the parameter, and its length.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> owned_range(const Parameter& parameter) const;
+  void take_over_weights();
+
+  Layout layout_;
+  std::vector<Parameter> parameters_;
+  at::TensorOptions tensor_options_;
+  std::int64_t shard_length_ = 0;
+  std::int64_t shard_start_ = 0;
+  std::int64_t length_ = 0;
+  at::Tensor weights_;
+  at::Tensor shard_;
+  std::vector<at::Tensor> views_;
+  std::unique_ptr<BucketGradients> gradients_;
+};
+
+}  // namespace xlaunch::detail

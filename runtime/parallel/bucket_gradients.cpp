@@ -1,0 +1,172 @@
+#include "runtime/parallel/bucket_gradients.h"
+
+#include <ATen/ops/mul.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace xlaunch::detail {
+
+BucketGradients::BucketGradients(Bucket& bucket, const BucketOptions& options)
+    : bucket_(bucket), layout_(bucket.layout()), options_(options) {
+  const at::Tensor& sample = bucket.parameters().front().tensor;
+  if (sample.is_complex() || sample.element_size() <= 2) options_.compression.reset();
+  if (layout_.sharded == Sharded::kNothing ||
+      !c10::isFloatingType(c10::toRealValueType(sample.scalar_type())))
+    return;
+  // No rank has the whole gradient. NaN makes any use of `.grad()` show at once, and takes no room.
+  const at::Tensor nan = at::scalar_tensor(NAN, sample.options());
+  for (const Parameter& parameter : bucket.parameters()) {
+    placeholders_.push_back(nan.expand(parameter.tensor.sizes()).variable_data());
+  }
+}
+
+std::size_t BucketGradients::index_of(const Parameter& parameter) const {
+  return &parameter - bucket_.parameters().data();
+}
+
+bool BucketGradients::line_is_transient() const { return layout_.sharded >= Sharded::kGradients; }
+
+void BucketGradients::need_line() {
+  if (line_.defined()) return;
+  line_ = bucket_.new_whole();
+  if (!line_is_transient()) line_.zero_();
+  for (const Parameter& parameter : bucket_.parameters()) {
+    views_.push_back(Bucket::view_in(line_, parameter));
+  }
+  if (layout_.sharded == Sharded::kOptimizerState) need_shard(bucket_.shard_of(line_));
+}
+
+void BucketGradients::need_shard(at::Tensor shard) {
+  shard_ = std::move(shard);
+  for (const Parameter& parameter : bucket_.parameters()) {
+    pieces_.push_back(bucket_.piece_in(shard_, parameter));
+  }
+}
+
+void BucketGradients::withdraw(Parameter& parameter) {
+  const at::Tensor published = std::exchange(parameter.tensor.mutable_grad(), at::Tensor());
+  if (layout_.sharded != Sharded::kNothing || !published.defined()) return;
+  need_line();
+  const at::Tensor& view = views_[index_of(parameter)];
+  if (published.is_same(view) || !(parameter.has_local || parameter.has_reduced)) return;
+  view.copy_(published);  // a copy of ours, or the program's own, and perhaps changed since
+}
+
+void BucketGradients::unreduce(Parameter& parameter) {
+  if (!parameter.has_reduced || line_is_transient()) return;
+  if (layout_.sharded == Sharded::kOptimizerState) {
+    bucket_.zero_foreign(line_, parameter);
+  } else if (layout_.world->rank() != 0) {
+    views_[index_of(parameter)].zero_();
+  }
+  parameter.has_reduced = false;
+  parameter.has_local = true;
+}
+
+void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, double factor) {
+  need_line();
+  unreduce(parameter);
+  at::Tensor& view = views_[index_of(parameter)];
+  if (parameter.has_local) {
+    view.add_(gradient, factor);
+  } else if (gradient.is_sparse()) {
+    view.zero_().add_(gradient, factor);
+  } else if (factor == 1) {
+    view.copy_(gradient);
+  } else {
+    at::mul_out(view, gradient, factor);
+  }
+  parameter.has_local = true;
+}
+
+void BucketGradients::scale(const Parameter& parameter, double factor) {
+  if (!parameter.has_local && !parameter.has_reduced) return;
+  (line_is_transient() ? pieces_ : views_)[index_of(parameter)].mul_(factor);
+}
+
+void BucketGradients::drop(Parameter& parameter) {
+  parameter.has_local = false;
+  parameter.has_reduced = false;
+  publish(parameter);
+}
+
+void BucketGradients::start_reduction() {
+  need_line();
+  for (Parameter& parameter : bucket_.parameters()) {
+    parameter.is_incoming =
+        parameter.is_incoming || (parameter.has_reduced && !line_is_transient());
+    unreduce(parameter);
+    if (!parameter.has_local) views_[index_of(parameter)].zero_();
+  }
+  const at::Tensor sent = options_.compression ? line_.to(*options_.compression) : line_;
+  if (layout_.sharded == Sharded::kNothing) {
+    landing_ = sent;
+    reduction_ = layout_.world->data().all_reduce(sent);
+    return;
+  }
+  if (!shard_.defined()) need_shard(bucket_.new_shard().zero_());
+  // The first reduction of an update can go straight into the shard.
+  const bool direct = line_is_transient() && !options_.compression &&
+                      std::ranges::none_of(bucket_.parameters(), &Parameter::has_reduced);
+  landing_ = direct ? shard_ : bucket_.shard_of(sent);
+  if (!line_is_transient() && !options_.compression) landing_ = shard_;
+  reduction_ = layout_.shards->data().reduce_scatter(landing_, sent);
+  if (line_is_transient()) {
+    views_.clear();
+    line_.reset();
+  }
+}
+
+void BucketGradients::finish_reduction() {
+  if (!landing_.defined()) return;
+  const at::Tensor reduced = std::exchange(landing_, at::Tensor());
+  reduction_.wait();
+  if (layout_.replicas) layout_.replicas->data().all_reduce(reduced).wait();
+  absorb(reduced);
+  for (Parameter& parameter : bucket_.parameters()) {
+    parameter.has_reduced = parameter.has_reduced || parameter.is_incoming;
+    parameter.has_local = false;
+  }
+}
+
+void BucketGradients::absorb(const at::Tensor& reduced) {
+  const at::Tensor& home = layout_.sharded == Sharded::kNothing ? line_ : shard_;
+  if (reduced.is_same(home)) return;
+  if (!line_is_transient()) {
+    home.copy_(reduced);
+    return;
+  }
+  for (const Parameter& parameter : bucket_.parameters()) {
+    if (!parameter.is_incoming) continue;
+    const at::Tensor& piece = pieces_[index_of(parameter)];
+    const at::Tensor more = bucket_.piece_in(reduced, parameter);
+    parameter.has_reduced ? piece.add_(more) : piece.copy_(more);
+  }
+}
+
+void BucketGradients::publish(Parameter& parameter) {
+  const std::size_t index = index_of(parameter);
+  at::Tensor& gradient = parameter.tensor.mutable_grad();
+  if (!parameter.has_local && !parameter.has_reduced) {
+    gradient.reset();
+    parameter.piece.mutable_grad().reset();
+  } else if (layout_.sharded == Sharded::kNothing) {
+    gradient = options_.gradient_as_view ? views_[index] : views_[index].clone();
+  } else {
+    gradient = placeholders_[index];
+    const bool has_piece = parameter.has_reduced && parameter.piece.numel() > 0;
+    parameter.piece.mutable_grad() = has_piece ? pieces_[index] : at::Tensor();
+  }
+}
+
+at::Tensor BucketGradients::whole(const Parameter& parameter) const {
+  if (!parameter.has_reduced) return {};
+  if (layout_.sharded == Sharded::kNothing) return parameter.tensor.grad().clone();
+  const at::Tensor line = bucket_.new_whole();
+  layout_.shards->data().all_gather(line, shard_).wait();
+  return Bucket::view_in(line, parameter).clone();
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "runtime/parallel/bucket.h"
+
+namespace xlaunch::detail {
+
+/// A bucket's gradients, from autograd's hands to the optimizer's.
+///
+/// They are summed in a line laid out like the weights. Unless gradients are sharded, that line
+/// stays and is reduced in place. If they are, it lives for one backward pass, and its reduction is
+/// added to a shard.
+class BucketGradients {
+ public:
+  BucketGradients(Bucket& bucket, const BucketOptions& options);
+
+  /// Makes `.grad()` undefined, so that autograd hands over this pass's gradient alone.
+  void withdraw(Parameter& parameter);
+  void add(Parameter& parameter, const at::Tensor& gradient, double factor);
+  void scale(const Parameter& parameter, double factor);
+  void drop(Parameter& parameter);
+
+  void start_reduction();
+  /// Does nothing if none is under way.
+  void finish_reduction();
+
+  /// Sets `.grad()` of the parameter and of its piece.
+  void publish(Parameter& parameter);
+  /// A copy of a reduced gradient. Collective.
+  [[nodiscard]] at::Tensor whole(const Parameter& parameter) const;
+
+ private:
+  [[nodiscard]] std::size_t index_of(const Parameter& parameter) const;
+  [[nodiscard]] bool line_is_transient() const;
+  void need_line();
+  void need_shard(at::Tensor shard);
+  /// Leaves the reduced gradient on one rank only, so that the next sum counts it once.
+  void unreduce(Parameter& parameter);
+  void absorb(const at::Tensor& reduced);
+
+  Bucket& bucket_;
+  const Layout& layout_;
+  BucketOptions options_;
+  at::Tensor line_;
+  std::vector<at::Tensor> views_;
+  at::Tensor shard_;
+  std::vector<at::Tensor> pieces_;
+  std::vector<at::Tensor> placeholders_;
+  at::Tensor landing_;  // where the reduction under way puts its result
+  Pending reduction_;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,234 @@
+#include "runtime/parallel/engine.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/full_like.h>
+#include <ATen/ops/zeros.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+
+#include "lib/text.h"
+#include "runtime/parallel/bucket_gradients.h"
+
+namespace xlaunch::detail {
+namespace {
+
+// The numbers that each rank brings before a pass. Two for each window follow them.
+enum Brought : std::uint8_t { kFingerprint = Engine::kRider + 1, kWeight, kCount, kWindows };
+
+bool holds_gradient(const Parameter* parameter) {
+  return parameter->has_local || parameter->has_reduced;
+}
+
+}  // namespace
+
+Engine::Engine(Layout layout)
+    : registry(std::move(layout), [this](Parameter& parameter) { take_gradient(parameter); }) {}
+
+std::optional<Tally> Engine::backward(const BackwardRequest& request) {
+  if (pass_ != nullptr) throw std::logic_error("backward cannot be called during a backward pass");
+  Pass pass{.request = request};
+  make_plan(pass);
+  open_windows(pass);
+  const auto publish = c10::make_scope_exit([this] {
+    pass_ = nullptr;
+    for (Parameter* parameter : registry.parameters()) {
+      parameter->is_awaited = false;
+      parameter->is_incoming = false;
+      parameter->bucket->gradients().publish(*parameter);
+    }
+  });
+  for (Parameter* parameter : registry.parameters())
+    parameter->bucket->gradients().withdraw(*parameter);
+
+  std::optional<Tally> tally;
+  if (request.closes_update || registry.layout.sharded >= Sharded::kGradients) tally = confer(pass);
+  has_unreduced_ = !tally;
+  run_autograd(pass);
+  if (!tally) return tally;
+
+  while (pass.started < pass.plan.stops.size()) start_next(pass);
+  for (const auto& stop : pass.plan.stops) stop.bucket->gradients().finish_reduction();
+  for (const auto& set : registry.sets()) {
+    if (request.closes_update && set->options.broadcast_buffers) set->broadcast_buffers();
+  }
+  return tally;
+}
+
+void Engine::synchronize() {
+  if (has_unreduced_) backward({});
+}
+
+void Engine::make_plan(Pass& pass) {
+  const BackwardRequest& request = pass.request;
+  if (!request.loss.defined()) return;
+  // With several models or optimizers, only the graph says whose loss this is.
+  const bool may_reuse = registry.sets().size() == 1 && registry.optimizers() <= 1 &&
+                         registry.sets().front()->options.static_graph;
+  pass.is_static = may_reuse && static_plan_ && static_version_ == registry.version();
+  if (pass.is_static) {
+    pass.plan = *static_plan_;
+    return;
+  }
+  pass.plan = Plan::of(request.loss, registry, request.only);
+  if (request.has_weight()) check_use(pass.plan, registry, request.only);
+  if (may_reuse && request.has_weight()) {
+    static_plan_ = pass.plan;
+    static_version_ = registry.version();
+  }
+}
+
+void Engine::notice_dropped(Window& window) {
+  if (window.is_spent) window.clear();
+  bool dropped = false;
+  for (Parameter* parameter : window.parameters) {
+    if (!holds_gradient(parameter) || parameter->tensor.grad().defined()) continue;
+    if (window.steps > 0) {
+      throw std::logic_error(
+          concat("the gradient of ", quote(parameter->name),
+                 " was dropped in the middle of an "
+                 "accumulated update; call zero_grad() on the prepared optimizer only"));
+    }
+    parameter->bucket->gradients().drop(*parameter);
+    dropped = true;
+  }
+  if (dropped && std::ranges::none_of(window.parameters, holds_gradient)) window.forget_counts();
+}
+
+void Engine::open_windows(const Pass& pass) {
+  const BackwardRequest& request = pass.request;
+  for (Window* window : registry.windows()) {
+    notice_dropped(*window);
+    if (!request.loss.defined() || (request.only != nullptr && request.only != window)) continue;
+    const bool reaches = std::ranges::any_of(
+        pass.plan.used, [&](const Parameter* parameter) { return parameter->window == window; });
+    const bool has_optimizer = window != registry.windows().front();
+    if (reaches && has_optimizer && window->is_counted == !request.count) {
+      throw std::invalid_argument(
+          "one update cannot mix losses with and without a count; give every loss a count, or "
+          "add the losses up and call backward once");
+    }
+    window->note_backward(request.count, reaches,
+                          request.only != nullptr || registry.optimizers() <= 1);
+  }
+}
+
+Tally Engine::confer(Pass& pass) {
+  const BackwardRequest& request = pass.request;
+  for (Parameter* parameter : pass.plan.used) parameter->is_incoming = true;
+  const bool holds_more = std::ranges::any_of(
+      registry.parameters(),
+      [](const Parameter* parameter) { return parameter->has_local && !parameter->is_incoming; });
+  std::vector<double> numbers(kWindows);
+  numbers[kRider] = request.rider;
+  numbers[kFingerprint] = holds_more ? -1 : static_cast<double>(pass.plan.fingerprint);
+  numbers[kWeight] = request.has_weight() ? 1 : 0;
+  numbers[kCount] = request.count.value_or(0);
+  for (const Window* window : registry.windows()) {
+    numbers.push_back(window->is_counted == true ? 1 : 0);
+    numbers.push_back(window->count + window->missed_count);
+  }
+  Tally tally =
+      registry.layout.world->agree(request.count ? "backward with a count" : "backward", numbers);
+
+  std::size_t index = kWindows;
+  for (Window* window : registry.windows()) {
+    if (tally.max(index) > 0) {
+      window->is_counted = true;
+      window->set_divisor(std::max(1.0, tally.sum(index + 1)));
+    }
+    index += 2;
+  }
+  if (tally.sum(kCount) > 0) typical_count_ = tally.sum(kCount);
+  pass.overlaps = tally.same(kFingerprint) && !holds_more && tally.max(kWeight) > 0;
+  if (!pass.overlaps) share_who_has_what(pass);
+  return tally;
+}
+
+void Engine::share_who_has_what(Pass& pass) {
+  const auto& parameters = registry.parameters();
+  const at::Tensor flags = at::zeros({std::ssize(parameters) + 1}, at::kByte);
+  auto* has = flags.data_ptr<std::uint8_t>();
+  for (const Parameter* parameter : parameters) {
+    const bool gets_one = parameter->is_incoming && pass.request.has_weight();
+    has[parameter->number] = parameter->has_local || gets_one ? 1 : 0;
+  }
+  registry.layout.world->control().all_reduce(flags, Reduce::kMax).wait();
+  auto& stops = pass.plan.stops;
+  stops.clear();
+  for (Parameter* parameter : parameters) {
+    parameter->is_incoming = has[parameter->number] != 0;
+    if (parameter->is_incoming && (stops.empty() || stops.back().bucket != parameter->bucket)) {
+      stops.push_back({parameter->bucket, 0});
+    }
+  }
+}
+
+void Engine::run_autograd(Pass& pass) {
+  const BackwardRequest& request = pass.request;
+  if (!request.loss.defined() || !request.loss.requires_grad()) return;
+  std::vector<at::Tensor> inputs;
+  for (Parameter* parameter : pass.plan.used) {
+    parameter->is_awaited = true;
+    if (request.only != nullptr) inputs.push_back(parameter->tensor);
+    if (request.count && parameter->window->divisor == 0)
+      parameter->window->divisor = typical_count_;
+  }
+  if (request.only != nullptr && inputs.empty()) return;
+  for (const auto& stop : pass.plan.stops) pass.stop_of.emplace(stop.bucket, pass.stop_of.size());
+
+  // The weight goes on the loss, not on the gradients, as those of one rank's loss may flow to
+  // another.
+  const double weight = request.count ? *request.count / typical_count_ : request.share;
+  pass.factor = (request.count ? typical_count_ : 1) / request.loss_scale;
+  const at::Tensor seed = at::full_like(request.loss, weight * request.loss_scale);
+  pass_ = &pass;
+  {
+    const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kBackward);
+    request.loss.backward(
+        seed, request.retain_graph, false,
+        request.only == nullptr ? std::nullopt : std::optional<at::TensorList>(inputs));
+  }
+  for (const Parameter* parameter : pass.plan.used) {
+    if (pass.is_static && request.has_weight() && parameter->is_awaited)
+      fail_static_graph(*parameter, false);
+  }
+}
+
+void Engine::take_gradient(Parameter& parameter) {
+  const std::scoped_lock lock(mutex_);
+  const at::Tensor gradient = std::exchange(parameter.tensor.mutable_grad(), at::Tensor());
+  if (pass_ == nullptr) {
+    throw std::logic_error(
+        concat("a plain backward() reached the prepared parameter ", quote(parameter.name),
+               "; call runtime.backward(loss), or torch::autograd::grad for other gradients"));
+  }
+  Pass& pass = *pass_;
+  if (!std::exchange(parameter.is_awaited, false)) {
+    if (pass.is_static) fail_static_graph(parameter, true);
+    throw std::logic_error(concat("a backward pass inside another reached ", quote(parameter.name),
+                                  "; for activation checkpointing, use xlaunch::recompute"));
+  }
+  const at::NoGradGuard no_grad;
+  const Scope untouched = Residency::ignore_touches();
+  // Without weight the gradient may be NaN, so it is left out and not multiplied by zero.
+  if (pass.request.has_weight()) {
+    const double divisor = pass.request.count ? parameter.window->divisor : 1;
+    parameter.bucket->gradients().add(parameter, gradient, pass.factor / divisor);
+  }
+  if (!pass.overlaps) return;
+  auto& stops = pass.plan.stops;
+  --stops[pass.stop_of.at(parameter.bucket)].awaited;
+  while (pass.started < stops.size() && stops[pass.started].awaited == 0) start_next(pass);
+}
+
+void Engine::start_next(Pass& pass) const {
+  const auto& stops = pass.plan.stops;
+  // Sharded gradients save memory only if the whole lines do not pile up.
+  if (pass.started > 0 && registry.layout.sharded >= Sharded::kGradients) {
+    stops[pass.started - 1].bucket->gradients().finish_reduction();
+  }
+  stops[pass.started++].bucket->gradients().start_reduction();
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <mutex>
+
+#include "runtime/parallel/plan.h"
+
+namespace xlaunch::detail {
+
+/// One backward pass, as the job has weighed it up.
+struct BackwardRequest {
+  at::Tensor loss;  // undefined to reduce what is held, and no more
+  /// This rank's fraction of the update, or else the count that the loss is a mean over.
+  double share = 0;
+  std::optional<double> count;
+  double loss_scale = 1;
+  bool closes_update = true;  // the same on every rank
+  bool retain_graph = false;
+  Window* only = nullptr;
+  /// A number for the other ranks, which rides on the engine's own exchange.
+  double rider = 0;
+
+  [[nodiscard]] bool has_weight() const { return count.value_or(share) > 0; }
+};
+
+/// Runs backward passes and reduces their gradients, for DDP and every ZeRO stage.
+///
+/// Before a pass that communicates, the ranks compare their plans. If these are the same, each
+/// bucket is reduced as it fills, in the planned order, while the pass goes on. If not, the ranks
+/// learn who has which gradient, and reduce after the pass.
+class Engine {
+ public:
+  static constexpr std::size_t kRider = 0;  // its index in the tally
+
+  explicit Engine(Layout layout);
+
+  /// Returns the tally if the ranks communicated.
+  std::optional<Tally> backward(const BackwardRequest& request);
+  /// Reduces whatever the ranks still hold apart. Collective.
+  void synchronize();
+  /// Takes notice of gradients that the program dropped behind our back.
+  void notice_dropped(Window& window);
+
+  Registry registry;
+
+ private:
+  struct Pass {
+    const BackwardRequest& request;
+    Plan plan;
+    bool is_static = false;
+    double factor = 1;  // from a gradient as autograd gives it, to count * gradient
+    bool overlaps = false;
+    std::size_t started = 0;  // stops whose reduction has begun
+    std::unordered_map<const Bucket*, std::size_t> stop_of;
+  };
+
+  void make_plan(Pass& pass);
+  void open_windows(const Pass& pass);
+  Tally confer(Pass& pass);
+  void share_who_has_what(Pass& pass);
+  void run_autograd(Pass& pass);
+  void take_gradient(Parameter& parameter);
+  void start_next(Pass& pass) const;
+
+  std::mutex mutex_;  // autograd has a thread for each device
+  Pass* pass_ = nullptr;
+  bool has_unreduced_ = false;
+  /// A counted loss is weighted by count / this before its update's total is known. Any value will
+  /// do that all ranks share; the latest total keeps fp16 gradients in range.
+  double typical_count_ = 1024;
+  std::optional<Plan> static_plan_;
+  std::size_t static_version_ = 0;
+};
+
+}  // namespace xlaunch::detail

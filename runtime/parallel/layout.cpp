@@ -1,0 +1,38 @@
+#include "runtime/parallel/layout.h"
+
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch::detail {
+
+Layout Layout::from_settings(const Settings& settings, std::shared_ptr<Communicator> world,
+                             int node_rank) {
+  const std::string sharding = settings.text("training.sharding");
+  const bool by_node = settings.text("training.hybrid_group_size") == "auto";
+  if (sharding != "hybrid" && !by_node) {
+    throw UsageError(concat("training.hybrid_group_size applies to hybrid sharding, not to ",
+                            sharding, "; unset it, or use --sharding hybrid"));
+  }
+  Layout layout{.world = world, .shards = world};
+  if (sharding == "zero1") layout.sharded = Sharded::kOptimizerState;
+  if (sharding == "zero2") layout.sharded = Sharded::kGradients;
+  if (sharding == "zero3" || sharding == "hybrid") layout.sharded = Sharded::kParameters;
+  if (sharding != "hybrid") return layout;
+
+  const auto group =
+      by_node ? node_rank : world->rank() / settings.integer("training.hybrid_group_size");
+  layout.shards = world->split(static_cast<int>(group));
+  const Tally sizes = world->agree("hybrid sharding", {static_cast<double>(layout.shards->size())});
+  if (!sizes.same(0) ||
+      (!by_node && layout.shards->size() != settings.integer("training.hybrid_group_size"))) {
+    throw UsageError(
+        concat("hybrid sharding needs groups of one size, but ", world->size(),
+               " ranks do not divide into ",
+               by_node ? "equal nodes" : "groups of " + settings.text("training.hybrid_group_size"),
+               "; set --hybrid-group-size to a divisor of ", world->size()));
+  }
+  if (layout.shards->size() < world->size()) layout.replicas = world->split(layout.shards->rank());
+  return layout;
+}
+
+}  // namespace xlaunch::detail

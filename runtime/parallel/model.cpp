@@ -1,0 +1,103 @@
+#include "xlaunch/model.h"
+
+#include <torch/nn/module.h>
+
+#include "lib/text.h"
+#include "runtime/checkpoint/safetensors.h"
+#include "runtime/job.h"
+#include "runtime/parallel/bucket_gradients.h"
+
+namespace xlaunch {
+namespace {
+
+NamedTensors listed(const torch::OrderedDict<std::string, at::Tensor>& tensors) {
+  NamedTensors list;
+  for (const auto& item : tensors) {
+    if (item.value().defined()) list.emplace_back(item.key(), item.value());
+  }
+  return list;
+}
+
+/// Like `Module::to`, which would fail on the parts that are sharded already.
+void move_to_device(const NamedTensors& tensors, c10::Device device) {
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.device() != device) tensor.set_data(tensor.detach().to(device));
+  }
+}
+
+}  // namespace
+
+ModelBase::ModelBase(std::shared_ptr<detail::Job> job, std::shared_ptr<torch::nn::Module> module,
+                     const DdpOptions& options)
+    : job_(std::move(job)), module_(std::move(module)) {
+  detail::Registry& registry = job_->engine.registry;
+  const NamedTensors parameters = listed(module_->named_parameters());
+  const auto is_known = [&](const auto& entry) { return registry.find(entry.second) != nullptr; };
+  // The module's own `to` lets a recurrent layer pack its weights for cuDNN.
+  if (std::ranges::none_of(parameters, is_known)) module_->to(job_->device);
+  const NamedTensors buffers = listed(module_->named_buffers());
+  move_to_device(parameters, job_->device);
+  move_to_device(buffers, job_->device);
+  parameters_ = registry.add(parameters, buffers, {options, job_->settings});
+  if (module_.use_count() > 0) parameters_->owner = module_;
+}
+
+Scope ModelBase::scope() const {
+  job_->begin_forward(at::GradMode::is_enabled() && module_->is_training());
+  struct Entered {
+    Scope autocast;
+    Scope gathering;
+  };
+  const std::shared_ptr<Entered> entered(new Entered{
+      // NOLINT(modernize-make-shared): scopes cannot move
+      job_->autocast.enter(),
+      job_->engine.registry.residency.gather_on_touch(detail::Residency::Phase::kForward)});
+  return Scope([entered] {});
+}
+
+Scope ModelBase::whole_parameters() const {
+  detail::Registry& registry = job_->engine.registry;
+  registry.adopt_replaced();
+  std::vector<detail::Bucket*> buckets;
+  for (const auto& [name, tensor] : listed(module_->named_parameters())) {
+    if (const detail::Parameter* parameter = registry.find(tensor))
+      buckets.push_back(parameter->bucket);
+  }
+  return registry.residency.keep_whole(buckets);
+}
+
+at::Tensor ModelBase::gradient(const at::Tensor& parameter) const {
+  const detail::Parameter* found = job_->engine.registry.find(parameter);
+  if (found == nullptr)
+    throw std::invalid_argument("gradient() takes a parameter of a prepared model");
+  job_->world->agree("the gradient of " + quote(found->name));
+  job_->engine.synchronize();
+  return found->bucket->gradients().whole(*found);
+}
+
+void ModelBase::save(const std::filesystem::path& file) const {
+  detail::Registry& registry = job_->engine.registry;
+  job_->world->agree("the saving of a model");
+  registry.adopt_replaced();
+  NamedTensors tensors = listed(module_->named_parameters());
+  for (auto& buffer : listed(module_->named_buffers())) tensors.push_back(std::move(buffer));
+  std::optional<detail::SafetensorsWriter> writer;
+  if (job_->world->rank() == 0) writer.emplace(file, tensors);
+  {
+    // One unit at a time, so that no rank holds the whole model.
+    const Scope gathering = registry.residency.gather_on_touch(detail::Residency::Phase::kForward);
+    for (const auto& [name, tensor] : tensors) {
+      const at::Tensor touched = tensor.detach();
+      if (writer) writer->append(touched);
+    }
+  }
+  if (writer) writer->commit();
+  job_->world->agree("the end of saving a model");
+}
+
+void ModelBase::widen(at::Tensor& output) const {
+  if (job_->autocast.is_on && output.scalar_type() == job_->autocast.type)
+    output = output.to(at::kFloat);
+}
+
+}  // namespace xlaunch

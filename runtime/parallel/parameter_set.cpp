@@ -1,0 +1,130 @@
+#include "runtime/parallel/parameter_set.h"
+
+#include <ATen/ops/cat.h>
+
+#include <algorithm>
+#include <map>
+
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch::detail {
+namespace {
+
+std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
+
+/// Runs of tensors of one kind, cut at `cap` bytes. A module's own tensors stay together, as one
+/// operator often needs them all.
+std::vector<NamedTensors> pack(const NamedTensors& tensors, double cap) {
+  struct Open {
+    std::size_t index;
+    double bytes;
+  };
+  std::vector<NamedTensors> runs;
+  std::map<std::pair<at::ScalarType, bool>, Open> open;
+  for (auto first = tensors.begin(); first != tensors.end();) {
+    const auto kind = [](const auto& entry) {
+      return std::pair(entry.second.scalar_type(), entry.second.requires_grad());
+    };
+    const auto last = std::find_if(first + 1, tensors.end(), [&](const auto& entry) {
+      return kind(entry) != kind(*first) || module_of(entry.first).empty() ||
+             module_of(entry.first) != module_of(first->first);
+    });
+    double bytes = 0;
+    for (auto entry = first; entry != last; ++entry)
+      bytes += static_cast<double>(entry->second.nbytes());
+    const auto [run, is_new] = open.try_emplace(kind(*first));
+    if (is_new || run->second.bytes + bytes > cap) {
+      run->second = {runs.size(), 0};
+      runs.emplace_back();
+    }
+    run->second.bytes += bytes;
+    runs[run->second.index].insert(runs[run->second.index].end(), first, last);
+    first = last;
+  }
+  return runs;
+}
+
+void broadcast(const Communicator& world, const NamedTensors& tensors, double cap) {
+  if (world.size() == 1) return;
+  for (const NamedTensors& run : pack(tensors, cap)) {
+    std::vector<at::Tensor> flat;
+    // Through variable_data(), a graph that saved the tensor does not see it as changed.
+    for (const auto& entry : run) flat.push_back(entry.second.variable_data().reshape(-1));
+    const at::Tensor line = at::cat(flat);
+    if (line.numel() > 0) world.data().broadcast(line, 0).wait();
+    if (world.rank() == 0) continue;
+    std::int64_t offset = 0;
+    for (const auto& [name, tensor] : run) {
+      tensor.variable_data().copy_(line.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+      offset += tensor.numel();
+    }
+  }
+}
+
+void refuse_shared_memory(const NamedTensors& tensors) {
+  std::map<const void*, std::string> names;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.numel() == 0) continue;
+    const auto [earlier, is_new] = names.emplace(tensor.const_data_ptr(), name);
+    if (is_new) continue;
+    throw std::invalid_argument(
+        concat(quote(earlier->second), " and ", quote(name),
+               " are two tensors over the same memory, which sharding would part; to tie weights, "
+               "use the one tensor in both places"));
+  }
+}
+
+}  // namespace
+
+SetOptions::SetOptions(const DdpOptions& options, Settings settings) {
+  const auto choose = [&](std::string_view key, const auto& value) {
+    if (value) settings.set(key, concat(*value), "DdpOptions");
+    return key;
+  };
+  bucket_bytes = settings.number(choose("ddp.bucket_cap_mb", options.bucket_cap_mb)) * 1024 * 1024;
+  find_unused_parameters =
+      settings.boolean(choose("ddp.find_unused_parameters", options.find_unused_parameters));
+  static_graph = settings.boolean(choose("ddp.static_graph", options.static_graph));
+  broadcast_buffers = settings.boolean(choose("ddp.broadcast_buffers", options.broadcast_buffers));
+  init_sync = settings.boolean(choose("ddp.init_sync", options.init_sync));
+  bucket.gradient_as_view =
+      settings.boolean(choose("ddp.gradient_as_bucket_view", options.gradient_as_bucket_view));
+  if (!bucket.gradient_as_view && settings.text("training.sharding") != "ddp") {
+    throw UsageError(concat("gradient_as_bucket_view cannot be false under ",
+                            settings.text("training.sharding"),
+                            ", where no rank has a whole gradient to copy"));
+  }
+  const std::string compression = settings.text(choose("ddp.compression", options.compression));
+  if (compression != "none") bucket.compression = compression == "bf16" ? at::kBFloat16 : at::kHalf;
+}
+
+ParameterSet::ParameterSet(const NamedTensors& fresh, NamedTensors buffers, const Layout& layout,
+                           const SetOptions& set_options)
+    : options(set_options), buffers_(std::move(buffers)), world_(layout.world) {
+  std::vector<std::string> lines;
+  for (const auto& [name, tensor] : fresh) {
+    lines.push_back(concat("parameter ", quote(name), ": ", tensor.requires_grad() ? "" : "frozen ",
+                           tensor.scalar_type(), tensor.sizes(), " with strides ",
+                           tensor.strides()));
+  }
+  for (const auto& [name, tensor] : buffers_) {
+    lines.push_back(concat("buffer ", quote(name), ": ", tensor.scalar_type(), tensor.sizes()));
+  }
+  lines.push_back(concat("buckets of ", options.bucket_bytes, " bytes, broadcast_buffers ",
+                         options.broadcast_buffers, ", init_sync ", options.init_sync,
+                         ", compression to ", options.bucket.compression.value_or(at::kFloat)));
+  world_->require_same("models", lines);
+  if (layout.sharded != Sharded::kNothing) refuse_shared_memory(fresh);
+  if (options.init_sync) {
+    broadcast(*world_, fresh, options.bucket_bytes);
+    broadcast_buffers();
+  }
+  for (const NamedTensors& run : pack(fresh, options.bucket_bytes)) {
+    buckets.push_back(std::make_unique<Bucket>(run, layout, options.bucket));
+  }
+}
+
+void ParameterSet::broadcast_buffers() const { broadcast(*world_, buffers_, options.bucket_bytes); }
+
+}  // namespace xlaunch::detail

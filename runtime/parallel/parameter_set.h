@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "runtime/parallel/bucket.h"
+#include "xlaunch/model.h"
+
+namespace xlaunch::detail {
+
+/// DdpOptions with the gaps filled from the settings.
+struct SetOptions {
+  SetOptions(const DdpOptions& options, Settings settings);
+
+  double bucket_bytes;
+  bool find_unused_parameters;
+  bool static_graph;
+  bool broadcast_buffers;
+  bool init_sync;
+  BucketOptions bucket;
+};
+
+/// The parameters and buffers that were prepared together: a model's, or an optimizer's loose ones.
+class ParameterSet {
+ public:
+  /// Collective. `fresh` are those that no other set holds.
+  ParameterSet(const NamedTensors& fresh, NamedTensors buffers, const Layout& layout,
+               const SetOptions& set_options);
+
+  /// Gives every rank the buffers of rank 0. Collective.
+  void broadcast_buffers() const;
+
+  SetOptions options;
+  std::vector<std::unique_ptr<Bucket>> buckets;
+  /// With static_graph, the numbers of the parameters that the first loss used.
+  std::optional<std::vector<std::size_t>> static_use;
+  /// The set is in use while this lives. A module on the stack gives none.
+  std::optional<std::weak_ptr<const void>> owner;
+
+ private:
+  NamedTensors buffers_;
+  std::shared_ptr<Communicator> world_;
+};
+
+}  // namespace xlaunch::detail

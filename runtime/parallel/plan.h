@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/parallel/registry.h"
+
+namespace xlaunch::detail {
+
+/// What one backward pass will do on this rank.
+struct Plan {
+  /// Looks at the loss's graph. With `only`, other windows' parameters are left out.
+  static Plan of(const at::Tensor& loss, const Registry& registry, const Window* only);
+
+  struct Stop {
+    Bucket* bucket;
+    std::size_t awaited;  // gradients still to come
+  };
+  std::vector<Parameter*> used;  // by number
+  std::vector<Stop> stops;       // in the order in which the buckets will fill
+  /// Ranks whose fingerprints are equal can reduce buckets as they fill. Exact as a double.
+  std::uint64_t fingerprint = 0;
+};
+
+/// Enforces `find_unused_parameters = false` and `static_graph`.
+void check_use(const Plan& plan, const Registry& registry, const Window* only);
+
+/// The error for a loss that breaks the promise of static_graph.
+[[noreturn]] void fail_static_graph(const Parameter& parameter, bool is_used_now);
+
+}  // namespace xlaunch::detail

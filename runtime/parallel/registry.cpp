@@ -1,0 +1,127 @@
+#include "runtime/parallel/registry.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "lib/text.h"
+#include "runtime/parallel/autograd_graph.h"
+
+namespace xlaunch::detail {
+
+Registry::Registry(Layout job_layout, std::function<void(Parameter&)> on_gradient)
+    : layout(std::move(job_layout)),
+      residency(layout.shards),
+      on_gradient_(std::move(on_gradient)) {}
+
+Registry::~Registry() {
+  for (const auto& set : sets_) forget(*set);
+}
+
+std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
+                                            const NamedTensors& buffers, const SetOptions& options,
+                                            bool is_model) {
+  forget_abandoned_sets();
+  NamedTensors fresh;
+  std::unordered_set<const void*> seen;  // a tied weight has several names
+  for (const auto& [name, tensor] : tensors) {
+    if (!seen.insert(tensor.unsafeGetTensorImpl()).second) continue;
+    if (Parameter* known = find(tensor)) {
+      if (known->bucket->layout().sharded != layout.sharded) {
+        throw std::logic_error(
+            concat(quote(name), " can no longer be sharded; prepare a model before its optimizer"));
+      }
+      known->name = name;
+    } else {
+      fresh.emplace_back(name, tensor);
+    }
+  }
+  Layout set_layout = layout;
+  if (!is_model) set_layout.sharded = std::min(layout.sharded, Sharded::kGradients);
+  auto set = std::make_shared<ParameterSet>(fresh, buffers, set_layout, options);
+  for (const auto& bucket : set->buckets) {
+    for (Parameter& parameter : bucket->parameters()) {
+      parameter.window = &unclaimed_;
+      parameter.tensor.mutable_grad().reset();
+      on_gradient(parameter.tensor, [this, &parameter] { on_gradient_(parameter); });
+    }
+    if (set_layout.sharded == Sharded::kParameters) residency.manage(*bucket);
+  }
+  sets_.push_back(set);
+  reindex();
+  return set;
+}
+
+Parameter* Registry::find(const at::Tensor& tensor) const {
+  const auto found = by_tensor_.find(tensor.unsafeGetTensorImpl());
+  return found == by_tensor_.end() ? nullptr : found->second;
+}
+
+void Registry::adopt_replaced() const {
+  if (layout.sharded == Sharded::kNothing) return;
+  for (const auto& set : sets_) {
+    for (const auto& bucket : set->buckets) bucket->adopt_replaced();
+  }
+}
+
+void Registry::open(Window& window) {
+  for (const Parameter* parameter : window.parameters) {
+    if (parameter->window == &unclaimed_) continue;
+    throw std::invalid_argument(concat(quote(parameter->name),
+                                       " already belongs to a prepared optimizer; give each "
+                                       "parameter to one, or destroy the other first"));
+  }
+  for (Parameter* parameter : window.parameters) parameter->window = &window;
+  windows_.push_back(&window);
+  reindex();
+}
+
+void Registry::close(Window& window) {
+  window.clear();
+  for (Parameter* parameter : window.parameters) parameter->window = &unclaimed_;
+  std::erase(windows_, &window);
+  reindex();
+}
+
+void Registry::forget(const ParameterSet& set) {
+  for (const auto& bucket : set.buckets) {
+    residency.forget(*bucket);
+    for (const Parameter& parameter : bucket->parameters()) on_gradient(parameter.tensor, nullptr);
+  }
+}
+
+void Registry::forget_abandoned_sets() {
+  // Another model may have tied its weights to these.
+  const auto is_held = [this](const Parameter& parameter) {
+    const std::size_t ours = parameter.piece.is_same(parameter.tensor) ? 2 : 1;
+    return parameter.window != &unclaimed_ || parameter.tensor.use_count() > ours;
+  };
+  std::erase_if(sets_, [&](const auto& set) {
+    const bool abandoned = set.use_count() == 1 && set->owner && set->owner->expired() &&
+                           std::ranges::none_of(set->buckets, [&](const auto& bucket) {
+                             return std::ranges::any_of(bucket->parameters(), is_held);
+                           });
+    if (abandoned) forget(*set);
+    return abandoned;
+  });
+  reindex();
+}
+
+void Registry::reindex() {
+  ++version_;
+  parameters_.clear();
+  by_tensor_.clear();
+  unclaimed_.parameters.clear();
+  for (const auto& set : sets_) {
+    for (const auto& bucket : set->buckets) {
+      for (Parameter& parameter : bucket->parameters()) {
+        parameter.number = parameters_.size();
+        parameters_.push_back(&parameter);
+        by_tensor_[parameter.tensor.unsafeGetTensorImpl()] = &parameter;
+        by_tensor_[parameter.piece.unsafeGetTensorImpl()] = &parameter;
+        if (parameter.window == &unclaimed_) unclaimed_.parameters.push_back(&parameter);
+      }
+    }
+  }
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,62 @@
+// Turns a program's exception into a report and an exit code.
+#include <ctime>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "lib/error.h"
+#include "lib/text.h"
+#include "runtime/comm/error.h"
+#include "runtime/job.h"
+#include "xlaunch/runtime.h"
+
+namespace xlaunch {
+namespace {
+
+void write_torchrun_error_file(const std::string& path, const std::string& message) {
+  const nlohmann::json extra = {{"py_callstack", message},
+                                {"timestamp", concat(std::time(nullptr))}};
+  const nlohmann::json error = {{"message", {{"message", message}, {"extraInfo", extra}}}};
+  std::ofstream(path) << error.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+int report(const std::exception& error) {
+  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+  const std::string message = from_torch ? from_torch->what_without_backtrace() : error.what();
+  const bool caused_by_peer = dynamic_cast<const detail::PeerError*>(&error) != nullptr;
+
+  // Straight from the environment, as a bad variable may be the very error.
+  const Environment environment = current_environment();
+  const auto status_file = lookup(environment, "XLAUNCH_STATUS_FILE");
+  StatusPage::attach(status_file.value_or("")).report_failure(message, caused_by_peer);
+  if (const auto file = lookup(environment, "TORCHELASTIC_ERROR_FILE"); file && !status_file) {
+    write_torchrun_error_file(*file, message);
+  }
+  // Under xlaunch, the launcher names the cause, and its echoes would only hide it.
+  if (!caused_by_peer || !status_file) {
+    std::cerr << concat("xlaunch: rank ", lookup(environment, "RANK").value_or("0"), ": ", message,
+                        '\n');
+  }
+  return dynamic_cast<const UsageError*>(&error) ? kExitUsage : kExitFailure;
+}
+
+}  // namespace
+
+int run(const std::function<void(Runtime&)>& program) {
+  // It outlives the report, so that the cause is on record before the other ranks see this one go.
+  std::optional<Runtime> runtime;
+  try {
+    runtime.emplace();
+    program(*runtime);
+    runtime->job_->finish();
+    return 0;
+  } catch (const std::exception& error) {
+    if (runtime) {
+      runtime->job_->is_over = true;
+      runtime->job_->log.clear_progress();
+    }
+    return report(error);
+  }
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,83 @@
+#include "xlaunch/runtime.h"
+
+#include <iostream>
+
+#include "lib/text.h"
+#include "runtime/comm/rows.h"
+#include "runtime/job.h"
+
+namespace xlaunch {
+
+using detail::Job;
+using detail::Setup;
+
+Runtime::Runtime() : Runtime(Job::connect(Setup::from_environment())) {}
+
+Runtime::Runtime(const c10::intrusive_ptr<c10d::Backend>& backend,
+                 const c10::intrusive_ptr<c10d::Store>& store, c10::Device device)
+    : Runtime(Job::adopt(Setup::from_environment(), backend, store, device)) {}
+
+Runtime::Runtime(std::shared_ptr<Job> job) : Group(job->world, job->cursor), job_(std::move(job)) {}
+
+Runtime::~Runtime() {
+  if (std::uncaught_exceptions() > 0) return;
+  try {
+    job_->finish();
+  } catch (const std::exception& error) {
+    std::cerr << concat("xlaunch: rank ", rank(), " could not finish its log: ", error.what(),
+                        '\n');
+  }
+}
+
+int Runtime::local_rank() const { return job_->place.local_rank; }
+c10::Device Runtime::device() const { return job_->device; }
+
+std::string Runtime::setting(std::string_view key) const {
+  std::vector<std::string> keys;
+  for (const SettingSpec& spec : settings_table()) {
+    if (spec.for_runtime && spec.key == key) return job_->settings.text(key);
+    if (spec.for_runtime) keys.emplace_back(spec.key);
+  }
+  throw std::invalid_argument(
+      concat("the runtime has no setting ", quote(key), did_you_mean(key, keys)));
+}
+
+void Runtime::backward(const at::Tensor& loss, const BackwardOptions& options) {
+  job_->backward(loss, options, nullptr);
+}
+
+Scope Runtime::no_sync() {
+  ++job_->no_sync_depth;
+  return Scope([job = job_] { --job->no_sync_depth; });
+}
+
+at::Tensor Runtime::gather_for_metrics(const at::Tensor& rows) const {
+  return all_gather(detail::rows_unless(job_->cursor->is_filler(), rows));
+}
+
+void Runtime::open_log(const std::filesystem::path& folder, const LogOptions& options) {
+  job_->log.open(folder, options);
+}
+
+void Runtime::log(const std::vector<Metric>& metrics, std::optional<std::int64_t> count) {
+  if (count && *count < 0)
+    throw std::invalid_argument(concat("log takes a count from 0 up, not ", *count));
+  const detail::BatchPlace* batch = job_->cursor->batch();
+  const std::int64_t weight = count.value_or(batch == nullptr ? 1 : batch->samples);
+  job_->log.add(metrics, job_->cursor->is_filler() ? 0 : static_cast<double>(weight));
+}
+
+void Runtime::flush_log() { job_->log.flush("flush_log"); }
+
+void Runtime::print_line(const std::string& line) const {
+  job_->log.clear_progress();
+  std::cout << line + '\n' << std::flush;
+}
+
+void Runtime::main_rank_first(const std::function<void()>& work) const {
+  if (is_main()) work();
+  job_->world->agree("main_rank_first");
+  if (!is_main()) work();
+}
+
+}  // namespace xlaunch

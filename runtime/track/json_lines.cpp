@@ -1,0 +1,35 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "runtime/track/log_file.h"
+#include "runtime/track/sinks.h"
+
+namespace xlaunch::detail {
+namespace {
+
+class JsonLines : public Sink {
+ public:
+  explicit JsonLines(const std::filesystem::path& file) : file_(file) {}
+
+  void write(const Line& line) override {
+    using Json = nlohmann::ordered_json;
+    Json object = {{"step", line.step}};
+    for (const auto& [name, value] : line.values) {
+      const bool is_whole = std::abs(value) < 0x1p53 && value == std::floor(value);
+      object[name] =
+          is_whole ? Json(static_cast<std::int64_t>(value)) : Json(value);  // NaN is null
+    }
+    file_.append(object.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+  }
+
+ private:
+  LogFile file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sink> open_json_lines(const std::filesystem::path& file) {
+  return std::make_unique<JsonLines>(file);
+}
+
+}  // namespace xlaunch::detail

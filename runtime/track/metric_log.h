@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "runtime/comm/communicator.h"
+#include "runtime/device.h"
+#include "runtime/track/sinks.h"
+#include "xlaunch/log.h"
+
+namespace xlaunch::detail {
+
+/// Collects each rank's values, and on rank 0 turns them into one line for each update.
+class MetricLog {
+ public:
+  explicit MetricLog(std::shared_ptr<Communicator> world) : world_(std::move(world)) {}
+
+  /// Collective.
+  void open(const std::filesystem::path& folder, const LogOptions& options);
+  [[nodiscard]] bool is_open() const { return is_open_; }
+
+  /// The update that values belong to from now on.
+  void set_step(std::int64_t step) { step_ = step; }
+  void add(const std::vector<Metric>& metrics, double weight);
+
+  /// This rank's values for earlier updates, packed for `write`.
+  std::string take_finished() { return take_before(step_); }
+  /// Takes what every rank packed.
+  void write(const std::vector<std::string>& packed);
+  /// Writes the present update's values too. Collective.
+  void flush(std::string_view action);
+
+  void clear_progress();
+
+ private:
+  struct Entry {
+    std::int64_t step;
+    std::string name;
+    LateNumber value;
+    double weight;
+  };
+  std::string take_before(std::int64_t step);
+
+  std::shared_ptr<Communicator> world_;
+  bool is_open_ = false;
+  std::int64_t step_ = 0;
+  std::vector<Entry> entries_;
+  std::vector<std::unique_ptr<Sink>> sinks_;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace xlaunch::detail {
+
+/// One update's metrics, over all ranks.
+struct Line {
+  std::int64_t step = 0;
+  std::vector<std::pair<std::string, double>> values;
+};
+
+/// Somewhere that lines go. A failed write throws.
+class Sink {
+ public:
+  Sink() = default;
+  Sink(const Sink&) = delete;
+  Sink& operator=(const Sink&) = delete;
+  virtual ~Sink() = default;
+
+  virtual void write(const Line& line) = 0;
+  /// Something else is about to be printed.
+  virtual void make_way() {}
+};
+
+std::unique_ptr<Sink> open_json_lines(const std::filesystem::path& file);
+std::unique_ptr<Sink> open_tensorboard(const std::filesystem::path& folder);
+std::unique_ptr<Sink> open_progress(std::int64_t total_updates);
+
+}  // namespace xlaunch::detail
