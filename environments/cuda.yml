@@ -15,6 +15,7 @@ dependencies:
   - tomlplusplus=3.3
   - nlohmann_json=3.12
   - doctest=2.5
+  - zlib=1
   - gxx=14
   - sysroot_linux-64=2.28
   - cmake=4.4
