@@ -1,4 +1,4 @@
-"""Fixtures for black-box tests of the xlaunch program."""
+"""Fixtures for black-box tests of the launcher and the runtime."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from jobs import Launcher
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+REPOSITORY = Path(__file__).resolve().parents[1]
 
 # Anything that would configure the launcher, or make it believe that it is already in a job.
 INHERITED_PREFIXES = (

@@ -4,16 +4,17 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
 import uuid
 from pathlib import Path
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parent / "launch" / "programs"
 
 # Only ends a test that would hang; nothing is expected to take a particular time.
-PATIENCE = 120
+PATIENCE = 300
 
 
 def sh(script):
@@ -22,6 +23,11 @@ def sh(script):
 
 def python(code):
     return [sys.executable, "-c", code]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def wait_for(condition):

@@ -1,21 +1,15 @@
 """Beside the real torchrun, and with real torch.distributed programs."""
 
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
-from jobs import PATIENCE, PROGRAMS, sh
+from jobs import PATIENCE, PROGRAMS, free_port, sh
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
 SCRIPT = PROGRAMS / "all_reduce.py"
 PYTHON = {"PYTHON_EXEC": sys.executable}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def variables(file):

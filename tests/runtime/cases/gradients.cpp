@@ -1,0 +1,242 @@
+// What a backward pass leaves, in the loops that are not the usual one.
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/embedding.h>
+#include <xlaunch/recompute.h>
+#include <xlaunch/sync_batch_norm.h>
+
+#include "tests/runtime/cases/training.h"
+
+TEST_SUITE_BEGIN("gradients");
+
+TEST_CASE("a layer that one rank uses, in an early micro-batch only") {
+  for (const auto& sharding : kShardings) {
+    CAPTURE(sharding);
+    const bool gathers = sharding == "zero3" || sharding == "hybrid";
+    Bench bench(sharded(sharding, {{"ACCUMULATION_STEPS", "2"}}),
+                {.bucket_cap_mb = gathers ? 1 : 0});
+    const int last = bench.runtime->size() - 1;
+    for (const int micro : {0, 1}) {
+      if (micro == 1) bench.optimizer.step();
+      bench.runtime->backward(bench.loss(micro, micro == 0 && bench.runtime->rank() == last));
+      for (int rank = 0; rank <= last; ++rank)
+        bench.plain_backward(rank, micro, micro == 0 && rank == last, 0.5);
+    }
+    CHECK(bench.gradient_error() < kRounding);
+    bench.optimizer.step();
+    CHECK(same_on_all_ranks(*bench.runtime, weights_of(bench.model)));
+
+    bench.runtime->backward(bench.loss());
+    CHECK_FALSE(bench.model.gradient(bench.net.extra->weight).defined());
+  }
+}
+
+TEST_CASE("counts weight the mean over ranks and micro-batches, and an empty one is left out") {
+  for (const auto& sharding : kShardings) {
+    CAPTURE(sharding);
+    Bench bench(sharded(sharding, {{"ACCUMULATION_STEPS", "3"}}));
+    const auto tokens = [&](int rank, int micro) {
+      const std::array<int, 3> counts{1, 9, 0};
+      return pattern({counts.at((rank + micro) % 3) * (rank + 1L), 4}, micro)
+          .to(bench.runtime->device());
+    };
+    for (int update = 0; update < 2; ++update) {
+      std::vector<Tensor> all;
+      for (int micro = 0; micro < 3; ++micro) {
+        const Tensor own = tokens(bench.runtime->rank(), micro);
+        bench.runtime->backward(bench.model(own).square().sum() / own.size(0), own.size(0));
+        if (micro < 2) bench.optimizer.step();
+        for (int rank = 0; rank < bench.runtime->size(); ++rank) all.push_back(tokens(rank, micro));
+      }
+      bench.twin.zero_grad();
+      bench.twin.forward(torch::cat(all)).square().sum(1).mean().backward();
+      CHECK(bench.gradient_error() < kRounding);
+      bench.optimizer.step();
+      optim::SGD(bench.twin.parameters(), 0.1).step();
+    }
+    bench.runtime->backward(bench.loss(), 3);
+    CHECK_ERROR(bench.runtime->backward(bench.loss()), "with and without a count");
+  }
+}
+
+TEST_CASE("several backward passes add up, with no_sync or without") {
+  for (const auto& sharding : kShardings) {
+    CAPTURE(sharding);
+    Bench bench(sharded(sharding), {.bucket_cap_mb = 0});
+    for (const int pass : {0, 1, 2, 3}) {
+      if (pass % 2 == 1) {
+        const auto unsynced = bench.runtime->no_sync();
+        bench.runtime->backward(bench.loss(pass, pass == 1));
+      } else {
+        bench.runtime->backward(bench.loss(pass));
+      }
+      for (int rank = 0; rank < bench.runtime->size(); ++rank)
+        bench.plain_backward(rank, pass, pass == 1);
+    }
+    CHECK(bench.gradient_error() < kRounding);
+  }
+}
+
+TEST_CASE("nothing travels between updates, and compression halves what does") {
+  for (const std::string sharding : {"ddp", "zero1"}) {
+    std::vector<std::int64_t> sent;
+    for (const std::string compression : {"none", "bf16"}) {
+      const Bench bench(sharded(sharding, {{"ACCUMULATION_STEPS", "2"}}),
+                        {.compression = compression});
+      const std::int64_t* bytes = traffic(*bench.runtime);
+      if (bytes == nullptr) return;
+      const std::int64_t before = *bytes;
+      bench.runtime->backward(bench.loss());
+      bench.optimizer.step();
+      CHECK(*bytes == before);
+      bench.runtime->backward(bench.loss());
+      sent.push_back(*bytes - before);
+    }
+    CHECK(sent[1] > 0);
+    CHECK(sent[0] == 2 * sent[1]);
+  }
+}
+
+TEST_CASE("buckets are reduced while the backward pass goes on") {
+  const Bench bench({}, {.bucket_cap_mb = 0});
+  const std::int64_t* bytes = traffic(*bench.runtime);
+  if (bytes == nullptr) return;
+  const std::int64_t before = *bytes;
+  std::int64_t midway = 0;
+  const Tensor hidden = bench.model->first(input_of(*bench.runtime, 0));
+  hidden.register_hook([&](const Tensor& /*gradient*/) { midway = *bytes; });
+  bench.runtime->backward(bench.model->last(hidden).mean());
+  CHECK(midway > before);
+  CHECK(*bytes > midway);
+}
+
+TEST_CASE("a prepared model with a stock optimizer that is not prepared") {
+  const auto runtime = start();
+  Mlp net;
+  Mlp twin(runtime->device());
+  const auto model = runtime->prepare(net);
+  optim::SGD sgd(net.parameters(), 0.1);
+  optim::SGD twin_sgd(twin.parameters(), 0.1);
+  for (int step = 0; step < 3; ++step) {
+    sgd.zero_grad(step == 1);
+    twin_sgd.zero_grad();
+    runtime->backward(model(input_of(*runtime, runtime->rank(), step)).square().mean());
+    for (int rank = 0; rank < runtime->size(); ++rank) {
+      (twin.forward(input_of(*runtime, rank, step)).square().mean() / runtime->size()).backward();
+    }
+    sgd.step();
+    twin_sgd.step();
+  }
+  CHECK(distance(net.parameters(), twin.parameters()) < kRounding);
+}
+
+TEST_CASE("the options that forbid unused parameters name them") {
+  const Bench strict({}, {.find_unused_parameters = false});
+  CHECK_ERROR(strict.runtime->backward(strict.loss()),
+              R"("extra.weight", "extra.bias"; if that is meant, set find_unused_parameters)");
+  for (const bool first_has_extra : {false, true}) {
+    const Bench fixed({}, {.static_graph = true});
+    fixed.runtime->backward(fixed.loss(0, first_has_extra));
+    CHECK_ERROR(fixed.runtime->backward(fixed.loss(0, !first_has_extra)), "static_graph = false");
+  }
+}
+
+TEST_CASE("mistakes that would give a wrong result are errors") {
+  const Bench bench(Settings{{"ACCUMULATION_STEPS", "2"}});
+  CHECK_ERROR(bench.loss().backward(), "call runtime.backward(loss)");
+  CHECK_ERROR(bench.runtime->backward(torch::ones({2})), "one element");
+  bench.runtime->backward(bench.loss());
+  bench.optimizer.step();
+  bench.model->zero_grad();
+  CHECK_ERROR(bench.runtime->backward(bench.loss()), "middle of an accumulated update");
+
+  const auto runtime = start({{"SHARDING", "zero1"}});
+  Mlp net;
+  CHECK_ERROR(runtime->backward(runtime->prepare(net)(input_of(*runtime, 0)).mean()),
+              "need a prepared optimizer");
+  if (runtime->size() == 1) return;
+  CHECK_ERROR(runtime->prepare(nn::Linear(2, runtime->rank() == 1 ? 4 : 3)),
+              R"(rank 1: parameter "weight": Float[4, 2])");
+}
+
+TEST_CASE("weights and buffers come from rank 0, unless the options say not") {
+  for (const bool on : {true, false}) {
+    const auto runtime = start();
+    const bool all_alike = on || runtime->size() == 1;
+    nn::BatchNorm1d norm(4);
+    norm->weight.detach().fill_(runtime->rank() + 1);
+    const auto model = runtime->prepare(norm, {.broadcast_buffers = on, .init_sync = on});
+    CHECK(same_on_all_ranks(*runtime, norm->parameters()) == all_alike);
+    runtime->backward(model(input_of(*runtime, runtime->rank())).square().mean());
+    CHECK(same_on_all_ranks(*runtime, norm->buffers()) == all_alike);
+  }
+}
+
+TEST_CASE("sparse gradients, and a parameter that thaws") {
+  const auto runtime = start();
+  nn::Embedding table(nn::EmbeddingOptions(8, 2).sparse(true));
+  table->weight.set_requires_grad(false);
+  const auto model = runtime->prepare(table);
+  table->weight.set_requires_grad(true);
+  runtime->backward(model(torch::tensor({runtime->rank()}, runtime->device())).sum());
+  const Tensor expected =
+      (torch::arange(8) < runtime->size()).unsqueeze(1).expand({8, 2}) / runtime->size();
+  CHECK(distance(table->weight.grad(), expected) < kRounding);
+}
+
+TEST_CASE("losses that span ranks: synchronised batch norm and a contrastive loss") {
+  const auto contrast = [](const Tensor& rows) { return rows.mm(rows.t()).logsumexp(1).mean(); };
+  for (const auto& sharding : kShardings) {
+    for (const std::int64_t samples : {3, 7}) {  // fillers on four ranks; uneven shares
+      INFO(sharding, " on ", samples);
+      Bench bench(sharded(sharding), {.bucket_cap_mb = 0});
+      auto& runtime = *bench.runtime;
+      const Rows rows(pattern({samples, 4}), torch::zeros({samples}));
+      nn::BatchNorm1d plain_norm(2);
+      plain_norm->to(runtime.device());
+      contrast(plain_norm(bench.twin.forward(rows.inputs.to(runtime.device())))).backward();
+
+      const auto norm = runtime.prepare(xlaunch::SyncBatchNorm(runtime, 2));
+      for (const auto& batch :
+           runtime.prepare(rows, {.global_batch_size = samples, .shuffle = false})) {
+        runtime.backward(contrast(runtime.all_gather_with_grad(norm(bench.model(batch.data)))));
+      }
+      CHECK(bench.gradient_error() < 10 * kRounding);
+      CHECK(distance(gradients_of(norm), plain_gradients(*plain_norm)) < 10 * kRounding);
+      CHECK(distance(norm->buffers(), plain_norm->buffers()) < kRounding);
+    }
+  }
+}
+
+TEST_CASE("recompute repeats dropout and autocast, and keeps no activation") {
+  const auto runtime = start({{"PRECISION", "bf16"}});
+  Mlp net;
+  const auto model = runtime->prepare(net);
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> activations;
+  const auto block = [&](const Tensor& x, double rate) {
+    const Tensor hidden = net.first(x).tanh();
+    activations.push_back(hidden.storage().getWeakStorageImpl());
+    return std::tuple(net.last(torch::dropout(hidden, rate, true)), hidden.argmax(1));
+  };
+  std::vector<std::vector<Tensor>> results;
+  for (const bool recomputes : {false, true}) {
+    const Tensor x = input_of(*runtime, 0).requires_grad_();
+    Tensor output;
+    {
+      const auto scope = model.scope();
+      torch::manual_seed(3);
+      output = std::get<0>(recomputes ? xlaunch::recompute(block, x, 0.5) : block(x, 0.5));
+    }
+    CHECK((output.scalar_type() == at::kBFloat16));
+    CHECK(activations.back().expired() == recomputes);
+    results.push_back(
+        torch::autograd::grad({output.sum()}, {x, net.first->weight, net.last->bias}));
+    results.back().push_back(torch::rand({2}, runtime->device()));
+  }
+  CHECK(distance(results[0], results[1]) == 0);
+  const Tensor outside = net.first(input_of(*runtime, 0));
+  CHECK_ERROR(xlaunch::recompute([&](const Tensor& x) { return x + outside; }, outside.detach()),
+              "as an argument");
+}
+
+TEST_SUITE_END();

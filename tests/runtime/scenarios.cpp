@@ -1,0 +1,96 @@
+// Whole programs whose files, output or manner of ending the Python tests look at.
+#include <torch/data/datasets/base.h>
+#include <torch/nn/modules/activation.h>
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/optim/adamw.h>
+#include <unistd.h>
+#include <xlaunch/runtime.h>
+
+#include <csignal>
+#include <fstream>
+#include <iostream>
+#include <map>
+
+namespace {
+
+namespace nn = torch::nn;
+using xlaunch::Runtime;
+
+struct Table : torch::data::datasets::Dataset<Table> {
+  torch::data::Example<> get(std::size_t index) override {
+    return {inputs[static_cast<std::int64_t>(index)], labels[static_cast<std::int64_t>(index)]};
+  }
+  [[nodiscard]] std::optional<std::size_t> size() const override { return inputs.size(0); }
+  torch::Tensor inputs = torch::randn({120, 8});
+  torch::Tensor labels = inputs.narrow(1, 0, 4).argmax(1);
+};
+
+/// Leaves its data and first weights, for PyTorch to train on too.
+void train_for_python(Runtime& runtime) {
+  const Table table;
+  nn::Module data;
+  data.register_buffer("inputs", table.inputs);
+  data.register_buffer("labels", table.labels);
+  runtime.prepare(data).save("data.safetensors");
+  nn::Sequential net(nn::Linear(8, 32), nn::GELU(), nn::Linear(32, 4));
+  torch::optim::AdamW adamw(net->parameters(), 1e-2);
+  auto [model, optimizer, loader] =
+      runtime.prepare(net, adamw, table, {.global_batch_size = 24, .shuffle = false});
+  model.save("first.safetensors");
+  runtime.open_log(".", {.total_updates = 50, .tensorboard = true});
+  while (optimizer.updates() < 50) {
+    const auto& batch = loader.next();
+    const auto loss = torch::cross_entropy_loss(model(batch.data), batch.target);
+    runtime.backward(loss);
+    optimizer.step();
+    runtime.log({{"loss", loss}});
+  }
+  model.save("last.safetensors");
+}
+
+void log_oddities(Runtime& runtime) {
+  runtime.open_log("logs/nested", {.progress = false});
+  runtime.log({{"by count", runtime.rank()}}, runtime.rank() + 1);
+  runtime.log({{"whole", 10000}, {"nan", NAN}, {"\"é\n", 0.1}});
+  if (runtime.rank() == 1) runtime.log({{"one rank", 7}});
+}
+
+void take_turns(Runtime& runtime) {
+  runtime.main_rank_first([&] { std::ofstream("turns", std::ios::app) << runtime.rank(); });
+  runtime.print("backend ", runtime.backend_name(), " of ", runtime.all_reduce(1));
+}
+
+/// Rank 1 does this after a first collective, while the others go on to the next.
+std::function<void(Runtime&)> rank_1_does(const std::function<void()>& mischief) {
+  return [=](Runtime& runtime) {
+    runtime.barrier();
+    if (runtime.rank() == 1) {
+      mischief();
+    } else {
+      runtime.barrier();
+    }
+  };
+}
+
+void stay(Runtime& runtime) {
+  runtime.barrier();
+  std::ofstream("ready" + std::to_string(runtime.rank())) << getpid();
+  pause();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, std::function<void(Runtime&)>> scenarios = {
+      {"train_for_python", train_for_python},
+      {"log_oddities", log_oddities},
+      {"take_turns", take_turns},
+      {"stay", stay},
+      {"throw", rank_1_does([] { (void)torch::ones({2}).mm(torch::ones({3})); })},
+      {"leave", rank_1_does([] {})},
+      {"die", rank_1_does([] { (void)std::raise(SIGKILL); })},
+      {"freeze", rank_1_does([] { (void)std::raise(SIGSTOP); })},
+  };
+  return xlaunch::run(scenarios.at(argc > 1 ? argv[1] : ""));
+}

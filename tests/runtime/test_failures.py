@@ -1,0 +1,130 @@
+"""How programs on the runtime start and end."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from jobs import PATIENCE, free_port, wait_for
+
+BACKENDS = pytest.mark.parametrize("backend", ["shm", "gloo"])
+
+
+@pytest.fixture
+def scenario(launcher, program):
+    def run(name, *flags):
+        result = launcher.run("-n", 3, *flags, program("runtime_scenarios"), name)
+        assert launcher.living() == []
+        return result
+
+    return run
+
+
+@pytest.fixture
+def alone(program):
+    def run(**variables):
+        return subprocess.run(
+            [program("runtime_scenarios"), "take_turns"],
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(("backend", "chosen"), [("auto", "shm"), ("gloo", "gloo")])
+def test_a_collective_and_then_a_clean_exit(scenario, backend, chosen):
+    result = scenario("take_turns", "--backend", backend)
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"backend {chosen} of 3\n", "")
+    assert Path("turns").read_text() in ("012", "021")
+
+
+@BACKENDS
+def test_an_exception_is_reported_with_its_rank_and_no_other(scenario, backend):
+    result = scenario("throw", "--backend", backend)
+    assert result.returncode == 1
+    assert "self must be a matrix" in result.stderr
+    assert "rank 1 (" in result.stderr
+    assert "rank 0" not in result.stderr
+
+
+@BACKENDS
+def test_a_killed_rank_is_the_cause(scenario, backend):
+    result = scenario("die", "--backend", backend)
+    assert result.returncode == 137
+    assert "rank 1 (" in result.stderr
+
+
+@BACKENDS
+def test_a_rank_that_leaves_early_does_not_hang_the_rest(scenario, backend):
+    result = scenario("leave", "--backend", backend)
+    assert result.returncode == 1
+    assert "barrier failed" in result.stderr
+    assert backend == "gloo" or "rank 1 ended without joining" in result.stderr
+
+
+@BACKENDS
+def test_a_frozen_rank_ends_the_job(scenario, backend):
+    result = scenario("freeze", "--backend", backend, "--hang-timeout", 5, "--grace-period", 0)
+    assert result.returncode == 1
+    assert backend == "gloo" or "rank 1 has not joined" in result.stderr
+
+
+@BACKENDS
+def test_one_node_listens_on_loopback_only(launcher, program, backend):
+    shared_before = set(os.listdir("/dev/shm"))
+    launcher.start("-n", 2, "--backend", backend, program("runtime_scenarios"), "stay")
+    wait_for(lambda: Path("ready0").exists() and Path("ready1").exists())
+    ours = {
+        os.readlink(link) for pid in launcher.living() for link in Path(f"/proc/{pid}/fd").iterdir()
+    }
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
+    rows = [row.split() for t in tables if t.exists() for row in t.read_text().splitlines()[1:]]
+    listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in ours]
+    assert {address.split(":")[0] for address in listening} == {"0100007F"}
+    assert set(os.listdir("/dev/shm")) <= shared_before
+
+
+def test_two_nodes_meet_over_gloo(launcher, program):
+    port = free_port()
+    flags = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port, "-n", 2]
+    command = [program("runtime_scenarios"), "take_turns"]
+    nodes = [launcher.start(*flags, "--node-rank", node, *command) for node in (1, 0)]
+    results = [launcher.finish(node) for node in nodes]
+    assert [(r.returncode, r.stdout) for r in results] == [(0, ""), (0, "backend gloo of 4\n")]
+
+
+def test_alone_it_is_a_world_of_one_and_says_that_the_config_is_not_in_use(alone):
+    assert alone().stderr == ""
+    Path("xlaunch.toml").write_text("[hardware]\nprocesses = 2\n")
+    result = alone()
+    assert result.stdout == "backend shm of 1\n"
+    assert result.stderr.count("xlaunch.toml is not in use") == 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"XLAUNCH_DEVICE": "cuda"}, "--device cpu"),
+        ({"XLAUNCH_DEVICE": "tpu"}, "libtorch has no TPU device"),
+        ({"XLAUNCH_BACKEND": "nccl"}, "cannot carry tensors on cpu"),
+        ({"XLAUNCH_PRECISION": "bf61"}, "fp32, bf16 or fp16"),
+        ({"XLAUNCH_TF32": "true"}, "needs a CUDA device"),
+        ({"RANK": "1"}, "but not WORLD_SIZE"),
+    ],
+)
+def test_bad_settings_are_usage_errors(alone, variables, message):
+    result = alone(**variables)
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
+def test_no_code_comes_from_the_stand_in_gloo_headers(program):
+    library = program("..", "runtime", "libxlaunch_runtime.a")
+    symbols = subprocess.run(["nm", "-C", library], capture_output=True, text=True, check=True)
+    defined = [line for line in symbols.stdout.splitlines() if " U " not in line]
+    assert any("make_gloo_backend" in line for line in defined)
+    stand_ins = ("gloo::Context", "gloo::rendezvous", "UnboundBuffer", "GlooStore")
+    assert [line for line in defined if any(name in line for name in stand_ins)] == []
