@@ -9,6 +9,7 @@
 
 #include "lib/error.h"
 #include "lib/text.h"
+#include "runtime/host_memory.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -70,7 +71,10 @@ void set_up_device(c10::Device device, const Settings& settings) {
     context.setAllowTF32CuBLAS(tf32 == "true");
     context.setAllowTF32CuDNN(tf32 == "true");
   }
-  if (device.is_cpu()) return;
+  if (device.is_cpu()) {
+    use_block_allocator();
+    return;
+  }
   context.lazyInitDevice(device.type());
   Streams(device.type()).setDevice(device);
 }

@@ -12,7 +12,8 @@ namespace xlaunch::detail {
 /// This rank's device. Throws UsageError if the settings ask for one that is not there.
 c10::Device choose_device(const Settings& settings, const WorkerPlace& place);
 
-/// Makes the device current, and applies the settings for determinism and TF32.
+/// Makes the device current, sets its allocator up, and applies the settings for determinism and
+/// TF32.
 void set_up_device(c10::Device device, const Settings& settings);
 
 /// A number on its way from the device, so that asking for it does not stall the host.

@@ -4,6 +4,7 @@
 
 #include "lib/text.h"
 #include "runtime/checkpoint/safetensors.h"
+#include "runtime/host_memory.h"
 #include "runtime/job.h"
 #include "runtime/parallel/bucket_gradients.h"
 
@@ -40,6 +41,7 @@ ModelBase::ModelBase(std::shared_ptr<detail::Job> job, std::shared_ptr<torch::nn
   move_to_device(buffers, job_->device);
   parameters_ = registry.add(parameters, buffers, {options, job_->settings});
   if (module_.use_count() > 0) parameters_->owner = module_;
+  detail::release_spare_blocks();
 }
 
 Scope ModelBase::scope() const {

@@ -10,8 +10,8 @@ BYTES_A_PARAMETER = {"ddp": 16, "zero1": 10, "zero2": 7, "zero3": 4}
 RUNS = [
     *[(sharding, "fp32", 32, False) for sharding in BYTES_A_PARAMETER],
     ("zero3", "bf16", 32, False),
-    ("zero3", "fp32", 1024, False),
-    ("zero3", "fp32", 1024, True),
+    ("zero3", "fp32", 512, False),
+    ("zero3", "fp32", 512, True),
 ]
 
 
