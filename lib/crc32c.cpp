@@ -35,7 +35,7 @@ std::uint32_t crc32c(const void* data, std::size_t bytes, std::uint32_t so_far) 
   const auto* next = static_cast<const unsigned char*>(data);
   std::uint32_t crc = ~so_far;
 #ifdef __x86_64__
-  if (static_cast<bool>(__builtin_cpu_supports("sse4.2"))) {
+  if (__builtin_cpu_supports("sse4.2")) {
     crc = add_words(crc, next, bytes / 8);
     next += bytes / 8 * 8;
     bytes %= 8;

@@ -16,6 +16,8 @@ namespace {
 
 using Streams = c10::impl::VirtualGuardImpl;
 
+c10::Device latest_device = c10::kCPU;
+
 /// The allocator caches memory by stream, so each device's uploads keep to one.
 c10::Stream upload_stream(c10::Device device) {
   static std::mutex mutex;
@@ -40,7 +42,7 @@ c10::Device choose_device(const Settings& settings, const WorkerPlace& place) {
   if (gpus == 0 && wanted != "cuda") return c10::kCPU;
   if (gpus == 0) {
     throw UsageError(
-        at::globalContext().hasCUDART()
+        at::Context::hasCUDART()
             ? "the device is cuda, but CUDA finds no GPU; check nvidia-smi and "
               "CUDA_VISIBLE_DEVICES, or use --device cpu"
             : "the device is cuda, but this program was built with a libtorch that has no CUDA; "
@@ -54,7 +56,10 @@ c10::Device choose_device(const Settings& settings, const WorkerPlace& place) {
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(place.local_rank % gpus)};
 }
 
+c10::Device training_device() { return latest_device; }
+
 void set_up_device(c10::Device device, const Settings& settings) {
+  latest_device = device;
   at::Context& context = at::globalContext();
   if (settings.boolean("training.deterministic")) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): cuBLAS takes this only from the environment

@@ -16,6 +16,9 @@ c10::Device choose_device(const Settings& settings, const WorkerPlace& place);
 /// TF32.
 void set_up_device(c10::Device device, const Settings& settings);
 
+/// The device that was last set up.
+c10::Device training_device();
+
 /// A number on its way from the device, so that asking for it does not stall the host.
 class LateNumber {
  public:

@@ -25,8 +25,7 @@ class Blocks {
   void* take(std::size_t bytes) {
     const std::scoped_lock lock(mutex);
     void* address = nullptr;
-    const auto fit = std::find_if(spare_.rbegin(), spare_.rend(),
-                                  [&](const Block& block) { return block.bytes == bytes; });
+    const auto fit = std::ranges::find(spare_.rbegin(), spare_.rend(), bytes, &Block::bytes);
     if (fit != spare_.rend()) {
       address = fit->address;
       spare_.erase(std::next(fit).base());

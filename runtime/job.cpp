@@ -115,17 +115,25 @@ void Job::part_random_streams() {
 void Job::begin_forward(bool is_training) {
   part_random_streams();
   engine.registry.adopt_replaced();
-  if (is_training) log.set_step(updates + 1);
+  if (is_training) advance_log();
+}
+
+void Job::advance_log() {
+  // A GAN's second loss belongs on the line of its first.
+  const auto optimizers = std::span(engine.registry.windows()).subspan(1);
+  if (!std::ranges::all_of(optimizers, &Window::has_had_its_turn)) return;
+  for (Window* window : optimizers) window->has_had_its_turn = false;
+  log.set_step(updates + 1);
 }
 
 double Job::share() const {
-  const BatchPlace* batch = cursor->batch();
+  const BatchPlace* batch = cursor->training_batch();
   if (batch == nullptr) return 1 / static_cast<double>(world->size() * accumulation_steps);
   return static_cast<double>(batch->samples) / static_cast<double>(batch->samples_in_update);
 }
 
 bool Job::is_due(const Window& window) const {
-  const BatchPlace* batch = cursor->batch();
+  const BatchPlace* batch = cursor->training_batch();
   return batch == nullptr ? window.steps + 1 >= accumulation_steps : batch->closes_update;
 }
 
@@ -142,9 +150,10 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
         "accumulation, clipping, fp16 and sharding need a prepared optimizer; call "
         "runtime.prepare(optimizer), keep the result, and step that");
   }
+  cursor->begin_backward(options.count.has_value());
   part_random_streams();
   settle_updates();
-  log.set_step(updates + 1);
+  advance_log();
 
   BackwardRequest request{.loss = loss,
                           .share = share(),
@@ -158,7 +167,8 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
       (only == nullptr ? std::ranges::any_of(registry.windows(), due) : due(only));
   for (Window* window : registry.windows()) {
     // The loader was moved in the middle of an update, which will never be finished.
-    if (window->steps > 0 && cursor->batch() != nullptr && cursor->batch()->opens_update) {
+    if (window->steps > 0 && cursor->training_batch() != nullptr &&
+        cursor->training_batch()->opens_update) {
       window->clear();
       window->steps = 0;
     }
@@ -166,6 +176,11 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   const std::string finished_lines = request.closes_update ? log.take_finished() : "";
   request.rider = static_cast<double>(finished_lines.size());
 
+  if (request.has_weight() && !loss.requires_grad()) {
+    throw std::invalid_argument(
+        "the loss has no gradient; look for a detach() or a NoGradGuard, or give a count of 0 if "
+        "this rank has nothing to add");
+  }
   cursor->loss_is_discarded = !request.has_weight();
   const auto reset = c10::make_scope_exit([this] { cursor->loss_is_discarded = false; });
   const auto tally = engine.backward(request);
@@ -173,8 +188,11 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   if (registry.optimizers() == 0 && request.closes_update) status.report_step(++updates);
 }
 
-void Job::note_update(const Window& window) {
-  if (&window == engine.registry.windows()[1]) status.report_step(++updates);
+void Job::note_update(Window& window) {
+  window.has_had_its_turn = true;
+  if (&window != engine.registry.windows()[1]) return;
+  status.report_step(++updates);
+  log.set_step(updates);
 }
 
 void Job::settle_updates() {

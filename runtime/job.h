@@ -32,7 +32,9 @@ struct Job {
   /// This rank's fraction of the present update.
   [[nodiscard]] double share() const;
   [[nodiscard]] bool is_due(const Window& window) const;
-  void note_update(const Window& window);
+  void note_update(Window& window);
+  /// What is logged from now on belongs to the next update.
+  void advance_log();
   /// Until training begins all ranks draw the same numbers, so they build the same data.
   void part_random_streams();
   /// Reads the overflow flags that the device has not yet given up.

@@ -30,6 +30,15 @@ struct GatherWithGrad : torch::autograd::Function<GatherWithGrad> {
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto origin =
         c10::static_intrusive_pointer_cast<Origin>(context->saved_data["origin"].toCapsule());
+    if (at::GradMode::is_enabled()) {
+      throw std::logic_error(
+          "all_gather_with_grad and SyncBatchNorm do not give gradients of gradients");
+    }
+    if (origin->cursor->loss_is_discarded && origin->length > 0) {
+      throw std::logic_error(
+          "a count of 0 would discard gradients that other ranks' losses send to this rank's rows, "
+          "through all_gather_with_grad or SyncBatchNorm; weight the loss by hand instead");
+    }
     const at::Tensor sum = gradients[0].detach().clone(at::MemoryFormat::Contiguous);
     if (origin->cursor->loss_is_discarded) sum.zero_();
     origin->ranks->agree("the backward pass of all_gather_with_grad");

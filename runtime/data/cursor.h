@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 namespace xlaunch::detail {
@@ -14,29 +13,32 @@ struct BatchPlace {
   bool closes_update = true;
 };
 
-/// The batch that the program is working on. Loops nest (an evaluation inside an epoch), so this
-/// is the latest batch of the innermost one.
+/// The batches that the program is working on, one for each loader. Loops nest, as with an
+/// evaluation inside an epoch.
 class Cursor {
  public:
-  void enter(const void* loader, BatchPlace place) {
-    leave(loader);
-    open_.emplace_back(loader, place);
-  }
-  void leave(const void* loader) {
-    std::erase_if(open_, [&](const auto& entry) { return entry.first == loader; });
-  }
+  /// A batch taken with gradients off is for evaluation, and never weights an update.
+  void enter(const void* loader, BatchPlace place, bool is_for_training);
+  void leave(const void* loader);
+  /// Evaluation is over. Throws if the batches taken for this pass would weight it differently.
+  void begin_backward(bool is_counted);
 
-  /// Null outside any loader's loop.
-  [[nodiscard]] const BatchPlace* batch() const {
-    return open_.empty() ? nullptr : &open_.back().second;
-  }
+  /// The latest, or null if there is none.
+  [[nodiscard]] const BatchPlace* batch() const;
+  [[nodiscard]] const BatchPlace* training_batch() const;
   [[nodiscard]] bool is_filler() const { return batch() != nullptr && batch()->samples == 0; }
 
   /// Set during the backward pass of a loss that has no weight, and whose gradients may be NaN.
   bool loss_is_discarded = false;
 
  private:
-  std::vector<std::pair<const void*, BatchPlace>> open_;
+  struct Entry {
+    const void* loader;
+    BatchPlace place;
+    bool is_for_training;
+    bool is_used = false;
+  };
+  std::vector<Entry> open_;
 };
 
 }  // namespace xlaunch::detail

@@ -48,8 +48,12 @@ class DatasetSource : public Source {
     }
   }
 
+  [[nodiscard]] bool is_used_up() const override {
+    return next_batch_ == sampler_.batches_per_epoch();
+  }
+
   std::optional<Delivery> next() override {
-    if (next_batch_ == sampler_.batches_per_epoch()) return std::nullopt;
+    if (is_used_up()) return std::nullopt;
     if (workers_.empty()) return read(fetch_, epoch_, next_batch_++);
     read_ahead();
     auto first = std::move(ahead_.front());

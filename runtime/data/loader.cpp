@@ -1,5 +1,7 @@
 #include "xlaunch/loader.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include "lib/text.h"
 #include "runtime/data/source.h"
 #include "runtime/job.h"
@@ -48,7 +50,7 @@ bool LoaderBase::is_filler() const { return feed_->present && feed_->present->pl
 
 std::any* LoaderBase::advance() const {
   feed_->job->part_random_streams();
-  leave_loop();
+  end_batch();
   auto& present = feed_->present;
   present.reset();
   present = feed_->source->next();
@@ -57,7 +59,7 @@ std::any* LoaderBase::advance() const {
     return nullptr;
   }
   present->upload.join();
-  feed_->job->cursor->enter(feed_.get(), present->place);
+  feed_->job->cursor->enter(feed_.get(), present->place, at::GradMode::is_enabled());
   return &present->batch;
 }
 
@@ -66,9 +68,15 @@ std::any& LoaderBase::advance_across_epochs() const {
   if (batch == nullptr) batch = advance();
   if (batch == nullptr)
     throw std::runtime_error("the stream has ended on every rank, and did not start again");
+  if (feed_->source->is_used_up()) set_epoch(feed_->epoch + 1);
   return *batch;
 }
 
-void LoaderBase::leave_loop() const { feed_->job->cursor->leave(feed_.get()); }
+void LoaderBase::end_batch() const { feed_->job->cursor->leave(feed_.get()); }
+
+void LoaderBase::leave_loop() const {
+  end_batch();
+  if (feed_->source->is_used_up()) set_epoch(feed_->epoch + 1);  // after a break at the last batch
+}
 
 }  // namespace xlaunch

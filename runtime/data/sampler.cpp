@@ -52,8 +52,12 @@ Sampler::Share Sampler::share(std::int64_t epoch, std::int64_t batch) const {
   const std::int64_t start = update_start + batch % batches_per_update * micro_batch_size_;
   const std::int64_t length = std::min(micro_batch_size_, update_end - start);
   // Runs in rank order, so that gathering restores the order, and rank 0 always has samples.
+  // Batch norm refuses one sample, so a short batch goes to fewer ranks, in twos.
+  const std::int64_t takers = micro_batch_size_ / 2 >= ranks_.size
+                                  ? std::clamp<std::int64_t>(length / 2, 1, ranks_.size)
+                                  : ranks_.size;
   const auto before = [&](std::int64_t rank) {
-    return length / ranks_.size * rank + std::min(rank, length % ranks_.size);
+    return length / takers * std::min(rank, takers) + std::min(rank, length % takers);
   };
   Share share{.place = {.samples = before(ranks_.rank + 1) - before(ranks_.rank),
                         .samples_in_update = update_end - update_start,
@@ -63,7 +67,6 @@ Sampler::Share Sampler::share(std::int64_t epoch, std::int64_t batch) const {
     share.indices.push_back(sample_at(epoch, start + before(ranks_.rank) + i));
   }
   if (share.indices.empty()) {
-    // Batch norm refuses one sample, so a filler has two, where real batches are that large.
     share.indices.assign(micro_batch_size_ > ranks_.size ? 2 : 1, sample_at(epoch, start));
   }
   return share;

@@ -29,6 +29,8 @@ class Source {
   /// Nothing once the epoch is over; `start` comes next then.
   virtual std::optional<Delivery> next() = 0;
   virtual void start(std::int64_t epoch) = 0;
+  /// Whether the epoch is known to have no more batches.
+  [[nodiscard]] virtual bool is_used_up() const { return false; }
   /// Nothing if that is unknown.
   [[nodiscard]] virtual std::optional<std::int64_t> updates_per_epoch() const = 0;
 };

@@ -54,6 +54,9 @@ class StreamSource : public Source {
       has_ended_ = !batch.has_value();
       const std::int64_t rows = has_ended_ ? 0 : count_samples(batch);
       if (rows == 0) continue;
+      // The stream may fill the same buffer again before this batch is used.
+      if (batches_per_update_ > 1)
+        data_.visit(batch, [](at::Tensor& tensor) { tensor = tensor.clone(); });
       filler_ = batch;
       samples += rows;
       batches.emplace_back(std::move(batch), rows);

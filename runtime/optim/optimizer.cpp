@@ -7,9 +7,8 @@
 
 namespace xlaunch {
 
-Optimizer::Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer,
-                     bool declared_elementwise)
-    : updater_(std::make_shared<detail::Updater>(job, optimizer, declared_elementwise)) {}
+Optimizer::Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer)
+    : updater_(std::make_shared<detail::Updater>(job, optimizer)) {}
 
 void Optimizer::backward(const at::Tensor& loss, const BackwardOptions& options) const {
   updater_->job->backward(loss, options, &updater_->window);

@@ -3,6 +3,8 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/util/Type.h>
 
+#include <iostream>
+
 #include "lib/error.h"
 #include "lib/text.h"
 #include "runtime/device.h"
@@ -25,8 +27,7 @@ void require_positive(const char* what, double limit) {
 
 }  // namespace
 
-Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optimizer,
-                 bool declared_elementwise)
+Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optimizer)
     : job(std::move(shared_job)),
       stock(optimizer),
       is_fused(has_fused_kernel(optimizer)),
@@ -35,16 +36,21 @@ Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optim
       tensors_held_(count_tensors(optimizer)) {
   claim_parameters();
   if (job->engine.registry.layout.sharded != Sharded::kNothing) {
-    hand_over_pieces(declared_elementwise);
+    hand_over_pieces();
   } else if (!job->device.is_cpu()) {
     restart_state(stock);  // Adagrad made its own before the model moved
   }
   job->engine.registry.open(window);
+  vouch_for_state();
 }
 
 Updater::~Updater() {
   advance_schedule = nullptr;  // a scheduler is often destroyed first
-  job->settle_updates();
+  try {
+    job->settle_updates();
+  } catch (const std::exception& error) {
+    std::cerr << concat("xlaunch: ", error.what(), '\n');
+  }
   job->engine.registry.close(window);
 }
 
@@ -80,10 +86,10 @@ void Updater::claim_parameters() {
   job->world->require_same("optimizers", lines);
 }
 
-void Updater::hand_over_pieces(bool declared_elementwise) {
+void Updater::hand_over_pieces() {
   const std::string sharding = job->settings.text("training.sharding");
   const std::string type = c10::demangle(typeid(stock).name());
-  if (!declared_elementwise && !is_stock_elementwise(stock)) {
+  if (dynamic_cast<const Elementwise*>(&stock) == nullptr && !is_stock_elementwise(stock)) {
     throw UsageError(concat(type, " cannot be sharded by ", sharding,
                             ", as its update is not known to be element-wise; use --sharding ddp, "
                             "or derive it from xlaunch::Elementwise too if it is"));
@@ -97,8 +103,24 @@ void Updater::hand_over_pieces(bool declared_elementwise) {
   }
 }
 
+void Updater::vouch_for_state() {
+  if (job->engine.registry.layout.sharded == Sharded::kNothing) return;
+  own_states_.clear();
+  for (const auto& [key, state] : stock.state()) own_states_.insert(state.get());
+}
+
+void Updater::refuse_foreign_state() const {
+  if (job->engine.registry.layout.sharded == Sharded::kNothing) return;
+  for (const auto& [key, state] : stock.state()) {
+    if (own_states_.contains(state.get())) continue;
+    throw std::logic_error(
+        "the state of a sharded optimizer was replaced, as torch::load does; it differs by rank, "
+        "so it cannot be loaded that way");
+  }
+}
+
 void Updater::complete_gradients() {
-  job->engine.notice_dropped(window);
+  window.notice_edits();
   job->engine.synchronize();
 }
 
@@ -150,6 +172,7 @@ void Updater::update() {
   job->settle_updates();
   job->engine.registry.adopt_replaced();
   job->engine.registry.residency.require_sharded("optimizer.step()");
+  refuse_foreign_state();
   complete_gradients();
   clip_by_settings();
   look_for_overflow();
@@ -168,6 +191,7 @@ void Updater::update() {
     if (!overflowed && !is_fused) stock.step();
     conclude(overflowed);
   }
+  vouch_for_state();
   share_new_weights();
   ++updates;
   job->note_update(window);
@@ -206,6 +230,11 @@ void Updater::share_new_weights() const {
 }
 
 void Updater::conclude(bool overflowed) {
+  if (overflowed && job->scaler.is_at_floor()) {
+    throw std::runtime_error(
+        "the gradients are NaN or infinite even at the smallest fp16 loss scale; try --precision "
+        "bf16, or a lower learning rate");
+  }
   if (job->scaler.is_on()) job->scaler.note_update(overflowed);
   if (overflowed) return;
   ++applied_updates;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "runtime/job.h"
 
 namespace xlaunch::detail {
@@ -7,8 +9,7 @@ namespace xlaunch::detail {
 /// The state behind xlaunch::Optimizer, which documents these calls.
 class Updater {
  public:
-  Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optimizer,
-          bool declared_elementwise);
+  Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optimizer);
   Updater(const Updater&) = delete;
   Updater& operator=(const Updater&) = delete;
   ~Updater();
@@ -18,6 +19,8 @@ class Updater {
   void zero_grad();
   at::Tensor clip_norm(double max_norm);
   void clip_value(double max_value);
+  /// The optimizer's present state is for its own pieces.
+  void vouch_for_state();
 
   std::shared_ptr<Job> job;
   torch::optim::Optimizer& stock;
@@ -30,11 +33,12 @@ class Updater {
 
  private:
   void claim_parameters();
-  void hand_over_pieces(bool declared_elementwise);
+  void hand_over_pieces();
   void complete_gradients();
   /// Before clipping can hide one.
   void look_for_overflow(const at::Tensor& norm = {});
   void clip_by_settings();
+  void refuse_foreign_state() const;
   void update();
   void share_new_weights() const;
   void conclude(bool overflowed);
@@ -43,6 +47,7 @@ class Updater {
   double max_value_;
   std::size_t tensors_held_ = 0;
   at::Tensor overflow_;
+  std::unordered_set<const void*> own_states_;
 };
 
 }  // namespace xlaunch::detail

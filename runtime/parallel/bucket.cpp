@@ -96,31 +96,47 @@ Pending Bucket::gather_weights() const {
 
 void Bucket::store_shard() const { shard_.copy_(shard_of(weights_)); }
 
-void Bucket::adopt_replaced() {
+bool Bucket::is_in_line(const Parameter& parameter) const {
+  // is_alias_of would read the memory, which may be freed.
+  return parameter.tensor.storage().unsafeGetStorageImpl() ==
+         weights_.storage().unsafeGetStorageImpl();
+}
+
+std::optional<c10::Storage> Bucket::adopt_replaced() {
+  const auto in_line = [this](const Parameter& parameter) { return is_in_line(parameter); };
+  if (!weights_.defined() || std::ranges::all_of(parameters_, in_line)) return std::nullopt;
+  const bool was_freed = is_freed(weights_.storage());
+  const at::Tensor line = was_freed ? new_whole() : weights_.clone();
   for (std::size_t index = 0; index < views_.size(); ++index) {
     const Parameter& parameter = parameters_[index];
-    const at::Tensor& view = views_[index];
-    // is_alias_of would read the memory, which may be freed.
-    if (parameter.tensor.storage().unsafeGetStorageImpl() == view.storage().unsafeGetStorageImpl())
-      continue;
-    if (parameter.tensor.sizes() != view.sizes() || parameter.tensor.dtype() != view.dtype()) {
-      throw std::invalid_argument(concat(
-          "the parameter ", quote(parameter.name), " was ", view.toString(), view.sizes(),
-          " when it was prepared, and is now ", parameter.tensor.toString(),
-          parameter.tensor.sizes(), "; change a model's shape and type before preparing it"));
-    }
-    // While a zero3 line is freed, only the shard can be written.
-    const bool has_line = !is_freed(weights_.storage());
-    const at::Tensor values =
-        has_line ? view : view.new_empty_strided(view.sizes(), view.strides());
-    values.copy_(parameter.tensor.detach());
-    if (layout_.sharded == Sharded::kParameters) {
-      const auto [start, length] = owned_range(parameter);
-      piece_in(shard_, parameter)
-          .copy_(values.as_strided({values.numel()}, {1}).narrow(0, start, length));
-    }
-    parameter.tensor.set_data(view);
+    const at::Tensor& old = views_[index];
+    if (!is_in_line(parameter))
+      take_in(parameter, line.as_strided(old.sizes(), old.strides(), parameter.offset));
   }
+  const c10::Storage old_storage = std::exchange(weights_, line).storage();
+  if (layout_.sharded != Sharded::kParameters) shard_ = shard_of(weights_);
+  for (std::size_t index = 0; index < views_.size(); ++index) {
+    const Parameter& parameter = parameters_[index];
+    at::Tensor& view = views_[index];
+    view = line.as_strided(view.sizes(), view.strides(), parameter.offset).variable_data();
+    parameter.tensor.set_data(view);
+    parameter.piece.set_data(piece_in(shard_, parameter));
+  }
+  if (was_freed) free_storage(weights_.storage());
+  return old_storage;
+}
+
+void Bucket::take_in(const Parameter& parameter, const at::Tensor& view) const {
+  if (parameter.tensor.sizes() != view.sizes() || parameter.tensor.dtype() != view.dtype()) {
+    throw std::invalid_argument(
+        concat("the parameter ", quote(parameter.name), " was ", view.toString(), view.sizes(),
+               " when it was prepared, and is now ", parameter.tensor.toString(),
+               parameter.tensor.sizes(), "; change a model's shape and type before preparing it"));
+  }
+  view.copy_(parameter.tensor.detach());
+  if (layout_.sharded != Sharded::kParameters) return;
+  const auto [start, length] = owned_range(parameter);
+  piece_in(shard_, parameter).copy_(view.as_strided({view.numel()}, {1}).narrow(0, start, length));
 }
 
 }  // namespace xlaunch::detail

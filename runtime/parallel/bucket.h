@@ -68,13 +68,17 @@ class Bucket {
   Pending gather_weights() const;
   /// Keeps changes made to the line, where the shard is stored apart from it.
   void store_shard() const;
-  /// Takes in the values of parameters whose memory was replaced, as `torch::load` does.
-  void adopt_replaced();
+  /// Takes in the values of parameters whose memory was replaced, as `torch::load` does. If there
+  /// are any, the line moves to new storage, as the program may mean to put the old values back;
+  /// the old storage is then returned.
+  std::optional<c10::Storage> adopt_replaced();
 
  private:
   /// Where the parameter's piece starts within the parameter, and its length.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> owned_range(const Parameter& parameter) const;
   void take_over_weights();
+  [[nodiscard]] bool is_in_line(const Parameter& parameter) const;
+  void take_in(const Parameter& parameter, const at::Tensor& view) const;
 
   Layout layout_;
   std::vector<Parameter> parameters_;

@@ -6,20 +6,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lib/text.h"
+
 namespace xlaunch::detail {
 
 BucketGradients::BucketGradients(Bucket& bucket, const BucketOptions& options)
     : bucket_(bucket), layout_(bucket.layout()), options_(options) {
   const at::Tensor& sample = bucket.parameters().front().tensor;
   if (sample.is_complex() || sample.element_size() <= 2) options_.compression.reset();
-  if (layout_.sharded == Sharded::kNothing ||
-      !c10::isFloatingType(c10::toRealValueType(sample.scalar_type())))
-    return;
-  // No rank has the whole gradient. NaN makes any use of `.grad()` show at once, and takes no room.
-  const at::Tensor nan = at::scalar_tensor(NAN, sample.options());
-  for (const Parameter& parameter : bucket.parameters()) {
-    placeholders_.push_back(nan.expand(parameter.tensor.sizes()).variable_data());
-  }
+  published_.resize(bucket.parameters().size());
 }
 
 std::size_t BucketGradients::index_of(const Parameter& parameter) const {
@@ -41,7 +36,7 @@ void BucketGradients::need_line() {
 void BucketGradients::need_shard(at::Tensor shard) {
   shard_ = std::move(shard);
   for (const Parameter& parameter : bucket_.parameters()) {
-    pieces_.push_back(bucket_.piece_in(shard_, parameter));
+    pieces_.push_back(bucket_.piece_in(shard_, parameter).variable_data());
   }
 }
 
@@ -87,6 +82,9 @@ void BucketGradients::scale(const Parameter& parameter, double factor) {
 }
 
 void BucketGradients::drop(Parameter& parameter) {
+  if (nan_.defined() && published_[index_of(parameter)].defined() &&
+      published_[index_of(parameter)]._version() != 0)
+    nan_.reset();
   parameter.has_local = false;
   parameter.has_reduced = false;
   publish(parameter);
@@ -155,9 +153,36 @@ void BucketGradients::publish(Parameter& parameter) {
   } else if (layout_.sharded == Sharded::kNothing) {
     gradient = options_.gradient_as_view ? views_[index] : views_[index].clone();
   } else {
-    gradient = placeholders_[index];
-    const bool has_piece = parameter.has_reduced && parameter.piece.numel() > 0;
-    parameter.piece.mutable_grad() = has_piece ? pieces_[index] : at::Tensor();
+    // No rank has the whole gradient. NaN makes any use of `.grad()` show at once, and takes no
+    // room.
+    if (!nan_.defined()) nan_ = at::scalar_tensor(NAN, parameter.tensor.options());
+    gradient = nan_.expand(parameter.tensor.sizes()).variable_data();
+    parameter.piece.mutable_grad() = parameter.has_reduced ? pieces_[index] : at::Tensor();
+  }
+  published_[index] = gradient;
+}
+
+bool BucketGradients::was_dropped(const Parameter& parameter) const {
+  if (parameter.has_reduced && !parameter.piece.grad().defined()) return true;
+  return published_[index_of(parameter)].defined() && !parameter.tensor.grad().defined();
+}
+
+void BucketGradients::refuse_edits(const Parameter& parameter, bool is_spent) const {
+  const at::Tensor& gradient = parameter.tensor.grad();
+  if (!gradient.defined()) return;
+  const at::Tensor& published = published_[index_of(parameter)];
+  const bool is_live = published.defined() && !is_spent;
+  if (!is_live && !gradient.is_same(published)) {
+    throw std::logic_error(
+        concat("the gradient of ", quote(parameter.name),
+               " was set by the program, so the ranks would not share it; to apply a gradient g, "
+               "call runtime.backward((parameter * g.detach()).sum())"));
+  }
+  if (is_live && layout_.sharded != Sharded::kNothing &&
+      (!gradient.is_same(published) || gradient._version() != 0)) {
+    throw std::logic_error(concat("the sharded gradient of ", quote(parameter.name),
+                                  " cannot be changed through .grad(); use the prepared "
+                                  "optimizer's zero_grad() and clipping, or a tensor hook"));
   }
 }
 

@@ -25,6 +25,10 @@ class BucketGradients {
 
   /// Sets `.grad()` of the parameter and of its piece.
   void publish(Parameter& parameter);
+  /// Whether the program has dropped a gradient that is held, as a stock zero_grad() does.
+  [[nodiscard]] bool was_dropped(const Parameter& parameter) const;
+  /// Throws if the program has set `.grad()` in a way that an update would not follow.
+  void refuse_edits(const Parameter& parameter, bool is_spent) const;
   /// A copy of a reduced gradient. Collective.
   [[nodiscard]] at::Tensor whole(const Parameter& parameter) const;
 
@@ -44,7 +48,8 @@ class BucketGradients {
   std::vector<at::Tensor> views_;
   at::Tensor shard_;
   std::vector<at::Tensor> pieces_;
-  std::vector<at::Tensor> placeholders_;
+  at::Tensor nan_;
+  std::vector<at::Tensor> published_;
   at::Tensor landing_;  // where the reduction under way puts its result
   Pending reduction_;
 };

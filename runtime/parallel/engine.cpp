@@ -16,10 +16,6 @@ namespace {
 // The numbers that each rank brings before a pass. Two for each window follow them.
 enum Brought : std::uint8_t { kFingerprint = Engine::kRider + 1, kWeight, kCount, kWindows };
 
-bool holds_gradient(const Parameter* parameter) {
-  return parameter->has_local || parameter->has_reduced;
-}
-
 }  // namespace
 
 Engine::Engine(Layout layout)
@@ -78,27 +74,10 @@ void Engine::make_plan(Pass& pass) {
   }
 }
 
-void Engine::notice_dropped(Window& window) {
-  if (window.is_spent) window.clear();
-  bool dropped = false;
-  for (Parameter* parameter : window.parameters) {
-    if (!holds_gradient(parameter) || parameter->tensor.grad().defined()) continue;
-    if (window.steps > 0) {
-      throw std::logic_error(
-          concat("the gradient of ", quote(parameter->name),
-                 " was dropped in the middle of an "
-                 "accumulated update; call zero_grad() on the prepared optimizer only"));
-    }
-    parameter->bucket->gradients().drop(*parameter);
-    dropped = true;
-  }
-  if (dropped && std::ranges::none_of(window.parameters, holds_gradient)) window.forget_counts();
-}
-
 void Engine::open_windows(const Pass& pass) {
   const BackwardRequest& request = pass.request;
   for (Window* window : registry.windows()) {
-    notice_dropped(*window);
+    window->notice_edits();
     if (!request.loss.defined() || (request.only != nullptr && request.only != window)) continue;
     const bool reaches = std::ranges::any_of(
         pass.plan.used, [&](const Parameter* parameter) { return parameter->window == window; });

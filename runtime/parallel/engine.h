@@ -37,8 +37,6 @@ class Engine {
   std::optional<Tally> backward(const BackwardRequest& request);
   /// Reduces whatever the ranks still hold apart. Collective.
   void synchronize();
-  /// Takes notice of gradients that the program dropped behind our back.
-  void notice_dropped(Window& window);
 
   Registry registry;
 

@@ -5,7 +5,7 @@
 
 namespace xlaunch::detail {
 
-Layout Layout::from_settings(const Settings& settings, std::shared_ptr<Communicator> world,
+Layout Layout::from_settings(const Settings& settings, const std::shared_ptr<Communicator>& world,
                              int node_rank) {
   const std::string sharding = settings.text("training.sharding");
   const bool by_node = settings.text("training.hybrid_group_size") == "auto";

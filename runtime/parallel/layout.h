@@ -13,7 +13,7 @@ enum class Sharded : std::uint8_t { kNothing, kOptimizerState, kGradients, kPara
 /// Who holds what.
 struct Layout {
   /// Collective under hybrid.
-  static Layout from_settings(const Settings& settings, std::shared_ptr<Communicator> world,
+  static Layout from_settings(const Settings& settings, const std::shared_ptr<Communicator>& world,
                               int node_rank);
 
   Sharded sharded = Sharded::kNothing;

@@ -97,7 +97,8 @@ void ModelBase::save(const std::filesystem::path& file) const {
   job_->world->agree("the end of saving a model");
 }
 
-void ModelBase::widen(at::Tensor& output) const {
+void ModelBase::hand_out(at::Tensor& output) const {
+  if (detail::Residency::is_borrowed(output)) output = output.clone();
   if (job_->autocast.is_on && output.scalar_type() == job_->autocast.type)
     output = output.to(at::kFloat);
 }

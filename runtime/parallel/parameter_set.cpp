@@ -102,6 +102,8 @@ SetOptions::SetOptions(const DdpOptions& options, Settings settings) {
 ParameterSet::ParameterSet(const NamedTensors& fresh, NamedTensors buffers, const Layout& layout,
                            const SetOptions& set_options)
     : options(set_options), buffers_(std::move(buffers)), world_(layout.world) {
+  // A sparse buffer is a constant, such as a graph, that each rank has built for itself.
+  std::erase_if(buffers_, [](const auto& entry) { return entry.second.layout() != at::kStrided; });
   std::vector<std::string> lines;
   for (const auto& [name, tensor] : fresh) {
     lines.push_back(concat("parameter ", quote(name), ": ", tensor.requires_grad() ? "" : "frozen ",

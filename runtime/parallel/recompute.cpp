@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "runtime/device.h"
 #include "runtime/parallel/autograd_graph.h"
 #include "runtime/precision/autocast.h"
 #include "runtime/random.h"
@@ -94,6 +95,7 @@ TensorList recompute_tensors(std::function<TensorList(const TensorList&)> block,
                              const TensorList& inputs) {
   if (!at::GradMode::is_enabled()) return block(inputs);
   auto replay = c10::make_intrusive<Replay>();
+  replay->device = training_device();
   for (const at::Tensor& input : inputs) {
     if (!input.is_cpu()) replay->device = input.device();
   }

@@ -56,10 +56,13 @@ Parameter* Registry::find(const at::Tensor& tensor) const {
   return found == by_tensor_.end() ? nullptr : found->second;
 }
 
-void Registry::adopt_replaced() const {
+void Registry::adopt_replaced() {
   if (layout.sharded == Sharded::kNothing) return;
+  const Scope untouched = Residency::ignore_touches();
   for (const auto& set : sets_) {
-    for (const auto& bucket : set->buckets) bucket->adopt_replaced();
+    for (const auto& bucket : set->buckets) {
+      if (const auto old = bucket->adopt_replaced()) Residency::follow_move(*old);
+    }
   }
 }
 

@@ -24,7 +24,7 @@ class Registry {
                                     const SetOptions& options, bool is_model = true);
   /// Null for a tensor that is not prepared.
   [[nodiscard]] Parameter* find(const at::Tensor& tensor) const;
-  void adopt_replaced() const;
+  void adopt_replaced();
 
   /// The window must be closed before it is destroyed.
   void open(Window& window);

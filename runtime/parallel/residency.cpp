@@ -120,6 +120,24 @@ void Residency::require_sharded(std::string_view action) const {
                                 "model.whole_parameters(); end that scope first"));
 }
 
+void Residency::follow_move(const c10::Storage& old) {
+  const std::scoped_lock lock(owners().mutex);
+  const auto entry = owners().units.extract(old.unsafeGetStorageImpl());
+  if (!entry) return;
+  Unit& unit = *entry.mapped();
+  owners().units[storage_of(unit).unsafeGetStorageImpl()] = &unit;
+  // A prefetch would land in the old storage.
+  unit.arrival.wait();
+  if (unit.pins == 0 && &unit != unit.residency->current_ &&
+      std::erase(unit.residency->resident_, &unit) > 0)
+    release(unit);
+}
+
+bool Residency::is_borrowed(const at::Tensor& tensor) {
+  const std::scoped_lock lock(owners().mutex);
+  return tensor.has_storage() && owners().units.contains(tensor.storage().unsafeGetStorageImpl());
+}
+
 Unit* Residency::pin(const c10::Storage& storage) {
   const std::scoped_lock lock(owners().mutex);
   const auto found = owners().units.find(storage.unsafeGetStorageImpl());

@@ -49,6 +49,11 @@ class Residency {
   /// Throws inside either scope, where a change to the shards would go unseen or be overwritten.
   void require_sharded(std::string_view action) const;
 
+  /// The bucket that had this storage has moved to another.
+  static void follow_move(const c10::Storage& old);
+  /// Whether the tensor would lose its memory at the end of the scope.
+  static bool is_borrowed(const at::Tensor& tensor);
+
   /// For the watch: if a unit owns the storage, makes it readable and returns the unit, pinned.
   static Unit* pin(const c10::Storage& storage);
   static void note_cast(Unit& unit, const at::Tensor& source, const at::Tensor& cast);

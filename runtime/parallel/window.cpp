@@ -1,5 +1,6 @@
 #include "runtime/parallel/window.h"
 
+#include "lib/text.h"
 #include "runtime/parallel/bucket_gradients.h"
 
 namespace xlaunch::detail {
@@ -16,6 +17,28 @@ void Window::forget_counts() {
   divisor = 0;
   count = 0;
   missed_count = 0;
+}
+
+void Window::notice_edits() {
+  for (const Parameter* parameter : parameters)
+    parameter->bucket->gradients().refuse_edits(*parameter, is_spent);
+  if (is_spent) clear();
+  bool dropped = false;
+  bool holds_any = false;
+  for (Parameter* parameter : parameters) {
+    BucketGradients& gradients = parameter->bucket->gradients();
+    if (!gradients.was_dropped(*parameter)) {
+      holds_any = holds_any || parameter->has_local || parameter->has_reduced;
+    } else if (steps == 0) {
+      gradients.drop(*parameter);
+      dropped = true;
+    } else {
+      throw std::logic_error(concat("the gradient of ", quote(parameter->name),
+                                    " was dropped in the middle of an accumulated update; call "
+                                    "zero_grad() on the prepared optimizer only"));
+    }
+  }
+  if (dropped && !holds_any) forget_counts();
 }
 
 void Window::note_backward(std::optional<double> loss_count, bool reaches, bool is_ours) {

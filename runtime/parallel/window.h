@@ -16,6 +16,8 @@ struct Window {
   bool is_spent = false;     // an update has used the gradients
   bool was_reached = false;  // by a backward pass since the last step()
 
+  bool has_had_its_turn = true;  // an update since the log moved on to a new line
+
   // For losses that come with counts, the gradients held are sum(count * gradient) / divisor.
   std::optional<bool> is_counted;
   double divisor = 0;
@@ -27,6 +29,9 @@ struct Window {
   /// Drops the gradients and the counts.
   void clear();
   void forget_counts();
+  /// Drops spent gradients, and those that the program has dropped. Throws for changes that cannot
+  /// be followed.
+  void notice_edits();
   /// Notes a backward pass; `is_ours` if it is known to be meant for this optimizer.
   void note_backward(std::optional<double> loss_count, bool reaches, bool is_ours);
   void note_step(bool updated);

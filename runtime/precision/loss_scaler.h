@@ -13,6 +13,8 @@ class LossScaler {
   [[nodiscard]] bool is_on() const { return is_on_; }
   [[nodiscard]] double scale() const { return scale_; }
 
+  [[nodiscard]] bool is_at_floor() const { return scale_ == kSmallestScale; }
+
   void note_update(bool overflowed) {
     clean_updates_ = overflowed ? 0 : (clean_updates_ + 1) % kGrowthInterval;
     if (clean_updates_ != 0) return;

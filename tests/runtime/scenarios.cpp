@@ -56,6 +56,23 @@ void log_oddities(Runtime& runtime) {
   if (runtime.rank() == 1) runtime.log({{"one rank", 7}});
 }
 
+void log_two_optimizers(Runtime& runtime) {
+  const auto first = runtime.prepare(nn::Linear(2, 1));
+  const auto second = runtime.prepare(nn::Linear(2, 1));
+  torch::optim::AdamW first_adamw(first->parameters());
+  torch::optim::AdamW second_adamw(second->parameters());
+  const std::array players{std::tuple("first", first, runtime.prepare(first_adamw)),
+                           std::tuple("second", second, runtime.prepare(second_adamw))};
+  runtime.open_log(".", {.progress = false});
+  for (int round = 1; round <= 3; ++round) {
+    for (const auto& [name, model, optimizer] : players) {
+      runtime.backward(model(torch::ones({2})));
+      runtime.log({{name, round}});
+      optimizer.step();
+    }
+  }
+}
+
 void take_turns(Runtime& runtime) {
   runtime.main_rank_first([&] { std::ofstream("turns", std::ios::app) << runtime.rank(); });
   runtime.print("backend ", runtime.backend_name(), " of ", runtime.all_reduce(1));
@@ -85,6 +102,7 @@ int main(int argc, char** argv) {
   const std::map<std::string, std::function<void(Runtime&)>> scenarios = {
       {"train_for_python", train_for_python},
       {"log_oddities", log_oddities},
+      {"log_two_optimizers", log_two_optimizers},
       {"take_turns", take_turns},
       {"stay", stay},
       {"throw", rank_1_does([] { (void)torch::ones({2}).mm(torch::ones({3})); })},

@@ -49,3 +49,8 @@ def test_the_log_weights_values_and_stays_valid_json(train):
     odd = {"nan": None, '"é\n': 0.1}
     assert line == {"step": 0, "by count": mean, "whole": 10000, "one rank": 7} | odd
     assert isinstance(line["whole"], int)
+
+
+def test_two_optimizers_share_a_line(train):
+    train(2, "runtime_scenarios", "log_two_optimizers")
+    assert metrics() == [{"step": n, "first": n, "second": n} for n in (1, 2, 3)]

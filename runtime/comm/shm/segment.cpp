@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <random>
 #include <stdexcept>
+#include <utility>
 
 #include "lib/text.h"
 
@@ -64,7 +65,7 @@ std::unique_ptr<Segment> Segment::join(const std::string& ticket, int rank, int 
   // In another process-id namespace the path is some other file.
   struct stat status{};
   std::uint64_t token = 0;
-  if (fstat(descriptor, &status) != 0 || status.st_size != static_cast<off_t>(segment->bytes()) ||
+  if (fstat(descriptor, &status) != 0 || std::cmp_not_equal(status.st_size, segment->bytes()) ||
       pread(descriptor, &token, sizeof token, 0) < 0 || concat(path, ' ', token) != ticket) {
     throw std::runtime_error(path + " is not rank 0's shared memory");
   }

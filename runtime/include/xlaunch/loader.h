@@ -82,7 +82,7 @@ auto collate(Batch batch) {
       for (auto& example : batch) tensors.push_back(example.*member);
       return at::stack(tensors);
     };
-    using Example = typename Batch::value_type;
+    using Example = std::ranges::range_value_t<Batch>;
     if constexpr (requires { batch.front().target.dim(); }) {
       return Example{stack(&Example::data), stack(&Example::target)};
     } else if constexpr (requires { batch.front().target; }) {
@@ -132,6 +132,8 @@ class LoaderBase {
   /// Whether this rank had no samples left, so that the present batch only keeps it in step with
   /// the others. Its gradients and metrics are discarded.
   [[nodiscard]] bool is_filler() const;
+  /// After a loop over `next()`: its last batch no longer weights losses and metrics.
+  void end_batch() const;
 
  protected:
   /// Null at the end of an epoch.

@@ -58,8 +58,8 @@ class ModelBase {
   void save(const std::filesystem::path& file) const;
 
  protected:
-  /// Turns what autocast computed back into fp32.
-  void widen(at::Tensor& output) const;
+  /// Turns what autocast computed back into fp32, and copies a view of a sharded parameter.
+  void hand_out(at::Tensor& output) const;
 
  private:
   std::shared_ptr<detail::Job> job_;
@@ -83,7 +83,7 @@ class Model : public ModelBase {
       typed_->forward(std::forward<Arguments>(arguments)...);
     } else {
       auto output = typed_->forward(std::forward<Arguments>(arguments)...);
-      for_each_tensor(output, [this](at::Tensor& tensor) { widen(tensor); });
+      for_each_tensor(output, [this](at::Tensor& tensor) { hand_out(tensor); });
       return output;
     }
   }

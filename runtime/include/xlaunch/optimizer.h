@@ -36,8 +36,7 @@ struct BackwardOptions {
 /// optimizer that it was prepared from must outlive it, and is not to be stepped directly.
 class Optimizer {
  public:
-  Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer,
-            bool declared_elementwise);
+  Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer);
 
   /// Like `Runtime::backward`, but only this optimizer's parameters receive gradients.
   void backward(const at::Tensor& loss, const BackwardOptions& options = {}) const;

@@ -30,22 +30,23 @@ void replace_tensors(Value& value, const TensorList& tensors) {
 /// module holder or a function; it is copied, so it may not capture what will be gone by then.
 /// Activations that it needs must be among the arguments.
 template <typename Block, typename... Arguments>
-auto recompute(Block block, Arguments... arguments) {
-  using Result = std::decay_t<std::invoke_result_t<Block&, Arguments&...>>;
+auto recompute(const Block& block, Arguments... arguments) {
+  using Result = std::decay_t<std::invoke_result_t<std::decay_t<Block>&, Arguments&...>>;
   std::tuple<Arguments...> bound(std::move(arguments)...);
   const auto inputs = detail::tensors_in(bound);
-  const auto first_result = std::make_shared<std::optional<Result>>();
-  const auto on_tensors = [block, bound, keep = std::weak_ptr(first_result)](
-                              const detail::TensorList& tensors) mutable {
-    auto call = bound;
-    detail::replace_tensors(call, tensors);
-    Result result = std::apply(block, call);
-    auto outputs = detail::tensors_in(result);
-    if (const auto kept = keep.lock()) kept->emplace(std::move(result));
-    return outputs;
-  };
+  const auto first_result = std::make_shared<std::vector<Result>>();
+  const auto on_tensors =
+      [own = std::decay_t<Block>(block), bound,
+       keep = std::weak_ptr(first_result)](const detail::TensorList& tensors) mutable {
+        auto call = bound;
+        detail::replace_tensors(call, tensors);
+        Result result = std::apply(own, call);
+        auto outputs = detail::tensors_in(result);
+        if (const auto kept = keep.lock()) kept->push_back(std::move(result));
+        return outputs;
+      };
   const auto outputs = detail::recompute_tensors(on_tensors, inputs);
-  Result result = std::move(first_result->value());
+  Result result = std::move(first_result->front());
   detail::replace_tensors(result, outputs);
   return result;
 }

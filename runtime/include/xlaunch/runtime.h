@@ -64,7 +64,7 @@ class Runtime : public Group {
   /// After the model whose parameters it holds. Collective.
   template <std::derived_from<torch::optim::Optimizer> Stock>
   Optimizer prepare(Stock& optimizer) {
-    return {job_, optimizer, std::derived_from<Stock, Elementwise>};
+    return {job_, optimizer};
   }
   /// Any sized `torch::data` data set, the same on every rank. Examples are stacked. Collective.
   template <detail::AnyDataset Dataset>

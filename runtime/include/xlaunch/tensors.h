@@ -38,7 +38,7 @@ void for_each_slot(Value& value, const Visit& visit) {
     if constexpr (std::is_class_v<std::ranges::range_value_t<Value>>) {
       for (auto& item : value) for_each_slot(item, visit);
     }
-  } else if constexpr (requires { std::tuple_size<Value>::value; }) {
+  } else if constexpr (requires { typename std::tuple_size<Value>::type; }) {
     std::apply([&](auto&... items) { (for_each_slot(items, visit), ...); }, value);
   }
 }

@@ -135,6 +135,47 @@ TEST_CASE("an evaluation inside an update leaves its weighting alone") {
   CHECK(bench.gradient_error() < kRounding);
 }
 
+TEST_CASE("another loader's next() does not take the update over") {
+  Bench bench({});
+  auto& runtime = *bench.runtime;
+  const Rows rows(pattern({12, 4}), torch::zeros({12}));
+  const auto training = runtime.prepare(rows, {.global_batch_size = 12});
+  const auto other = runtime.prepare(Augmented(9), {.global_batch_size = 1});
+  const Tensor inputs = training.next().data;
+  {
+    const torch::NoGradGuard no_grad;
+    (void)other.next();
+  }
+  runtime.backward(bench.model(inputs).square().mean());
+  bench.twin.forward(rows.inputs.to(runtime.device())).square().mean().backward();
+  CHECK(bench.gradient_error() < kRounding);
+
+  (void)training.next();
+  (void)other.next();
+  if (runtime.size() > 1)
+    CHECK_ERROR(runtime.backward(bench.loss()), "would weight this loss differently");
+  other.end_batch();
+  CHECK(runtime.gather_for_metrics(torch::ones({2})).numel() == 2 * runtime.size());
+}
+
+TEST_CASE("an epoch is over with its last batch, which is never cut into single samples") {
+  const auto runtime = start();
+  const auto loader = runtime->prepare(Augmented(11), {.global_batch_size = 8});
+  for (int epoch = 1; epoch <= 2; ++epoch) {
+    CHECK(read(*runtime, loader, 2).target.numel() == 11);
+    CHECK(loader.epoch() == epoch);
+  }
+  for (int batch = 0; batch < 2; ++batch) CHECK(loader.next().data.size(0) >= 2);
+  CHECK(loader.epoch() == 3);
+}
+
+TEST_CASE("a stream may fill one buffer again and again") {
+  const auto runtime = start({{"ACCUMULATION_STEPS", "2"}});
+  const Tensor buffer = torch::zeros({1});
+  const auto loader = runtime->prepare_stream([&] { return std::optional(buffer.add_(1)); });
+  for (int batch = 1; batch <= 4; ++batch) CHECK(loader.next().item<int>() == batch);
+}
+
 TEST_CASE("streams of uneven length are used up, and an empty one does no harm") {
   for (const auto& sharding : kShardings) {
     CAPTURE(sharding);

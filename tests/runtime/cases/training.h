@@ -76,6 +76,13 @@ inline Tensor input_of(const xlaunch::Runtime& runtime, int rank, int salt = 0) 
   return pattern({3, 4}, rank + 10 * salt).to(runtime.device());
 }
 
+inline Tensor all_inputs(const xlaunch::Runtime& runtime, int salt = 0) {
+  std::vector<Tensor> inputs;
+  while (std::ssize(inputs) < runtime.size())
+    inputs.push_back(input_of(runtime, static_cast<int>(inputs.size()), salt));
+  return torch::cat(inputs);
+}
+
 constexpr double kRounding = 2e-5;
 
 /// A prepared Mlp with plain SGD, and an unprepared twin.

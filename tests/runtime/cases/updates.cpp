@@ -16,7 +16,7 @@ bool has_memory(const Tensor& tensor) {
 struct Deep : nn::Module {
   explicit Deep(const std::function<nn::Linear(nn::Linear)>& built) {
     for (int i = 0; i < 8; ++i)
-      layers.push_back(register_module(std::to_string(i), built(nn::Linear(4, 4))));
+      layers.emplace_back(register_module(std::to_string(i), built(nn::Linear(4, 4))));
   }
   [[nodiscard]] std::int64_t whole_layers() const {
     return std::ranges::count_if(layers,
@@ -134,23 +134,19 @@ TEST_CASE("two models whose losses cross, and accumulation with no loader") {
     optim::SGD critic_sgd(critic_net.parameters(), 0.2);
     const auto critic_optimizer = runtime.prepare(critic_sgd);
     for (int step = 0; step < 4; ++step) {
-      for (const bool for_critic : {true, false}) {
-        const auto& optimizer = for_critic ? critic_optimizer : actor.optimizer;
+      for (const auto& [optimizer, trained, power] :
+           {std::tuple(critic_optimizer, &critic_twin, 2), {actor.optimizer, &actor.twin, 1}}) {
         optimizer.zero_grad();
         const Tensor score =
             critic(actor.model(input_of(runtime, runtime.rank(), step)).repeat({1, 2}));
-        optimizer.backward(for_critic ? score.square().mean() : score.mean());
-        Mlp& trained = for_critic ? critic_twin : actor.twin;
-        for (int rank = 0; rank < runtime.size(); ++rank) {
-          const Tensor plain =
-              critic_twin.forward(actor.twin.forward(input_of(runtime, rank, step)).repeat({1, 2}));
-          ((for_critic ? plain.square() : plain).mean() / (2 * runtime.size()))
-              .backward({}, {}, false, trained.parameters());
-        }
+        optimizer.backward(score.pow(power).mean());
+        const Tensor plain =
+            critic_twin.forward(actor.twin.forward(all_inputs(runtime, step)).repeat({1, 2}));
+        (plain.pow(power).mean() / 2).backward({}, {}, false, trained->parameters());
         optimizer.step();
         if (step % 2 == 0) continue;
-        optim::SGD(trained.parameters(), for_critic ? 0.2 : 0.1).step();
-        trained.zero_grad();
+        optim::SGD(trained->parameters(), 0.1 * power).step();
+        trained->zero_grad();
       }
     }
     CHECK(distance(weights_of(actor.model), actor.twin.parameters()) < kRounding);
@@ -225,10 +221,10 @@ TEST_CASE("torch::load and changes by hand take effect under every sharding") {
       std::stringstream file;
       torch::save(bench.twin.first, file);
       if (!in_scope && (sharding == "zero3" || sharding == "hybrid")) {
-CHECK_ERROR(torch::load(bench.net.first, file), "model.whole_parameters()");
-continue;
-}
-if (!in_scope) torch::load(bench.net.first, file);
+        CHECK_ERROR(torch::load(bench.net.first, file), "model.whole_parameters()");
+        continue;
+      }
+      if (!in_scope) torch::load(bench.net.first, file);
       {
         const auto whole = bench.model.whole_parameters();
         if (in_scope) torch::load(bench.net.first, file);
