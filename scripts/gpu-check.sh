@@ -33,7 +33,7 @@ build_against_wheel() {
   cmake -S . -B "$gpu_build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     "-DCMAKE_PREFIX_PATH=$torch;$kit" -DTORCH_CUDA_ARCH_LIST=9.0 \
     -DXLAUNCH_BUILD_LAUNCHER=OFF -DXLAUNCH_BUILD_TESTS=ON
-  cmake --build "$gpu_build" --parallel "$(parallel_jobs 2500)" --target runtime_tests train_gpt
+  cmake --build "$gpu_build" --parallel "$(parallel_jobs 2500)" --target runtime_tests train_gpt bench_step
 }
 
 failed=()

@@ -1,3 +1,7 @@
-add_executable(bench_memory bench_memory.cpp)
-xlaunch_target(bench_memory)
-target_link_libraries(bench_memory PRIVATE xlaunch::runtime)
+find_package(CLI11 2.1 REQUIRED)
+
+foreach(name bench_memory bench_step)
+  add_executable(${name} ${name}.cpp)
+  xlaunch_target(${name})
+  target_link_libraries(${name} PRIVATE xlaunch::runtime CLI11::CLI11)
+endforeach()
