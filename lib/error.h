@@ -12,5 +12,7 @@ class UsageError : public std::runtime_error {
 
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
+inline constexpr int kExitPreempted = 75;  // with the state saved
+inline constexpr int kExitHang = 124;
 
 }  // namespace xlaunch

@@ -34,6 +34,10 @@ std::string get(const std::array<char, Size>& field) {
   return {field.begin(), std::ranges::find(field, '\0')};
 }
 
+std::int64_t steady_time_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 void* map_page(int file) {
   void* page = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   return page == MAP_FAILED ? nullptr : page;
@@ -51,10 +55,15 @@ struct StatusPage::Layout {
   bool caused_by_peer;
   std::array<char, 32> collective;
   std::array<char, 4000> failure;
+  std::atomic<bool> abort_requested;
+  std::atomic<std::int32_t> pid;
+  std::atomic<std::int64_t> wait_began_ns;
+  std::atomic<std::int64_t> waited_ns;  // in waits that have ended
 };
 
 StatusPage StatusPage::create() {
   static_assert(sizeof(Layout) <= kPageBytes);
+  static_assert(std::atomic<bool>::is_always_lock_free);
   const int file = memfd_create("xlaunch-status", MFD_CLOEXEC);
   void* memory = file >= 0 && ftruncate(file, kPageBytes) == 0 ? map_page(file) : nullptr;
   if (memory == nullptr) {
@@ -90,6 +99,7 @@ StatusPage StatusPage::attach(const std::string& path) {
   } else {
     status.page_ = std::make_shared<Layout>();
   }
+  status.page_->pid = getpid();
   status.page_->attached = true;
   return status;
 }
@@ -97,8 +107,15 @@ StatusPage StatusPage::attach(const std::string& path) {
 RankStatus StatusPage::read() const {
   RankStatus status{.attached = page_->attached,
                     .step = page_->step,
-                    .collectives_entered = page_->collectives_entered};
-  if (page_->waiting) status.waiting_in = get(page_->collective);
+                    .collectives_entered = page_->collectives_entered,
+                    .pid = page_->pid,
+                    .waited_ns = page_->waited_ns};
+  if (page_->waiting) {
+    status.waiting_in = get(page_->collective);
+    status.wait_began_ns = page_->wait_began_ns;
+    // A program built against an older runtime keeps no times.
+    if (status.wait_began_ns != 0) status.waited_ns += steady_time_ns() - status.wait_began_ns;
+  }
   if (const std::int64_t time = page_->failure_time_ns; time != 0) {
     status.failure = RankStatus::Failure{get(page_->failure), time, page_->caused_by_peer};
   }
@@ -108,12 +125,22 @@ RankStatus StatusPage::read() const {
 void StatusPage::report_step(std::int64_t step) { page_->step.store(step, kRelaxed); }
 
 void StatusPage::enter_collective(std::string_view name) {
+  page_->collectives_entered.store(page_->collectives_entered.load(kRelaxed) + 1, kRelaxed);
+  resume_collective(name);
+}
+
+void StatusPage::resume_collective(std::string_view name) {
   put(page_->collective, name);
-  page_->collectives_entered.fetch_add(1, kRelaxed);
+  page_->wait_began_ns.store(steady_time_ns(), kRelaxed);
   page_->waiting.store(true, std::memory_order_release);
 }
 
-void StatusPage::leave_collective() { page_->waiting.store(false, kRelaxed); }
+void StatusPage::leave_collective() {
+  if (!page_->waiting.load(kRelaxed)) return;  // an inner collective has ended the wait
+  page_->waiting.store(false, kRelaxed);
+  const std::int64_t waited = steady_time_ns() - page_->wait_began_ns.load(kRelaxed);
+  page_->waited_ns.store(page_->waited_ns.load(kRelaxed) + waited, std::memory_order_release);
+}
 
 void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
   if (page_->failure_time_ns != 0) return;
@@ -122,5 +149,9 @@ void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   page_->failure_time_ns = now.count();
 }
+
+void StatusPage::request_abort() { page_->abort_requested = true; }
+
+bool StatusPage::abort_requested() const { return page_->abort_requested; }
 
 }  // namespace xlaunch

@@ -20,6 +20,9 @@ struct RankStatus {
   std::int64_t collectives_entered = 0;
   std::string waiting_in;  // the collective that it is blocked in, if any
   std::optional<Failure> failure;
+  int pid = 0;                     // of the program itself, which may run under a wrapper
+  std::int64_t wait_began_ns = 0;  // on the steady clock; tells one wait from the next
+  std::int64_t waited_ns = 0;      // in all collectives, the present one included
 };
 
 /// The status channel: a page of memory shared by one rank, which writes it, and its launcher.
@@ -37,10 +40,19 @@ class StatusPage {
   [[nodiscard]] RankStatus read() const;
 
   void report_step(std::int64_t step);
+  /// Numbers a new collective, and marks the rank as waiting in it.
   void enter_collective(std::string_view name);
+  /// Marks it as waiting for one that it entered earlier.
+  void resume_collective(std::string_view name);
+  /// Ends either wait. Not to be called after an error, so that the report can say where it was.
   void leave_collective();
   /// The first failure is kept.
   void report_failure(std::string_view message, bool caused_by_peer);
+
+  /// The launcher's word that the signal which follows is for a failure, so nothing is to be saved.
+  void request_abort();
+  /// Safe in a signal handler.
+  [[nodiscard]] bool abort_requested() const;
 
  private:
   struct Layout;
