@@ -29,6 +29,14 @@ Hardware detect_hardware(const Environment& environment);
 /// The cores of the affinity mask, or the tightest quota of this cgroup and those above it.
 int usable_cores(const std::filesystem::path& root = "/");
 
+/// The folders of this process's cgroup and of those above it, outermost first, in the hierarchy
+/// that has this controller.
+struct Cgroups {
+  bool is_v1 = false;
+  std::vector<std::filesystem::path> folders;
+};
+Cgroups find_cgroups(std::string_view controller, const std::filesystem::path& root = "/");
+
 int count_tpu_chips(const std::filesystem::path& root = "/");
 
 struct VisibleGpus {

@@ -21,24 +21,24 @@ int cores_in_affinity_mask() {
   return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
 }
 
-bool lists_cpu(std::string_view controllers) {
-  return std::ranges::count(split(controllers, ','), "cpu") > 0;
+bool lists(std::string_view controllers, std::string_view controller) {
+  return std::ranges::count(split(controllers, ','), controller) > 0;
 }
 
-/// This process's cgroup in the hierarchy that controls CPU time.
+/// This process's cgroup in the hierarchy that has a controller.
 struct Membership {
   bool is_v1 = false;
   fs::path group;
 };
 
-Membership cpu_cgroup(const fs::path& root) {
+Membership membership_for(std::string_view controller, const fs::path& root) {
   Membership unified;
   std::ifstream file(root / "proc/self/cgroup");
   for (std::string line; std::getline(file, line);) {  // id:controllers:path
     const auto fields = split(line, ':');
     if (fields.size() < 3) continue;
     const fs::path group = line.substr(fields[0].size() + fields[1].size() + 2);
-    if (lists_cpu(fields[1])) return {true, group};
+    if (lists(fields[1], controller)) return {true, group};
     if (fields[1].empty()) unified.group = group;
   }
   return unified;
@@ -71,34 +71,40 @@ std::int64_t quota_of(const fs::path& folder, bool is_v1) {
   return std::max<std::int64_t>(1, quota / period);
 }
 
-std::int64_t tightest_quota(const fs::path& root) {
-  const Membership membership = cpu_cgroup(root);
-  std::int64_t tightest = kNoQuota;
+}  // namespace
+
+Cgroups find_cgroups(std::string_view controller, const fs::path& root) {
+  const Membership membership = membership_for(controller, root);
+  Cgroups cgroups{.is_v1 = membership.is_v1};
   std::ifstream mounts(root / "proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
     // id parent device top mount-point options... - type source super-options
     const auto fields = split(line, ' ');
     const auto dash = std::ranges::find(fields, "-");
     if (dash - fields.begin() < 5 || fields.end() - dash < 4) continue;
-    if (membership.is_v1 ? dash[1] != "cgroup" || !lists_cpu(dash[3]) : dash[1] != "cgroup2") {
+    if (membership.is_v1 ? dash[1] != "cgroup" || !lists(dash[3], controller)
+                         : dash[1] != "cgroup2") {
       continue;
     }
     // A container mounts only its own part of the hierarchy.
     fs::path folder = root / fs::path(unescape(fields[4])).relative_path();
-    tightest = std::min(tightest, quota_of(folder, membership.is_v1));
+    cgroups.folders.push_back(folder);
     for (const auto& name : membership.group.lexically_relative(unescape(fields[3]))) {
       if (name == "..") break;
       folder /= name;
-      tightest = std::min(tightest, quota_of(folder, membership.is_v1));
+      cgroups.folders.push_back(folder);
     }
   }
-  return tightest;
+  return cgroups;
 }
 
-}  // namespace
-
 int usable_cores(const fs::path& root) {
-  return static_cast<int>(std::min<std::int64_t>(cores_in_affinity_mask(), tightest_quota(root)));
+  std::int64_t cores = cores_in_affinity_mask();
+  const Cgroups cgroups = find_cgroups("cpu", root);
+  for (const fs::path& folder : cgroups.folders) {
+    cores = std::min(cores, quota_of(folder, cgroups.is_v1));
+  }
+  return static_cast<int>(cores);
 }
 
 }  // namespace xlaunch

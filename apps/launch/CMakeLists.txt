@@ -18,15 +18,19 @@ add_library(xlaunch_launch STATIC
   child_process.cpp
   error_file.cpp
   guardian.cpp
+  hang.cpp
   held_port.cpp
+  oom_kills.cpp
   outcome.cpp
   poller.cpp
   process_tree.cpp
+  straggler.cpp
   supervisor.cpp
   worker.cpp
   worker_group.cpp
   # Presentation.
   console.cpp
+  hang_report.cpp
   line_merger.cpp
   report.cpp
   worker_output.cpp)

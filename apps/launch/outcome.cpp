@@ -26,10 +26,26 @@ std::int64_t failure_time(const RankOutcome& rank) {
   return rank.status.failure ? rank.status.failure->unix_time_ns : rank.end_unix_time_ns;
 }
 
+template <typename Predicate>
+const RankOutcome* earliest(const std::vector<RankOutcome>& ranks, Predicate matches) {
+  const auto order = [](const RankOutcome& rank) {
+    return std::pair(rank.blames_peer(), failure_time(rank));
+  };
+  const RankOutcome* first = nullptr;
+  for (const RankOutcome& rank : ranks) {
+    if (matches(rank) && (first == nullptr || order(rank) < order(*first))) first = &rank;
+  }
+  return first;
+}
+
 }  // namespace
 
+bool RankOutcome::has_finished() const { return has_ended && exit_code == 0 && !was_stopped; }
+
+bool RankOutcome::has_saved() const { return has_ended && exit_code == kExitPreempted; }
+
 bool RankOutcome::has_failed() const {
-  if (!has_ended || exit_code == 0) return false;
+  if (!has_ended || exit_code == 0 || has_saved()) return false;
   return !was_stopped || (status.failure && !status.failure->caused_by_peer);
 }
 
@@ -39,14 +55,17 @@ bool RankOutcome::blames_peer() const {
 }
 
 const RankOutcome* first_cause(const std::vector<RankOutcome>& ranks) {
-  const auto order = [](const RankOutcome& rank) {
-    return std::pair(rank.blames_peer(), failure_time(rank));
-  };
-  const RankOutcome* first = nullptr;
-  for (const RankOutcome& rank : ranks) {
-    if (rank.has_failed() && (first == nullptr || order(rank) < order(*first))) first = &rank;
-  }
-  return first;
+  return earliest(ranks, [](const RankOutcome& rank) { return rank.has_failed(); });
+}
+
+const RankOutcome* first_bad_end(const std::vector<RankOutcome>& ranks) {
+  return earliest(ranks,
+                  [](const RankOutcome& rank) { return rank.exit_code != 0 && !rank.has_saved(); });
+}
+
+bool is_preempted(const std::vector<RankOutcome>& ranks) {
+  return std::ranges::any_of(
+      ranks, [](const RankOutcome& rank) { return rank.has_saved() && !rank.was_stopped; });
 }
 
 int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
@@ -54,15 +73,16 @@ int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop
     const bool signal_was_ours = cause->was_stopped && cause->signal != 0;
     return signal_was_ours ? kExitFailure : cause->exit_code;
   }
-  if (!stop_signal) return 0;
-  if (*stop_signal == SIGPIPE) return exit_code_of_signal(SIGPIPE);  // the ranks got SIGTERM for it
-  const RankOutcome* first = nullptr;
-  for (const RankOutcome& rank : ranks) {
-    if (rank.exit_code == 0 || rank.blames_peer()) continue;
-    if (first == nullptr || rank.end_unix_time_ns < first->end_unix_time_ns) first = &rank;
+  if (stop_signal == SIGPIPE) return exit_code_of_signal(SIGPIPE);  // the ranks got SIGTERM for it
+  const RankOutcome* bad = first_bad_end(ranks);
+  if (std::ranges::any_of(ranks, &RankOutcome::has_saved)) {
+    if (bad != nullptr) return bad->exit_code;
+    const bool have_all_ended = std::ranges::all_of(ranks, &RankOutcome::has_ended);
+    return have_all_ended ? kExitPreempted : exit_code_of_signal(SIGKILL);
   }
+  if (!stop_signal) return 0;
   // Even if every rank left politely, a script must not take the job for finished.
-  return first != nullptr ? first->exit_code : exit_code_of_signal(*stop_signal);
+  return bad != nullptr && !bad->blames_peer() ? bad->exit_code : exit_code_of_signal(*stop_signal);
 }
 
 }  // namespace xlaunch

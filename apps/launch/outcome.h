@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "apps/launch/oom_kills.h"
+#include "apps/launch/process_tree.h"
 #include "lib/status_page.h"
 
 // How the workers ended, and which of them is to blame.
@@ -22,7 +24,13 @@ struct RankOutcome {
   RankStatus status;
   std::string exception;  // from the status page or the error file
   std::vector<std::string> last_lines;
+  ProcessState state = ProcessState::kUnknown;  // in a snapshot of one that has not ended
+  OomKills oom_kills;                           // during its life, if SIGKILL ended it
 
+  /// It exited with 0 of its own accord.
+  [[nodiscard]] bool has_finished() const;
+  /// It was preempted, and left with its part of the state saved.
+  [[nodiscard]] bool has_saved() const;
   /// It ended badly before it was asked to, or had reported an error of its own.
   [[nodiscard]] bool has_failed() const;
   /// A collective broke under it, so the cause is elsewhere.
@@ -31,6 +39,12 @@ struct RankOutcome {
 
 /// The rank whose failure started it all; null when none failed.
 const RankOutcome* first_cause(const std::vector<RankOutcome>& ranks);
+
+/// The first rank that ended with neither 0 nor a saved state, whether or not it was asked to stop.
+const RankOutcome* first_bad_end(const std::vector<RankOutcome>& ranks);
+
+/// Whether a rank saved and left on a signal that did not come from the launcher's own stop.
+bool is_preempted(const std::vector<RankOutcome>& ranks);
 
 /// The launcher's exit code. `stop_signal` is the one that it was stopped with, if any.
 int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal);

@@ -17,17 +17,28 @@ namespace xlaunch {
 namespace fs = std::filesystem;
 namespace {
 
+// The numbers in another pid namespace's /proc would be those of other processes here.
+bool is_our_proc() {
+  std::error_code unreadable;
+  return fs::read_symlink("/proc/self", unreadable) == std::to_string(getpid());
+}
+
+/// State, parent, process group, session and the rest; none if the process has gone.
+std::vector<std::string> stat_fields(std::int64_t pid) {
+  std::string stat;
+  if (!std::getline(std::ifstream(concat("/proc/", pid, "/stat")), stat, '\0')) return {};
+  // The fields follow the program's name, which may itself hold brackets and spaces.
+  return split(std::string_view(stat).substr(stat.rfind(')') + 2), ' ');
+}
+
 std::multimap<pid_t, Descendant> processes_by_parent() {
   std::multimap<pid_t, Descendant> processes;
   std::error_code unreadable;
-  // The numbers in another pid namespace's /proc would be those of other processes here.
-  if (fs::read_symlink("/proc/self", unreadable) != std::to_string(getpid())) return processes;
+  if (!is_our_proc()) return processes;
   for (const auto& entry : fs::directory_iterator("/proc", unreadable)) {
     const auto pid = parse_integer(entry.path().filename().string());
-    std::string stat;
-    if (!pid || !std::getline(std::ifstream(entry.path() / "stat"), stat, '\0')) continue;
-    // The fields follow the program's name, which may itself hold brackets and spaces.
-    const auto fields = split(std::string_view(stat).substr(stat.rfind(')') + 2), ' ');
+    if (!pid) continue;
+    const auto fields = stat_fields(*pid);
     constexpr std::size_t kThreadCount = 17;
     if (fields.size() <= kThreadCount) continue;
     if (fields[0] == "Z" && fields[kThreadCount] == "1") continue;
@@ -59,6 +70,16 @@ std::vector<Descendant> descendants(const std::set<pid_t>& spared) {
   std::size_t visited = 0;
   while (visited < found.size()) take_children(found[visited++].pid);
   return found;
+}
+
+ProcessState process_state(pid_t pid, pid_t session) {
+  using enum ProcessState;
+  const auto fields = stat_fields(pid);
+  if (!is_our_proc() || fields.size() < 4 || fields[3] != std::to_string(session)) return kUnknown;
+  if (fields[0] == "R") return kRunning;
+  if (fields[0] == "S") return kSleeping;
+  if (fields[0] == "D") return kInDiskWait;
+  return fields[0] == "T" || fields[0] == "t" ? kStopped : kUnknown;  // t: by a debugger
 }
 
 void kill_descendants(const std::set<pid_t>& spared) {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <set>
 #include <vector>
 
@@ -20,6 +21,11 @@ struct Descendant {
 
 /// The living descendants of this process, except the `spared` ones and theirs.
 std::vector<Descendant> descendants(const std::set<pid_t>& spared = {});
+
+enum class ProcessState : std::uint8_t { kUnknown, kRunning, kSleeping, kInDiskWait, kStopped };
+
+/// kUnknown unless the process is in this session, as a pid from a container may be a stranger's.
+ProcessState process_state(pid_t pid, pid_t session);
 
 /// Sends SIGKILL until none is left, or for a few seconds if one is stuck in the kernel.
 void kill_descendants(const std::set<pid_t>& spared = {});

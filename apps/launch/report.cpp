@@ -20,18 +20,18 @@ std::string shortened(std::string_view line) {
 
 /// "rank 1" or "ranks 0, 2"; empty when none matches.
 template <typename Predicate>
-std::string name_ranks(const std::vector<RankOutcome>& ranks, Predicate matches) {
+std::string name_ranks_that(const std::vector<RankOutcome>& ranks, Predicate matches) {
   std::vector<int> numbers;
   for (const RankOutcome& rank : ranks) {
     if (matches(rank)) numbers.push_back(rank.rank);
   }
-  if (numbers.empty()) return "";
-  return (numbers.size() == 1 ? "rank " : "ranks ") + join(numbers, ", ");
+  return numbers.empty() ? "" : name_ranks(numbers);
 }
 
 std::string how_it_ended(const RankOutcome& rank) {
   if (rank.signal == 0) return concat("exited with code ", rank.exit_code);
-  return rank.was_stopped ? "reported an error" : "was killed by " + signal_name(rank.signal);
+  return rank.was_stopped && rank.has_failed() ? "reported an error"
+                                               : "was killed by " + signal_name(rank.signal);
 }
 
 std::string fate_of_others(const std::vector<RankOutcome>& ranks, const RankOutcome& cause) {
@@ -49,9 +49,8 @@ std::string fate_of_others(const std::vector<RankOutcome>& ranks, const RankOutc
 }
 
 std::string where_to_look(const std::vector<RankOutcome>& ranks, bool has_other_nodes) {
-  const std::string early = name_ranks(ranks, [](const RankOutcome& rank) {
-    return rank.has_ended && rank.exit_code == 0 && !rank.was_stopped;
-  });
+  const std::string early =
+      name_ranks_that(ranks, [](const RankOutcome& rank) { return rank.has_finished(); });
   if (!early.empty()) {
     return concat("It lost a peer, and ", early,
                   " had exited with code 0; every rank must join every collective.");
@@ -60,34 +59,50 @@ std::string where_to_look(const std::vector<RankOutcome>& ranks, bool has_other_
                          : "It lost a peer or gave up waiting, and no other rank failed by itself.";
 }
 
+void explain_sigkill(const RankOutcome& rank, std::vector<std::string>& lines) {
+  if (const OomKills& kills = rank.oom_kills; kills.count > 0) {
+    lines.push_back(concat(kills.is_under_limit ? "The memory limit of its cgroup was reached"
+                                                : "The kernel killed a process for lack of memory",
+                           " (oom_kill rose by ", kills.count, ")."));
+  } else if (rank.signal == SIGKILL && !rank.was_stopped) {
+    lines.emplace_back("xlaunch did not send it; if nobody else did, memory may have run out.");
+  }
+}
+
 void describe_failure(const std::vector<RankOutcome>& ranks, const RankOutcome& cause,
                       std::string_view host, bool has_other_nodes,
                       std::vector<std::string>& lines) {
-  lines.push_back(concat("rank ", cause.rank, " (", host, ", pid ", cause.pid, ") ",
-                         how_it_ended(cause),
+  lines.push_back(concat(identify(cause, host), ' ', how_it_ended(cause),
                          cause.status.attached ? concat(" at step ", cause.status.step) : "",
                          fate_of_others(ranks, cause), '.'));
-  auto exception = split(trim(cause.exception), '\n');
-  exception.resize(std::min(exception.size(), kMostExceptionLines));
-  std::ranges::transform(exception, std::back_inserter(lines), shortened);
+  quote_exception(cause, lines);
   if (cause.blames_peer()) lines.push_back(where_to_look(ranks, has_other_nodes));
-  if (cause.signal == SIGKILL && !cause.was_stopped) {
-    lines.emplace_back("xlaunch did not send it; if nobody else did, memory may have run out.");
-  }
-  if (!cause.last_lines.empty()) lines.emplace_back("Its last lines:");
-  for (const std::string& line : cause.last_lines) lines.push_back("  " + shortened(line));
+  explain_sigkill(cause, lines);
+  quote_last_lines(cause, "Its last lines:", lines);
 }
 
 }  // namespace
 
 std::string describe_outcome(const std::vector<RankOutcome>& ranks, std::string_view host,
                              bool has_other_nodes) {
+  const bool was_saving = std::ranges::any_of(ranks, &RankOutcome::has_saved);
+  const RankOutcome* cause = first_cause(ranks);
+  const RankOutcome* bad = first_bad_end(ranks);
+  const bool broke_save = was_saving && bad != nullptr && (cause == nullptr || is_preempted(ranks));
+  if (cause == nullptr && bad != nullptr && (was_saving || bad->oom_kills.count > 0)) cause = bad;
+
   std::vector<std::string> lines;
-  if (const RankOutcome* cause = first_cause(ranks)) {
-    describe_failure(ranks, *cause, host, has_other_nodes, lines);
-  }
-  const std::string killed =
-      name_ranks(ranks, [](const RankOutcome& rank) { return rank.was_killed && rank.has_ended; });
+  if (cause != nullptr) describe_failure(ranks, *cause, host, has_other_nodes, lines);
+  if (std::string kills = describe_kills(ranks); !kills.empty()) lines.push_back(std::move(kills));
+  if (broke_save)
+    lines.emplace_back("The job was being preempted, and its last save may not have finished.");
+  return join(lines, "\n");
+}
+
+std::string describe_kills(const std::vector<RankOutcome>& ranks) {
+  std::vector<std::string> lines;
+  const std::string killed = name_ranks_that(
+      ranks, [](const RankOutcome& rank) { return rank.was_killed && rank.has_ended; });
   if (!killed.empty()) lines.push_back(killed + " did not stop when asked, and got SIGKILL.");
   for (const RankOutcome& rank : ranks) {
     if (rank.has_ended) continue;
@@ -95,6 +110,33 @@ std::string describe_outcome(const std::vector<RankOutcome>& ranks, std::string_
                            "probably stuck in a driver or a network file system."));
   }
   return join(lines, "\n");
+}
+
+std::string describe_preemption(const std::vector<RankOutcome>& ranks) {
+  const auto saver = std::ranges::find_if(
+      ranks, [](const RankOutcome& rank) { return rank.has_saved() && rank.status.attached; });
+  return concat("the job was preempted, with its state saved",
+                saver == ranks.end() ? "" : concat(" at step ", saver->status.step), '.');
+}
+
+std::string name_ranks(const std::vector<int>& numbers) {
+  return (numbers.size() == 1 ? "rank " : "ranks ") + join(numbers, ", ");
+}
+
+std::string identify(const RankOutcome& rank, std::string_view host) {
+  return concat("rank ", rank.rank, " (", host, ", pid ", rank.pid, ')');
+}
+
+void quote_exception(const RankOutcome& rank, std::vector<std::string>& lines) {
+  auto exception = split(trim(rank.exception), '\n');
+  exception.resize(std::min(exception.size(), kMostExceptionLines));
+  std::ranges::transform(exception, std::back_inserter(lines), shortened);
+}
+
+void quote_last_lines(const RankOutcome& rank, std::string_view heading,
+                      std::vector<std::string>& lines) {
+  if (!rank.last_lines.empty()) lines.emplace_back(heading);
+  for (const std::string& line : rank.last_lines) lines.push_back("  " + shortened(line));
 }
 
 std::vector<std::string> last_lines_of(std::string_view text, std::size_t count) {

@@ -79,6 +79,11 @@ class Supervisor {
   }
 
  private:
+  struct Ending {
+    int exit_code = 0;
+    bool may_restart = false;
+  };
+
   int run_attempts() {
     Attempt attempt{.run_id = job_.plan.picks_run_id ? unique_run_id() : node_.run_id};
     if (job_.output.writes_files()) {
@@ -89,13 +94,8 @@ class Supervisor {
     for (;; ++attempt.restart_count) {
       attempt.port = hold_port();
       const Instant start = Clock::now();
-      const std::vector<RankOutcome> ranks = run_attempt(attempt);
-      const std::string report = describe_outcome(ranks, job_.host, node_.nodes > 1);
-      if (!report.empty()) console_.say(report);
-      const int exit_code = job_exit_code(ranks, stop_signal_);
-      if (exit_code == 0 || stop_signal_ || attempt.restart_count == node_.max_restarts) {
-        return exit_code;
-      }
+      const auto [exit_code, may_restart] = run_attempt(attempt);
+      if (!may_restart || attempt.restart_count == node_.max_restarts) return exit_code;
       quick_failures = Clock::now() - start < kQuickFailure ? quick_failures + 1 : 0;
       pause_before_restart(attempt.restart_count + 1, restart_delay(quick_failures));
       if (stop_signal_) return exit_code;
@@ -111,19 +111,37 @@ class Supervisor {
     return port_ ? port_->number() : node_.master_port;
   }
 
-  std::vector<RankOutcome> run_attempt(const Attempt& attempt) {
+  Ending run_attempt(const Attempt& attempt) {
     WorkerGroup group(job_, attempt, console_);
     while (!group.is_over() && !group.is_stopping()) turn(&group);
     const Instant slow = from_now(kSlowStop);
     while (group.is_stopping() && Clock::now() < slow) turn(&group, slow);
-    if (group.is_stopping() && !stop_signal_) explain_slow_stop(group.outcomes());
+    if (group.is_stopping() && !stop_signal_) explain_slow_stop(group);
     while (!group.is_over()) turn(&group);
-    return group.outcomes();
+    return conclude(group);
   }
 
-  void explain_slow_stop(const std::vector<RankOutcome>& ranks) {
+  Ending conclude(const WorkerGroup& group) {
+    const std::vector<RankOutcome> ranks = group.outcomes();
+    const std::string report = group.has_hung()
+                                   ? describe_kills(ranks)
+                                   : describe_outcome(ranks, job_.host, node_.nodes > 1);
+    if (!report.empty()) console_.say(report);
+    const int exit_code = group.has_hung() ? kExitHang : job_exit_code(ranks, stop_signal_);
+    if (const auto slow = group.straggler();
+        slow && (exit_code == 0 || exit_code == kExitPreempted)) {
+      console_.say(describe_straggler(*slow, job_.host));
+    }
+    if (exit_code == kExitPreempted) console_.say(describe_preemption(ranks));
+    return {exit_code, exit_code != 0 && !stop_signal_ && !is_preempted(ranks)};
+  }
+
+  void explain_slow_stop(const WorkerGroup& group) {
+    const std::vector<RankOutcome> ranks = group.outcomes();
     const RankOutcome* cause = first_cause(ranks);
-    console_.say(concat(cause ? concat("rank ", cause->rank, " failed") : "the ranks have ended",
+    const std::string why =
+        cause ? concat("rank ", cause->rank, " failed") : "the ranks have ended";
+    console_.say(concat(group.has_hung() ? "the job has hung" : why,
                         "; what is still running has the rest of the grace period (",
                         job_.plan.settings.text("recovery.grace_period"), " s) to stop."));
   }
@@ -183,10 +201,13 @@ class Supervisor {
   void on_signal(int signal, WorkerGroup* group) {
     if (std::ranges::count(kStopSignals, signal) > 0) {
       on_stop_signal(signal, group);
+    } else if (group && signal == SIGTSTP) {
+      group->suspend();
+    } else if (group && signal == SIGCONT) {
+      group->resume();
     } else if (group && signal != SIGCHLD) {
       if (signal == SIGWINCH) group->copy_window_size();
-      // The kernel drops SIGTSTP for a group that has no terminal.
-      group->forward(signal == SIGTSTP ? SIGSTOP : signal);
+      group->forward(signal);
     }
   }
 

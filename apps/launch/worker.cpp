@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
+
 #include "apps/launch/signals.h"
 
 namespace xlaunch {
@@ -83,7 +85,7 @@ void Worker::kill() {
   process_.signal_group(SIGKILL);
 }
 
-void Worker::record_exit(int wait_status) {
+void Worker::record_exit(int wait_status, const OomWatch& memory) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   outcome_.has_ended = true;
   outcome_.end_unix_time_ns = now.count();
@@ -91,16 +93,34 @@ void Worker::record_exit(int wait_status) {
   outcome_.exit_code =
       outcome_.signal != 0 ? exit_code_of_signal(outcome_.signal) : WEXITSTATUS(wait_status);
   outcome_.status = status();
+  outcome_.last_lines = last_lines();
   if (outcome_.exit_code == 0) return;
 
   outcome_.exception =
       outcome_.status.failure ? outcome_.status.failure->message : error_file_.message();
+  // By the code, as a wrapper script turns its program's signal into one.
+  if (outcome_.exit_code == exit_code_of_signal(SIGKILL) && !outcome_.was_killed) {
+    outcome_.oom_kills = memory.kills_so_far();
+  }
+}
+
+RankOutcome Worker::snapshot() {
+  RankOutcome now = outcome_;
+  if (now.has_ended) return now;
+  now.status = status();
+  if (now.status.failure) now.exception = now.status.failure->message;
+  now.state = process_state(now.status.pid, now.pid);
+  if (now.state == ProcessState::kUnknown) now.state = process_state(now.pid, now.pid);
+  now.last_lines = last_lines();
+  return now;
+}
+
+std::vector<std::string> Worker::last_lines() {
   output_.drain();
   errors_.drain();
-  outcome_.last_lines = output_.last_lines(kLastOutputLines);
-  for (std::string& line : errors_.last_lines(kLastErrorLines)) {
-    outcome_.last_lines.push_back(std::move(line));
-  }
+  std::vector<std::string> lines = output_.last_lines(kLastOutputLines);
+  std::ranges::move(errors_.last_lines(kLastErrorLines), std::back_inserter(lines));
+  return lines;
 }
 
 }  // namespace xlaunch

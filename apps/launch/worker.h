@@ -41,13 +41,18 @@ class Worker {
   void signal(int signal) const;
   void ask_to_stop(int signal);
   void kill();
+  /// Tells its runtime not to save when the signal comes.
+  void request_abort() { status_page_.request_abort(); }
 
-  void record_exit(int wait_status);
+  void record_exit(int wait_status, const OomWatch& memory);
+  /// The outcome so far, with the present status, state and last lines.
+  [[nodiscard]] RankOutcome snapshot();
   [[nodiscard]] const RankOutcome& outcome() const { return outcome_; }
   [[nodiscard]] RankStatus status() const { return status_page_.read(); }
 
  private:
   ChildProcess start(const Job& job, const Attempt& attempt, WorkerPlace place);
+  std::vector<std::string> last_lines();
 
   std::optional<std::filesystem::path> log_folder_;
   StatusPage status_page_ = StatusPage::create();

@@ -4,12 +4,14 @@
 #include <list>
 #include <vector>
 
+#include "apps/launch/hang.h"
+#include "apps/launch/straggler.h"
 #include "apps/launch/worker.h"
 
 namespace xlaunch {
 
 /// One attempt: starts this node's workers, and sees that all of them, and all that they started,
-/// end when one fails. It collects the exit of every child of this process.
+/// end when one fails or hangs. It collects the exit of every child of this process.
 class WorkerGroup {
  public:
   WorkerGroup(const Job& job, const Attempt& attempt, Console& console);
@@ -21,11 +23,17 @@ class WorkerGroup {
   void stop(int signal);
   void kill();
   void forward(int signal) const;
+  /// For Ctrl-Z and `fg`. The time in between does not count towards a hang.
+  void suspend();
+  void resume();
   void copy_window_size() const;
 
   [[nodiscard]] bool is_stopping() const { return phase_ == Phase::kStopping; }
   [[nodiscard]] bool is_over() const { return phase_ == Phase::kOver; }
   [[nodiscard]] std::vector<RankOutcome> outcomes() const;
+  /// Ranks waited in vain; the report has been given.
+  [[nodiscard]] bool has_hung() const { return has_hung_; }
+  [[nodiscard]] std::optional<Straggler> straggler() const { return stragglers_.verdict(); }
 
  private:
   enum class Phase : std::uint8_t {
@@ -37,10 +45,20 @@ class WorkerGroup {
   };
 
   void collect_exits();
-  void judge_failures();
+  void judge_exits();
+  void await_saves();
+  void look_at_progress();
+  void end_hang(const std::vector<RankOutcome>& ranks, std::string_view report);
+  void abort();
+  std::vector<RankOutcome> snapshots();
   void see_to_leftovers();
+  [[nodiscard]] Instant next_look() const;
   void enter(Phase phase, Seconds longest);
 
+  Console& console_;
+  std::string host_;
+  bool has_other_nodes_;
+  OomWatch memory_;
   std::list<Worker> workers_;
   Seconds grace_period_;
   Phase phase_ = Phase::kRunning;
@@ -48,6 +66,12 @@ class WorkerGroup {
   int stop_signal_ = 0;
   Instant leftovers_deadline_ = kNever;
   bool has_noticed_leftovers_ = false;
+  Instant save_deadline_ = kNever;  // set once a rank has saved and left
+  HangWatch hangs_;
+  StragglerWatch stragglers_;
+  Instant last_look_ = Clock::now();
+  bool is_suspended_ = false;
+  bool has_hung_ = false;
 };
 
 }  // namespace xlaunch

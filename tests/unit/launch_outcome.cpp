@@ -57,6 +57,28 @@ TEST_CASE("a lost peer points to a rank that left early, or to another node") {
   CHECK(describe_outcome({victim}, "h", true).find("another node") != std::string::npos);
 }
 
+TEST_CASE("a job is preempted only if no rank ends badly") {
+  CHECK(job_exit_code({exited(0, 75, 10), exited(1, 0, 20)}, {}) == 75);
+  CHECK(job_exit_code({exited(0, 75, 10), stopped(exited(1, 0, 20))}, SIGTERM) == 143);
+  CHECK(job_exit_code({exited(0, 75, 10), {.rank = 1}}, SIGTERM) == 137);
+}
+
+TEST_CASE("a survivor that saves after a failure does not make it a preemption") {
+  std::vector ranks = {exited(0, 7, 10), exited(1, 75, 20)};
+  ranks[1].was_stopped = true;
+  CHECK(job_exit_code(ranks, {}) == 7);
+  CHECK_FALSE(is_preempted(ranks));
+}
+
+TEST_CASE("a kill for lack of memory is reported as one") {
+  RankOutcome rank = exited(0, 137, 10);
+  rank.signal = SIGKILL;
+  rank.oom_kills = {.count = 1, .is_under_limit = true};
+  CHECK(describe_outcome({rank}, "h", false) ==
+        "rank 0 (h, pid 70) was killed by SIGKILL.\n"
+        "The memory limit of its cgroup was reached (oom_kill rose by 1).");
+}
+
 TEST_CASE("last lines are those that a terminal would show") {
   CHECK(last_lines_of("old\n  indented\r\n\n10%\r90%\r", 2) ==
         std::vector<std::string>{"  indented", "90%"});
