@@ -11,6 +11,21 @@ add_library(xlaunch_contract STATIC
   worker_env.cpp)
 xlaunch_target(xlaunch_contract)
 
+# Checkpoints on disk, without libtorch.
+find_package(nlohmann_json 3.11 REQUIRED)
+add_library(xlaunch_store STATIC
+  checkpoint/checkpoint.cpp
+  checkpoint/folder.cpp
+  checkpoint/folder_lock.cpp
+  checkpoint/input_file.cpp
+  checkpoint/json_fields.cpp
+  checkpoint/manifest.cpp
+  checkpoint/safetensors.cpp
+  checkpoint/state_encoding.cpp
+  checkpoint/tensor_info.cpp)
+xlaunch_target(xlaunch_store)
+target_link_libraries(xlaunch_store PUBLIC xlaunch_contract nlohmann_json::nlohmann_json)
+
 if(XLAUNCH_BUILD_LAUNCHER)
   # What only the launcher needs: the config file and the hardware.
   find_package(tomlplusplus 3.3 REQUIRED)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/folder_lock.h"
+
+namespace xlaunch::store {
+
+struct Retention {
+  int keep_last = 3;
+  int keep_best = 1;  // among those with a metric
+  bool higher_is_better = false;
+};
+
+struct Listed {
+  std::filesystem::path path;
+  std::int64_t step;
+};
+
+/// The committed checkpoints in a folder, whole or damaged, newest first. None if there is no
+/// folder.
+std::vector<Listed> list_checkpoints(const std::filesystem::path& folder);
+
+/// The one with the best metric, passing over those whose manifest is damaged.
+std::optional<Listed> best_checkpoint(const std::filesystem::path& folder, bool higher_is_better);
+
+/// The right to change a folder of checkpoints, which one process has at a time. It dies with the
+/// process. File errors are std::system_error.
+class FolderWriter {
+ public:
+  /// Makes the folder, and clears away what unfinished saves and deletions left. Throws UsageError,
+  /// naming the holder, if another live process keeps the folder for more than a few seconds.
+  explicit FolderWriter(std::filesystem::path folder);
+
+  /// A new, empty folder for the files of a checkpoint, which no listing shows.
+  std::filesystem::path begin(std::int64_t step);
+  /// Writes the manifest and publishes the checkpoint, atomically and durably, and returns its
+  /// path. Only then it removes the old ones. It supersedes an earlier one of the same step, and
+  /// takes over that one's metric if it has none.
+  std::filesystem::path commit(const std::filesystem::path& begun, Manifest manifest,
+                               const Retention& retention);
+  /// Never throws.
+  void abandon(const std::filesystem::path& begun);
+  /// Renames a damaged checkpoint out of the listing, deleting nothing, and returns its new path.
+  std::filesystem::path set_aside(const std::filesystem::path& damaged);
+
+ private:
+  void remove_old(const std::filesystem::path& newest, const Retention& retention);
+
+  std::filesystem::path folder_;
+  FolderLock lock_;
+};
+
+}  // namespace xlaunch::store

@@ -1,0 +1,90 @@
+#include "lib/checkpoint/folder_lock.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <system_error>
+#include <thread>
+
+#include "lib/atomic_file.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch::store {
+namespace fs = std::filesystem;
+namespace {
+
+// A restarted job can come before the kernel has finished ending its predecessor.
+constexpr std::chrono::seconds kPatience(3);
+constexpr std::chrono::milliseconds kPause(10);
+
+void make_durably(const fs::path& folder) {
+  if (fs::is_directory(folder)) return;
+  make_durably(folder.parent_path());
+  if (mkdir(folder.c_str(), ACCESSPERMS) != 0) {
+    const int error = errno;
+    if (fs::is_directory(folder)) return;
+    throw std::system_error(error, std::generic_category(),
+                            "cannot make the folder " + folder.string());
+  }
+  sync_folder(folder.parent_path());
+}
+
+Descriptor open_lock_file(const fs::path& folder) {
+  make_durably(fs::absolute(folder));
+  const fs::path path = folder / ".xlaunch-lock";
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE));
+  if (file.get() < 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+  }
+  return file;
+}
+
+bool try_lock(int descriptor, const fs::path& folder) {
+  // NFS passes this kind to the server, and closing another descriptor of the file keeps it.
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
+  whole.l_whence = SEEK_SET;
+  if (fcntl(descriptor, F_OFD_SETLK, &whole) == 0) return true;
+  const int error = errno;
+  if (error == EAGAIN || error == EACCES || error == EINTR) return false;
+  throw UsageError(concat("the file system of ", folder.string(), " gives no file locks (",
+                          error_text(error),
+                          "), so two jobs could overwrite each other's checkpoints; choose "
+                          "another folder, or mount it with locks (on Lustre, -o flock)"));
+}
+
+std::string read_holder(int descriptor) {
+  std::array<char, 300> note{};
+  const ssize_t count = pread(descriptor, note.data(), note.size() - 1, 0);
+  return count > 0 ? std::string(trim(note.data())) : "another process";
+}
+
+/// The note only improves a rival's message, so a full disk must not stop a job from resuming.
+void write_holder(int descriptor) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::string note = concat("pid ", getpid(), " on ", host.data(), '\n');
+  if (ftruncate(descriptor, 0) != 0) return;
+  [[maybe_unused]] const ssize_t count = pwrite(descriptor, note.data(), note.size(), 0);
+  fdatasync(descriptor);  // for readers on other nodes
+}
+
+}  // namespace
+
+FolderLock::FolderLock(const fs::path& folder) : descriptor_(open_lock_file(folder)) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (!try_lock(descriptor_.get(), folder)) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw UsageError(concat(read_holder(descriptor_.get()), " is writing checkpoints to ",
+                              folder.string(), "; stop that job, or choose another folder"));
+    }
+    std::this_thread::sleep_for(kPause);
+  }
+  write_holder(descriptor_.get());
+}
+
+}  // namespace xlaunch::store

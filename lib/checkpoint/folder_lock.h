@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+
+#include "lib/checkpoint/descriptor.h"
+
+namespace xlaunch::store {
+
+/// A kernel lock on a file in the folder, which it makes. The file stays: removing it would let two
+/// processes lock two files of one name. Throws UsageError and std::system_error.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& folder);
+
+ private:
+  Descriptor descriptor_;
+};
+
+}  // namespace xlaunch::store

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "lib/checkpoint/safetensors.h"
+
+namespace xlaunch::store {
+
+inline constexpr int kCheckpointVersion = 1;
+inline constexpr const char* kManifestName = "manifest.json";
+inline constexpr std::uint64_t kMostManifestBytes = 256U << 20U;
+
+/// A run of a tensor's elements, stored flat under the tensor's name in one file.
+struct Piece {
+  std::string file;
+  std::int64_t start = 0;
+  std::int64_t count = 0;
+};
+
+struct StoredTensor {
+  TensorInfo info;
+  /// The dense layout in which the pieces count their elements; empty for row-major.
+  std::vector<std::int64_t> strides;
+  /// In any order. Together they cover every element once.
+  std::vector<Piece> pieces;
+};
+
+struct Manifest {
+  std::int64_t step = 0;
+  int world_size = 1;
+  std::optional<double> metric;
+  std::vector<FileInfo> files;
+  /// A model's are called "model0/NAME", "model1/NAME" and so on.
+  std::map<std::string, StoredTensor> tensors;
+  /// Further names of tied tensors, and the name that each is stored under.
+  std::map<std::string, std::string> aliases;
+  /// All else that the runtime keeps.
+  nlohmann::json state = nlohmann::json::object();
+
+  /// With the format's version, and a checksum of its own.
+  [[nodiscard]] std::string to_text() const;
+  /// Throws DamagedError; or UsageError for a version from the future. `origin` opens the message.
+  static Manifest parse(std::string_view text, const std::string& origin);
+};
+
+}  // namespace xlaunch::store

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "lib/atomic_file.h"
+#include "lib/checkpoint/input_file.h"
+#include "lib/checkpoint/tensor_info.h"
+
+namespace xlaunch::store {
+
+struct FileInfo {
+  std::string name;  // within its folder
+  std::uint64_t bytes = 0;
+  std::uint32_t crc32c = 0;
+};
+
+/// Writes a safetensors file atomically and durably. The same tensors give the same bytes.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const std::filesystem::path& path,
+                    const std::vector<std::pair<std::string, TensorInfo>>& tensors);
+
+  /// The tensors' bytes, in the order given to the constructor, in any number of calls.
+  void append(const void* data, std::size_t bytes);
+  FileInfo commit();
+
+ private:
+  void write(const void* data, std::size_t bytes);
+
+  AtomicFile file_;
+  FileInfo written_;
+  std::uint64_t missing_bytes_ = 0;
+};
+
+/// Where a safetensors file's tensors lie. It keeps no file open. Throws DamagedError.
+class SafetensorsIndex {
+ public:
+  explicit SafetensorsIndex(const InputFile& file);
+
+  [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
+  void read(const InputFile& file, const std::string& name, std::int64_t start, std::int64_t count,
+            void* out) const;
+
+ private:
+  void parse(std::string_view header, std::uint64_t data_start, std::uint64_t file_bytes);
+
+  std::map<std::string, TensorInfo> tensors_;
+  std::map<std::string, std::uint64_t> offsets_;
+};
+
+/// Checks every offset and size when it opens the file. Throws DamagedError.
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const std::filesystem::path& path);
+
+  [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const;
+  /// `count` elements from element `start` on.
+  void read(const std::string& name, std::int64_t start, std::int64_t count, void* out) const;
+
+ private:
+  InputFile file_;
+  SafetensorsIndex index_;
+};
+
+}  // namespace xlaunch::store
