@@ -1,2 +1,6 @@
+add_subdirectory(checkpoint)
 add_subdirectory(config)
 add_subdirectory(launch)
+
+# Here, so that the launcher's own build file need not know each command.
+target_link_libraries(xlaunch PRIVATE xlaunch_checkpoint_command)

@@ -3,6 +3,7 @@
 #include <iomanip>
 #include <iostream>
 
+#include "apps/checkpoint/command.h"
 #include "apps/config/command.h"
 #include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
@@ -19,9 +20,10 @@ struct Command {
   int (*run)(const std::vector<std::string>&);
 };
 
-constexpr std::array<Command, 2> kCommands = {{
+constexpr std::array<Command, 3> kCommands = {{
     {"config", "Detect the hardware and write a config file", config_command},
     {"run", "Start one process for each device, and watch over them", run_command},
+    {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
 }};
 
 void print_usage(std::ostream& out) {
@@ -30,7 +32,7 @@ void print_usage(std::ostream& out) {
          "       xlaunch --version\n\n"
          "Commands:\n";
   for (const Command& command : kCommands) {
-    out << "  " << std::left << std::setw(8) << command.name << command.help << '\n';
+    out << "  " << std::left << std::setw(12) << command.name << command.help << '\n';
   }
   out << "\nExample: xlaunch run -n 2 ./train --epochs 3\n"
          "`xlaunch COMMAND --help` lists a command's options.\n";

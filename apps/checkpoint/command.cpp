@@ -1,0 +1,58 @@
+#include "apps/checkpoint/command.h"
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "apps/checkpoint/export.h"
+#include "apps/checkpoint/inspect.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+
+int checkpoint_command(const std::vector<std::string>& arguments) {
+  std::string path;
+  std::string output;
+  int model = 0;
+  CLI::App app("Describes, checks and exports checkpoints.", "xlaunch checkpoint");
+  app.require_subcommand(1);
+  std::vector<std::string> actions;
+  const auto add_action = [&](const char* name, const char* help) {
+    actions.emplace_back(name);
+    CLI::App* action = app.add_subcommand(name, help);
+    action->add_option("PATH", path, "A checkpoint, a folder of them, or one with checkpoints/")
+        ->required();
+    return action;
+  };
+  const CLI::App* info = add_action("info", "List a folder's checkpoints, or one's tensors");
+  const CLI::App* verify = add_action("verify", "Check every byte; exit with 1 on damage");
+  CLI::App* exporting = add_action("export", "Write a model's weights as one safetensors file");
+  exporting->add_option("OUTPUT,--output", output, "The file to write")->required();
+  exporting->add_option("--model", model, "Which of the program's models; the first is 0");
+
+  if (!arguments.empty() && !arguments[0].starts_with('-') &&
+      std::ranges::count(actions, arguments[0]) == 0) {
+    throw UsageError(concat("unknown action ", quote(arguments[0]), "; the actions are ",
+                            join(actions, ", "), did_you_mean(arguments[0], actions)));
+  }
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(concat(error.what(), "; see `xlaunch checkpoint --help`"));
+  }
+
+  const Selection selection = select_checkpoints(path);
+  if (info->parsed()) {
+    print_info(selection);
+  } else if (verify->parsed()) {
+    return print_verdicts(selection) ? 0 : kExitFailure;
+  } else {
+    export_model(selection, model, output);
+  }
+  return 0;
+}
+
+}  // namespace xlaunch

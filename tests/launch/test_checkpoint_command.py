@@ -1,0 +1,226 @@
+"""`xlaunch checkpoint`, on checkpoints that Python builds from the documented format."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import deserialize, safe_open
+from safetensors.numpy import load_file, save
+
+
+def table_entry(crc):
+    for _ in range(8):
+        crc = (crc >> 1) ^ (0x82F63B78 * (crc & 1))
+    return crc
+
+
+CRC_TABLE = [table_entry(byte) for byte in range(256)]
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = (crc >> 8) ^ CRC_TABLE[(crc ^ byte) & 0xFF]
+    return crc ^ 0xFFFFFFFF
+
+
+def shard_name(rank):
+    return f"rank-{rank:05}.safetensors"
+
+
+def write_checkpoint(folder, shards, tensors, **members):
+    folder.mkdir(parents=True)
+    files = []
+    for rank, data in enumerate(shards):
+        (folder / shard_name(rank)).write_bytes(data)
+        files.append({"name": shard_name(rank), "bytes": len(data), "crc32c": crc32c(data)})
+    manifest = {"version": 1, "step": 1, "world_size": len(shards), "metric": None, "state": {}}
+    manifest |= {"files": files, "tensors": tensors, "aliases": {}} | members
+    rest = json.dumps(manifest).encode()[1:]
+    (folder / "manifest.json").write_bytes(b'{"crc32c":"%08x",\n' % crc32c(rest) + rest)
+    return folder
+
+
+def build(folder, arrays, step=1, ranks=3, **members):
+    """Cuts each array over the ranks, in the order in which it lies in memory."""
+    shards = [{} for _ in range(ranks)]
+    tensors = {}
+    for name, array in arrays.items():
+        [(_, described)] = deserialize(save({"x": np.zeros(1, array.dtype)}))
+        entry = tensors[name] = {"dtype": described["dtype"], "shape": array.shape, "pieces": []}
+        if not array.flags.c_contiguous:
+            entry["strides"] = [stride // array.itemsize for stride in array.strides]
+        start = 0
+        for rank, part in enumerate(np.array_split(array.ravel(order="K"), ranks)):
+            if part.size:
+                shards[rank][name] = part
+                entry["pieces"].insert(0, [shard_name(rank), start, part.size])
+                start += part.size
+    path = Path(folder) / f"step-{step:09}"
+    return write_checkpoint(path, [save(s) for s in shards], tensors, step=step, **members)
+
+
+def weights(value):
+    return {"model0/w": np.full((2, 3), value, np.float32)}
+
+
+def flip_last_bit(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+@pytest.fixture
+def command(xlaunch):
+    def run(*words, code=0, **options):
+        argv = [xlaunch, "checkpoint", *words]
+        done = subprocess.run(argv, capture_output=True, text=True, timeout=120, **options)
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run
+
+
+def test_export_gives_one_model_row_major_and_in_order_of_name(command):
+    types = ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?", "c8"]
+    model = {f"type.{code}": np.arange(7).astype(code) for code in types}
+    long = np.random.default_rng(0).integers(0, 256, (700, 400), np.uint8)
+    model |= {
+        "scalar": np.array(3.5),
+        "empty": np.zeros((0, 4), np.float32),
+        "channels_last": np.arange(120.0).reshape(2, 4, 5, 3).transpose(0, 3, 1, 2),
+        "long": long,
+        "long.transposed": long.T,
+        'odd/"name" é': np.ones(2),
+    }
+    arrays = {f"model0/{name}": array for name, array in model.items()}
+    arrays |= {"model1/w": np.ones(4), "model10/x": np.ones(1), "optimizer0/m": np.ones(5)}
+    aliases = {"model0/a.tied": "model0/channels_last", "model1/shared": "model0/scalar"}
+    path = build("out", arrays, aliases=aliases)
+    model["a.tied"] = model["channels_last"]
+
+    command("export", path, "model.safetensors")
+    loaded = load_file("model.safetensors")
+    assert loaded.keys() == model.keys()
+    for name, array in model.items():
+        np.testing.assert_array_equal(loaded[name], array, strict=True)
+    with safe_open("model.safetensors", "numpy") as file:
+        assert file.metadata() == {"format": "pt"}
+        assert file.offset_keys() == sorted(model)
+
+    command("export", path, "--model", "1", "--output", "second.safetensors")
+    assert load_file("second.safetensors").keys() == {"w", "shared"}
+    assert "can be 0, 1, 10" in command("export", path, "x", "--model", "2", code=2).stderr
+
+
+def test_types_that_only_torch_has_pass_through(command):
+    types = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+    types |= {"BOOL": "bool", "F64": "float64"}  # The export leaves F64 at an odd offset.
+    opening = (
+        "import torch; from safetensors.torch import load_file, save_file\n"
+        f"ours = {{k: torch.arange(3).to(getattr(torch, v)) for k, v in {types}.items()}}\n"
+    )
+
+    def python(code):
+        subprocess.run([sys.executable, "-c", opening + code], check=True, timeout=300)
+
+    python("save_file({'model0/' + k: v for k, v in ours.items()}, 'shard', {'by': 'torch'})")
+    piece = {"shape": [3], "pieces": [[shard_name(0), 0, 3]]}
+    tensors = {f"model0/{name}": {"dtype": name} | piece for name in types}
+    command("export", write_checkpoint(Path("c"), [Path("shard").read_bytes()], tensors), "out")
+    python("torch.testing.assert_close(load_file('out'), ours, rtol=0, atol=0)")
+
+
+@pytest.mark.parametrize("path", ["run", "run/checkpoints", "run/checkpoints/step-000000010/"])
+def test_a_path_stands_for_its_newest_checkpoint(command, path):
+    for step in (9, 10):
+        build("run/checkpoints", weights(step), step)
+    Path("run/manifest.json").write_text("the user's own")
+    assert "step 10," in command("info", path).stdout.splitlines()[0]
+    assert "whole" in command("verify", path).stdout
+    assert not command("export", path, "out").stderr
+    assert load_file("out")["w"][0, 0] == 10
+
+
+def test_info_lists_checkpoints_or_tensors(command):
+    first = build("out", weights(1), 1, metric=0.25, aliases={"model0/tied": "model0/w"})
+    (build("out", weights(2), 2) / shard_name(1)).unlink()
+    size = sum(path.stat().st_size for path in first.glob("rank-*"))
+    summary = f"{first}: step 1, 3 ranks, 1 tensor, {size} bytes, metric 0.25"
+    assert command("info", "out").stdout.splitlines() == [
+        f"out/step-000000002: damaged (out/step-000000002/{shard_name(1)}: it is missing)",
+        summary,
+    ]
+    assert command("info", first).stdout.splitlines() == [
+        summary,
+        "  model0/tied  = model0/w",
+        "  model0/w     F32 [2, 3]",
+    ]
+
+
+@pytest.mark.parametrize("names", [["manifest.json"], [shard_name(0), shard_name(2)]])
+@pytest.mark.parametrize("damage", [flip_last_bit, os.unlink, lambda path: os.truncate(path, 30)])
+def test_damage_is_named_and_passed_over(command, names, damage):
+    whole, damaged = build("out", weights(1), 1), build("out", weights(2), 2)
+    for name in names:
+        damage(damaged / name)
+    for path in (damaged, "out"):
+        lines = command("verify", path, code=1).stdout.splitlines()
+        named = [line.split(":")[0].strip() for line in lines if line.startswith(" ")]
+        assert named == [str(damaged / name) for name in names]
+
+    Path("model").write_text("earlier")
+    assert names[0] in command("export", damaged, "model", code=1).stderr
+    assert Path("model").read_text() == "earlier"
+    assert (
+        f"passed over a damaged checkpoint: {damaged}" in command("export", "out", "model").stderr
+    )
+    assert load_file("model")["w"][0, 0] == 1
+    shutil.rmtree(whole)
+    assert "no checkpoint is whole" in command("export", "out", "model", code=1).stderr
+
+
+def test_a_later_version_is_not_taken_for_damage(command):
+    build("out", weights(1), 1)
+    build("out", weights(2), 2, version=2)
+    assert "use a newer xlaunch" in command("export", "out", "model", code=2).stderr
+    assert not Path("model").exists()
+
+
+def test_many_files_need_few_descriptors(command):
+    arrays = {f"model0/{n}": np.arange(2000, dtype=np.int32) + n for n in range(3)}
+    path = build("out", arrays, ranks=2000)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (16, 16))
+
+    command("export", path, "model", preexec_fn=limit)
+    np.testing.assert_array_equal(load_file("model")["2"], arrays["model0/2"])
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ([], "--help"),
+        (["verfy", "out"], 'did you mean "verify"'),
+        (["info"], "PATH is required"),
+        (["info", "nowhere"], "does not exist"),
+        (["info", "."], "has no checkpoint"),
+        (["info", "out/step-000000001/manifest.json"], "is not a folder"),
+        (["export", "out"], "is required"),
+        (["export", "out", "a", "--output", "b"], "--help"),
+        (["export", "out", "a", "--model", "x"], "--model"),
+        (["export", "out", "out"], "name a regular file"),
+        (["export", "out", f"out/step-000000001/{shard_name(0)}"], "inside a checkpoint"),
+    ],
+)
+def test_bad_usage_says_what_to_do(command, words, complaint):
+    build("out", weights(1))
+    assert complaint in command(*words, code=2).stderr
+    command("verify", "out")
+    assert os.listdir() == ["out"]
