@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
 xlaunch_target(unit_tests)
 target_link_libraries(unit_tests PRIVATE
-  xlaunch_doctest_main xlaunch_host xlaunch_config xlaunch_launch)
+  xlaunch_doctest_main xlaunch_host xlaunch_config xlaunch_launch xlaunch_store)
 add_test(NAME unit COMMAND unit_tests)
 
 # Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.
