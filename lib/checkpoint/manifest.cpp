@@ -137,8 +137,9 @@ Manifest parse_members(const Json& root) {
     const std::string& name = manifest.files.emplace_back(parse_file(entry)).name;
     if (!names.insert(name).second) throw std::invalid_argument(quote(name) + " is listed twice");
   }
-  for (const auto& [name, entry] : as_object(member(root, "tensors"), "tensors")) {
-    about_tensor(name, [&] { manifest.tensors.emplace(name, parse_tensor(entry, names)); });
+  for (const auto& entry : as_object(member(root, "tensors"), "tensors")) {
+    StoredTensor& tensor = manifest.tensors[entry.first];
+    about_tensor(entry.first, [&] { tensor = parse_tensor(entry.second, names); });
   }
   for (const auto& [alias, entry] : as_object(member(root, "aliases"), "aliases")) {
     const std::string& target = as_string(entry, "an alias");

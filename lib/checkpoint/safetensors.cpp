@@ -35,7 +35,9 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
     : file_(path), written_{path.filename()} {
   Json entries;
   entries[kMetadataKey]["format"] = "pt";
-  for (const auto& [name, info] : tensors) {
+  for (const auto& tensor : tensors) {
+    const std::string& name = tensor.first;
+    const TensorInfo& info = tensor.second;
     fields::about_tensor(name, [&] {
       info.check();
       if (entries.contains(name)) throw std::invalid_argument("the name is taken; rename it");
@@ -101,7 +103,9 @@ void SafetensorsIndex::parse(std::string_view header, std::uint64_t data_start,
                              std::uint64_t file_bytes) {
   const Json entries = fields::parse(header);
   std::vector<std::pair<std::int64_t, std::int64_t>> ranges;
-  for (const auto& [name, entry] : fields::as_object(entries, "its header")) {
+  for (const auto& item : fields::as_object(entries, "its header")) {
+    const std::string& name = item.first;
+    const Json& entry = item.second;
     if (name == kMetadataKey) {
       check_metadata(entry);
       continue;
