@@ -19,6 +19,7 @@ struct Options {
   std::int64_t context = 64;
   std::int64_t layers = 2;
   std::int64_t width = 128;
+  std::int64_t save_every = 100;
   double dropout = 0;
   double learning_rate = 3e-3;
 };
@@ -51,6 +52,9 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
                 runtime.setting("training.precision"), " and ",
                 optimizer.is_fused() ? "fused " : "", "AdamW");
   runtime.open_log(options.out, {.total_updates = options.steps});
+  auto checkpoints = runtime.checkpoints(
+      options.out / "checkpoints", {.every_updates = options.save_every}, model, optimizer, loader);
+  checkpoints.resume();
 
   while (optimizer.updates() < options.steps) {
     const auto& batch = loader.next();
@@ -60,8 +64,10 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
     optimizer.step();
     optimizer.zero_grad();
     runtime.log({{"loss", loss}});
+    checkpoints.save_if_due();
   }
 
+  checkpoints.save();
   runtime.flush_log();
   model.save(options.out / "model.safetensors");
   runtime.print("Wrote metrics.jsonl and model.safetensors in ", options.out.string(),
@@ -78,13 +84,16 @@ int main(int argc, char** argv) {
   app.add_option("--data", options.data, "A text file, or a folder of them")
       ->required()
       ->check(CLI::ExistingPath);
-  app.add_option("--out", options.out, "The folder for the results");
+  app.add_option("--out", options.out, "The folder for the results; a run resumes from it");
   app.add_option("--steps", options.steps, "Updates in all")->check(CLI::Range(0, INT_MAX));
   app.add_option("--batch-size", options.batch_size, "Samples in an update, over all ranks")
       ->check(from_one);
   app.add_option("--context", options.context, "Bytes in a sample")->check(from_one);
   app.add_option("--layers", options.layers)->check(from_one);
   app.add_option("--width", options.width, "A multiple of 4")->check(from_one);
+  app.add_option("--save-every", options.save_every,
+                 "Updates between checkpoints; 0 saves by the clock only")
+      ->check(CLI::Range(0, INT_MAX));
   app.add_option("--dropout", options.dropout)->check(CLI::Range(0.0, 1.0));
   app.add_option("--lr", options.learning_rate)->check(CLI::PositiveNumber);
   try {

@@ -1,6 +1,6 @@
 find_package(Torch REQUIRED)
 find_package(Threads REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
+
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "nccl_backend\\.cpp$")
@@ -10,7 +10,7 @@ xlaunch_target(xlaunch_runtime)
 target_include_directories(xlaunch_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(xlaunch_runtime
   PUBLIC ${TORCH_LIBRARIES} Threads::Threads
-  PRIVATE xlaunch_contract $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  PRIVATE xlaunch_store)
 
 find_path(XLAUNCH_GLOO_INCLUDE_DIR gloo/context.h PATHS ${TORCH_INCLUDE_DIRS} NO_DEFAULT_PATH)
 if(NOT XLAUNCH_GLOO_INCLUDE_DIR)

@@ -23,8 +23,11 @@ void mention_unused_config(const Environment& environment, const WorkerPlace& pl
   }
 }
 
-std::chrono::milliseconds timeout_of(const Settings& settings) {
-  return std::chrono::milliseconds(std::llround(settings.number("recovery.hang_timeout") * 1000));
+std::chrono::milliseconds timeout_of(const Setup& setup) {
+  // The launcher sees every rank, so it gets the time to name the cause first.
+  const double margin = setup.status.path().empty() ? 0 : 5;
+  return std::chrono::milliseconds(
+      std::llround((setup.settings.number("recovery.hang_timeout") + margin) * 1000));
 }
 
 Wiring wiring_of(const Setup& setup, c10::Device device) {
@@ -69,7 +72,8 @@ Setup Setup::from_environment() {
 std::shared_ptr<Job> Job::connect(const Setup& setup) {
   const c10::Device device = choose_device(setup.settings, setup.place);
   set_up_device(device, setup.settings);
-  const auto timeout = timeout_of(setup.settings);
+  const auto timeout = timeout_of(setup);
+  StatusPage(setup.status).enter_collective("start-up");
   const Meeting meeting{open_store(setup.place, timeout), setup.place.rank, setup.place.world_size,
                         timeout};
   return std::make_shared<Job>(setup, device,
@@ -89,7 +93,7 @@ std::shared_ptr<Job> Job::adopt(const Setup& setup,
   // Counted in the store, as ranks may have adopted different numbers of other groups.
   const auto adoption = store->add(concat("xlaunch/adoptions/", data.rank()), 1);
   const Meeting meeting{with_prefix(concat("xlaunch/adopted/", adoption), store), data.rank(),
-                        data.size(), timeout_of(setup.settings)};
+                        data.size(), timeout_of(setup)};
   return std::make_shared<Job>(setup, device,
                                Communicator::adopt(data, meeting, wiring_of(setup, device)));
 }
@@ -166,6 +170,7 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   const std::string finished_lines = request.closes_update ? log.take_finished() : "";
   request.rider = static_cast<double>(finished_lines.size());
 
+  if (losses && request.has_weight()) losses->emplace_back(updates + 1, LateNumber(loss));
   cursor->loss_is_discarded = !request.has_weight();
   const auto reset = c10::make_scope_exit([this] { cursor->loss_is_discarded = false; });
   const auto tally = engine.backward(request);
@@ -179,6 +184,16 @@ void Job::note_update(const Window& window) {
 
 void Job::settle_updates() {
   for (const auto& settle : std::exchange(unsettled_updates, {})) settle();
+}
+
+void Job::leave_preempted() {
+  finish();
+  if (world->rank() == 0 && status.path().empty())
+    std::cerr << concat("xlaunch: stopping as asked; step ", updates, " is saved\n");
+  if (is_inside_run) throw Preempted();  // NOLINT(bugprone-std-exception-baseclass)
+  std::cout.flush();
+  (void)std::fflush(nullptr);
+  std::_Exit(kExitPreempted);  // exit() would destroy statics under the threads that still run
 }
 
 void Job::finish() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "runtime/data/cursor.h"
 #include "runtime/parallel/engine.h"
 #include "runtime/precision/autocast.h"
@@ -8,6 +10,10 @@
 #include "xlaunch/optimizer.h"
 
 namespace xlaunch::detail {
+
+/// Unwinds to xlaunch::run. It is no std::exception, so that the program does not take it for an
+/// error.
+struct Preempted {};
 
 /// What a process knows before it meets the others.
 struct Setup {
@@ -39,6 +45,8 @@ struct Job {
   void settle_updates();
   /// The end of a run that went well. Collective if a log is open.
   void finish();
+  /// Ends the program with the exit code for "preempted, state saved".
+  [[noreturn]] void leave_preempted();
 
   Settings settings;
   WorkerPlace place;
@@ -57,6 +65,9 @@ struct Job {
   std::vector<std::function<void()>> unsettled_updates;
   bool streams_are_parted = false;
   bool is_over = false;
+  bool is_inside_run = false;
+  /// By update, while checkpoints watch for NaN.
+  std::optional<std::deque<std::pair<std::int64_t, LateNumber>>> losses;
 };
 
 }  // namespace xlaunch::detail

@@ -41,13 +41,13 @@ RandomState RandomState::of(c10::Device device) {
   RandomState state;
   for (at::Generator& generator : generators(device)) {
     const std::scoped_lock lock(generator.mutex());
-    state.states_.emplace_back(generator, generator.get_state());
+    state.states.emplace_back(generator, generator.get_state());
   }
   return state;
 }
 
 void RandomState::restore() const {
-  for (auto [generator, state] : states_) {
+  for (auto [generator, state] : states) {
     const std::scoped_lock lock(generator.mutex());
     generator.set_state(state);
   }

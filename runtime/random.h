@@ -20,13 +20,11 @@ void seed_generators(c10::Device device, std::uint64_t seed);
 void part_generators(c10::Device device, int rank);
 
 /// The state of those generators.
-class RandomState {
- public:
+struct RandomState {
   static RandomState of(c10::Device device);
   void restore() const;
 
- private:
-  std::vector<std::pair<at::Generator, at::Tensor>> states_;
+  std::vector<std::pair<at::Generator, at::Tensor>> states;
 };
 
 }  // namespace xlaunch::detail

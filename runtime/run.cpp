@@ -47,9 +47,12 @@ int run(const std::function<void(Runtime&)>& program) {
   std::optional<Runtime> runtime;
   try {
     runtime.emplace();
+    runtime->job_->is_inside_run = true;
     program(*runtime);
     runtime->job_->finish();
     return 0;
+  } catch (const detail::Preempted&) {
+    return kExitPreempted;
   } catch (const std::exception& error) {
     if (runtime) {
       runtime->job_->is_over = true;

@@ -75,9 +75,14 @@ void Runtime::print_line(const std::string& line) const {
 }
 
 void Runtime::main_rank_first(const std::function<void()>& work) const {
-  if (is_main()) work();
-  job_->world->agree("main_rank_first");
-  if (!is_main()) work();
+  long_work([&] {
+    if (is_main()) work();
+  });
+  long_work([&] {
+    if (!is_main()) work();
+  });
 }
+
+void Runtime::long_work(const std::function<void()>& work) const { job_->world->long_work(work); }
 
 }  // namespace xlaunch

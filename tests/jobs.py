@@ -92,6 +92,16 @@ class Launcher:
                     found.append(int(folder.name))
         return found
 
+    def ranks(self):
+        """The living workers' pids, in order of rank."""
+        found = []
+        for pid in self.living():
+            with contextlib.suppress(OSError):
+                for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                    if entry.startswith(b"RANK="):
+                        found.append((int(entry[5:]), pid))
+        return [pid for _, pid in sorted(found)]
+
     def close(self):
         for pid in self.living():
             with contextlib.suppress(ProcessLookupError):

@@ -62,8 +62,9 @@ Channel::Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage st
 
 template <typename Start>
 Pending Channel::begin(std::string_view label, const Start& start) const {
-  auto guard = [name = std::string(label), status = status_](const auto& action) mutable {
-    status.enter_collective(name);
+  auto guard = [name = std::string(label), status = status_](bool is_new,
+                                                             const auto& action) mutable {
+    is_new ? status.enter_collective(name) : status.resume_collective(name);
     try {
       action();
     } catch (const MismatchError&) {
@@ -80,8 +81,9 @@ Pending Channel::begin(std::string_view label, const Start& start) const {
     status.leave_collective();
   };
   c10::intrusive_ptr<c10d::Work> work;
-  guard([&] { work = start(**backend_); });
-  return Pending([guard = std::move(guard), work]() mutable { guard([&] { work->wait(); }); });
+  guard(true, [&] { work = start(**backend_); });
+  return Pending(
+      [guard = std::move(guard), work]() mutable { guard(false, [&] { work->wait(); }); });
 }
 
 Pending Channel::all_reduce(const at::Tensor& tensor, Reduce reduce) const {

@@ -71,6 +71,9 @@ class Communicator {
   void announce_message(std::string_view contents, int to) const;
   void expect_message(std::string_view contents, int from) const;
 
+  /// Runs `work`, then waits for all ranks to have run theirs, for however long that takes.
+  void long_work(const std::function<void()>& work);
+
   /// The ranks that gave the same colour, in their present order.
   std::shared_ptr<Communicator> split(int color);
   /// For a run that ends well: lets the device work of this group and its subgroups finish.
@@ -83,6 +86,7 @@ class Communicator {
   Wiring wiring_;
   bool adopted_ = false;
   int splits_ = 0;
+  std::shared_ptr<Communicator> heartbeat_;
   std::vector<std::shared_ptr<Communicator>> device_subgroups_;
 };
 

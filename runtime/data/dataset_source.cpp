@@ -49,8 +49,8 @@ class DatasetSource : public Source {
   }
 
   std::optional<Delivery> next() override {
-    if (next_batch_ == sampler_.batches_per_epoch()) return std::nullopt;
-    if (workers_.empty()) return read(fetch_, epoch_, next_batch_++);
+    if (next_batch_ == sampler_.batches()) return std::nullopt;
+    if (workers_.empty()) return read(fetch_, sampler_, epoch_, next_batch_++);
     read_ahead();
     auto first = std::move(ahead_.front());
     ahead_.pop_front();
@@ -64,18 +64,24 @@ class DatasetSource : public Source {
     ahead_.clear();
     epoch_ = epoch;
     next_batch_ = 0;
+    sampler_ = sampler_.from(0);
   }
 
+  [[nodiscard]] std::int64_t position() const override { return sampler_.position_of(next_batch_); }
+  void seek(std::int64_t position, bool /*is_own*/) override { sampler_ = sampler_.from(position); }
+  [[nodiscard]] std::string describe_order() const override { return sampler_.describe_order(); }
+
   [[nodiscard]] std::optional<std::int64_t> updates_per_epoch() const override {
-    return sampler_.updates_per_epoch();
+    return sampler_.from(0).updates_per_epoch();
   }
 
  private:
   using Order = std::packaged_task<Delivery(const Fetch&)>;
 
-  [[nodiscard]] Delivery read(const Fetch& fetch, std::int64_t epoch, std::int64_t batch) const {
+  [[nodiscard]] Delivery read(const Fetch& fetch, const Sampler& sampler, std::int64_t epoch,
+                              std::int64_t batch) const {
     constexpr std::uint64_t kUnlikeTheShuffle = 1;
-    const auto share = sampler_.share(epoch, batch);
+    const auto share = sampler.share(epoch, batch);
     epoch_seed = mix_seed({seed_, static_cast<std::uint64_t>(epoch), kUnlikeTheShuffle});
     const auto unset = c10::make_scope_exit([] { epoch_seed.reset(); });
     return {fetch(share.indices), share.place, data_.visit, device_};
@@ -83,11 +89,12 @@ class DatasetSource : public Source {
 
   void read_ahead() {
     const std::int64_t end =
-        std::min(sampler_.batches_per_epoch(), next_batch_ + 1 + 2 * std::ssize(workers_));
+        std::min(sampler_.batches(), next_batch_ + 1 + 2 * std::ssize(workers_));
     const std::scoped_lock lock(mutex_);
     for (std::int64_t batch = next_batch_ + std::ssize(ahead_); batch < end; ++batch) {
-      orders_.emplace_back(
-          [this, epoch = epoch_, batch](const Fetch& fetch) { return read(fetch, epoch, batch); });
+      orders_.emplace_back([this, sampler = sampler_, epoch = epoch_, batch](const Fetch& fetch) {
+        return read(fetch, sampler, epoch, batch);
+      });
       ahead_.push_back(orders_.back().get_future());
       has_orders_.notify_one();
     }

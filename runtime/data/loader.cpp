@@ -1,28 +1,9 @@
 #include "xlaunch/loader.h"
 
 #include "lib/text.h"
-#include "runtime/data/source.h"
-#include "runtime/job.h"
+#include "runtime/data/feed.h"
 
 namespace xlaunch {
-namespace detail {
-
-/// A loader's position, and the batch that it has lent out.
-class Feed {
- public:
-  Feed(std::shared_ptr<Job> shared_job, std::unique_ptr<Source> batches)
-      : job(std::move(shared_job)), source(std::move(batches)) {}
-  Feed(const Feed&) = delete;
-  Feed& operator=(const Feed&) = delete;
-  ~Feed() { job->cursor->leave(this); }
-
-  std::shared_ptr<Job> job;
-  std::unique_ptr<Source> source;
-  std::optional<Delivery> present;
-  std::int64_t epoch = 0;
-};
-
-}  // namespace detail
 
 LoaderBase::LoaderBase(const std::shared_ptr<detail::Job>& job, detail::SizedData data,
                        const LoaderOptions& options)

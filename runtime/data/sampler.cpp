@@ -15,7 +15,11 @@ std::int64_t divide_up(std::int64_t amount, std::int64_t by) { return (amount + 
 
 Sampler::Sampler(std::int64_t samples, const LoaderOptions& options, Ranks ranks,
                  std::uint64_t seed)
-    : samples_(samples), ranks_(ranks), shuffle_(options.shuffle), seed_(seed) {
+    : samples_(samples),
+      ranks_(ranks),
+      shuffle_(options.shuffle),
+      drop_last_(options.drop_last),
+      seed_(seed) {
   constexpr std::int64_t kLargestBatch = std::int64_t{1} << 26;
   const std::int64_t given = std::max(options.global_batch_size, options.batch_size_per_rank);
   if (std::min(options.global_batch_size, options.batch_size_per_rank) != 0 || given == 0 ||
@@ -27,7 +31,7 @@ Sampler::Sampler(std::int64_t samples, const LoaderOptions& options, Ranks ranks
   update_size_ =
       options.global_batch_size > 0 ? given : given * ranks.size * ranks.accumulation_steps;
   micro_batch_size_ = divide_up(update_size_, ranks.accumulation_steps);
-  samples_per_epoch_ = options.drop_last ? samples - samples % update_size_ : samples;
+  samples_per_epoch_ = from(0).samples_per_epoch_;
   if (samples_per_epoch_ == 0) {
     throw std::invalid_argument(samples == 0 ? "the data set is empty"
                                              : concat("drop_last leaves nothing of ", samples,
@@ -40,16 +44,34 @@ std::int64_t Sampler::updates_per_epoch() const {
   return divide_up(samples_per_epoch_, update_size_);
 }
 
-std::int64_t Sampler::batches_per_epoch() const {
+std::string Sampler::describe_order() const {
+  return concat(samples_, shuffle_ ? " shuffled samples" : " samples in order");
+}
+
+Sampler Sampler::from(std::int64_t position) const {
+  Sampler rest = *this;
+  rest.first_ = std::clamp<std::int64_t>(position, 0, samples_);
+  const std::int64_t left = samples_ - rest.first_;
+  rest.samples_per_epoch_ = drop_last_ ? left - left % update_size_ : left;
+  return rest;
+}
+
+std::int64_t Sampler::position_of(std::int64_t batch) const {
+  const std::int64_t batches_per_update = divide_up(update_size_, micro_batch_size_);
+  return first_ + std::min(samples_per_epoch_, batch / batches_per_update * update_size_ +
+                                                   batch % batches_per_update * micro_batch_size_);
+}
+
+std::int64_t Sampler::batches() const {
   return samples_per_epoch_ / update_size_ * divide_up(update_size_, micro_batch_size_) +
          divide_up(samples_per_epoch_ % update_size_, micro_batch_size_);
 }
 
 Sampler::Share Sampler::share(std::int64_t epoch, std::int64_t batch) const {
-  const std::int64_t batches_per_update = divide_up(update_size_, micro_batch_size_);
-  const std::int64_t update_start = batch / batches_per_update * update_size_;
-  const std::int64_t update_end = std::min(update_start + update_size_, samples_per_epoch_);
-  const std::int64_t start = update_start + batch % batches_per_update * micro_batch_size_;
+  const std::int64_t start = position_of(batch);
+  const std::int64_t update_start = start - (start - first_) % update_size_;
+  const std::int64_t update_end =
+      std::min(update_start + update_size_, first_ + samples_per_epoch_);
   const std::int64_t length = std::min(micro_batch_size_, update_end - start);
   // Runs in rank order, so that gathering restores the order, and rank 0 always has samples.
   const auto before = [&](std::int64_t rank) {

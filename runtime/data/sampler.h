@@ -26,18 +26,26 @@ class Sampler {
   Sampler(std::int64_t samples, const LoaderOptions& options, Ranks ranks, std::uint64_t seed);
 
   [[nodiscard]] std::int64_t updates_per_epoch() const;
-  [[nodiscard]] std::int64_t batches_per_epoch() const;
+  [[nodiscard]] std::string describe_order() const;
+
+  /// The same order, cut into batches from this position on; a resumed run may have another batch
+  /// size.
+  [[nodiscard]] Sampler from(std::int64_t position) const;
+  [[nodiscard]] std::int64_t batches() const;
+  [[nodiscard]] std::int64_t position_of(std::int64_t batch) const;
   [[nodiscard]] Share share(std::int64_t epoch, std::int64_t batch) const;
 
  private:
   [[nodiscard]] std::size_t sample_at(std::int64_t epoch, std::int64_t position) const;
 
   std::int64_t samples_;
-  std::int64_t samples_per_epoch_ = 0;
+  std::int64_t first_ = 0;
+  std::int64_t samples_per_epoch_ = 0;  // from `first_` on
   std::int64_t update_size_ = 0;
   std::int64_t micro_batch_size_ = 0;  // over all ranks
   Ranks ranks_;
   bool shuffle_;
+  bool drop_last_;
   std::uint64_t seed_;
 };
 

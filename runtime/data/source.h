@@ -29,6 +29,12 @@ class Source {
   /// Nothing once the epoch is over; `start` comes next then.
   virtual std::optional<Delivery> next() = 0;
   virtual void start(std::int64_t epoch) = 0;
+  /// For checkpoints: how far the epoch has come, and the return to there after `start`. The
+  /// position is rank 0's, and not `is_own`, if the number of ranks has changed.
+  [[nodiscard]] virtual std::int64_t position() const = 0;
+  virtual void seek(std::int64_t position, bool is_own) = 0;
+  /// What a position is relative to.
+  [[nodiscard]] virtual std::string describe_order() const = 0;
   /// Nothing if that is unknown.
   [[nodiscard]] virtual std::optional<std::int64_t> updates_per_epoch() const = 0;
 };

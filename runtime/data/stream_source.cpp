@@ -29,6 +29,14 @@ class StreamSource : public Source {
 
   void start(std::int64_t /*epoch*/) override { has_ended_ = false; }
 
+  // The program saves its own place in the stream. Only whether it has ended is ours to keep.
+  [[nodiscard]] std::int64_t position() const override { return has_ended_ ? 1 : 0; }
+  void seek(std::int64_t position, bool is_own) override {
+    update_.clear();
+    has_ended_ = is_own && position != 0;
+  }
+  [[nodiscard]] std::string describe_order() const override { return "a stream"; }
+
   [[nodiscard]] std::optional<std::int64_t> updates_per_epoch() const override {
     return std::nullopt;
   }

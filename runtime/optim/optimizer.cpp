@@ -39,11 +39,14 @@ void Optimizer::set_schedule(Schedule schedule) const {
     }
   };
   apply(updater_->applied_updates);
+  updater_->scheduler = nullptr;
   updater_->advance_schedule = [apply, &updates = updater_->applied_updates] { apply(updates); };
 }
 
 void Optimizer::set_schedule(torch::optim::LRScheduler& scheduler) const {
   updater_->job->settle_updates();
+  updater_->scheduler = &scheduler;
+  updater_->restore_scheduler();
   updater_->advance_schedule = [&scheduler] { scheduler.step(); };
 }
 

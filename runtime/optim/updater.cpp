@@ -8,6 +8,7 @@
 #include "runtime/device.h"
 #include "runtime/optim/clipping.h"
 #include "runtime/optim/stock.h"
+#include "runtime/optim/stock_state.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -201,7 +202,7 @@ void Updater::share_new_weights() const {
     if (parameter->window != &window || !parameter->has_reduced || parameter->bucket == last)
       continue;
     last = parameter->bucket;
-    if (last->layout().sharded != Sharded::kParameters) last->gather_weights().wait();
+    last->share_shard();
   }
 }
 
@@ -210,6 +211,12 @@ void Updater::conclude(bool overflowed) {
   if (overflowed) return;
   ++applied_updates;
   if (advance_schedule) advance_schedule();
+}
+
+void Updater::restore_scheduler() {
+  if (scheduler == nullptr || !saved_scheduler_steps) return;
+  steps_of(*scheduler) = *saved_scheduler_steps;
+  saved_scheduler_steps.reset();
 }
 
 void Updater::zero_grad() {

@@ -18,6 +18,8 @@ class Updater {
   void zero_grad();
   at::Tensor clip_norm(double max_norm);
   void clip_value(double max_value);
+  /// A scheduler may be set before its checkpoint is loaded, or after.
+  void restore_scheduler();
 
   std::shared_ptr<Job> job;
   torch::optim::Optimizer& stock;
@@ -27,6 +29,8 @@ class Updater {
   std::int64_t applied_updates = 0;
   std::vector<double> base_rates;
   std::function<void()> advance_schedule;
+  torch::optim::LRScheduler* scheduler = nullptr;
+  std::optional<unsigned> saved_scheduler_steps;
 
  private:
   void claim_parameters();

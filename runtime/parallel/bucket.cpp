@@ -94,6 +94,11 @@ Pending Bucket::gather_weights() const {
   return layout_.shards->data().all_gather(weights_, shard_);
 }
 
+void Bucket::share_shard() const {
+  if (layout_.sharded != Sharded::kNothing && layout_.sharded != Sharded::kParameters)
+    gather_weights().wait();
+}
+
 void Bucket::store_shard() const { shard_.copy_(shard_of(weights_)); }
 
 void Bucket::adopt_replaced() {

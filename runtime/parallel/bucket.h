@@ -59,6 +59,8 @@ class Bucket {
   /// The parameter's part of a line, in its shape; and its part of a shard, flat and perhaps empty.
   [[nodiscard]] static at::Tensor view_in(const at::Tensor& whole, const Parameter& parameter);
   [[nodiscard]] at::Tensor piece_in(const at::Tensor& shard, const Parameter& parameter) const;
+  /// Where the parameter's piece starts within the parameter, and its length.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> owned_range(const Parameter& parameter) const;
   /// Zeroes what other ranks' shards hold of the parameter.
   void zero_foreign(const at::Tensor& whole, const Parameter& parameter) const;
 
@@ -66,14 +68,14 @@ class Bucket {
   [[nodiscard]] const at::Tensor& weights() const { return weights_; }
   /// Fills the line from all ranks' shards.
   Pending gather_weights() const;
+  /// After the shard has changed, does so where the line stays whole.
+  void share_shard() const;
   /// Keeps changes made to the line, where the shard is stored apart from it.
   void store_shard() const;
   /// Takes in the values of parameters whose memory was replaced, as `torch::load` does.
   void adopt_replaced();
 
  private:
-  /// Where the parameter's piece starts within the parameter, and its length.
-  [[nodiscard]] std::pair<std::int64_t, std::int64_t> owned_range(const Parameter& parameter) const;
   void take_over_weights();
 
   Layout layout_;

@@ -139,7 +139,7 @@ Tally Engine::confer(Pass& pass) {
     }
     index += 2;
   }
-  if (tally.sum(kCount) > 0) typical_count_ = tally.sum(kCount);
+  if (tally.sum(kCount) > 0) typical_count = tally.sum(kCount);
   pass.overlaps = tally.same(kFingerprint) && !holds_more && tally.max(kWeight) > 0;
   if (!pass.overlaps) share_who_has_what(pass);
   return tally;
@@ -172,15 +172,15 @@ void Engine::run_autograd(Pass& pass) {
     parameter->is_awaited = true;
     if (request.only != nullptr) inputs.push_back(parameter->tensor);
     if (request.count && parameter->window->divisor == 0)
-      parameter->window->divisor = typical_count_;
+      parameter->window->divisor = typical_count;
   }
   if (request.only != nullptr && inputs.empty()) return;
   for (const auto& stop : pass.plan.stops) pass.stop_of.emplace(stop.bucket, pass.stop_of.size());
 
   // The weight goes on the loss, not on the gradients, as those of one rank's loss may flow to
   // another.
-  const double weight = request.count ? *request.count / typical_count_ : request.share;
-  pass.factor = (request.count ? typical_count_ : 1) / request.loss_scale;
+  const double weight = request.count ? *request.count / typical_count : request.share;
+  pass.factor = (request.count ? typical_count : 1) / request.loss_scale;
   const at::Tensor seed = at::full_like(request.loss, weight * request.loss_scale);
   pass_ = &pass;
   {

@@ -41,6 +41,9 @@ class Engine {
   void notice_dropped(Window& window);
 
   Registry registry;
+  /// A counted loss is weighted by count / this before its update's total is known. Any value will
+  /// do that all ranks share; the latest total keeps fp16 gradients in range.
+  double typical_count = 1024;
 
  private:
   struct Pass {
@@ -64,9 +67,7 @@ class Engine {
   std::mutex mutex_;  // autograd has a thread for each device
   Pass* pass_ = nullptr;
   bool has_unreduced_ = false;
-  /// A counted loss is weighted by count / this before its update's total is known. Any value will
-  /// do that all ranks share; the latest total keeps fp16 gradients in range.
-  double typical_count_ = 1024;
+
   std::optional<Plan> static_plan_;
   std::size_t static_version_ = 0;
 };

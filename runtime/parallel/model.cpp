@@ -3,7 +3,7 @@
 #include <torch/nn/module.h>
 
 #include "lib/text.h"
-#include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/weights_file.h"
 #include "runtime/host_memory.h"
 #include "runtime/job.h"
 #include "runtime/parallel/bucket_gradients.h"
@@ -77,24 +77,17 @@ at::Tensor ModelBase::gradient(const at::Tensor& parameter) const {
   return found->bucket->gradients().whole(*found);
 }
 
+NamedTensors ModelBase::tensors() const {
+  NamedTensors all = listed(module_->named_parameters());
+  for (auto& buffer : listed(module_->named_buffers())) all.push_back(std::move(buffer));
+  return all;
+}
+
 void ModelBase::save(const std::filesystem::path& file) const {
-  detail::Registry& registry = job_->engine.registry;
-  job_->world->agree("the saving of a model");
-  registry.adopt_replaced();
-  NamedTensors tensors = listed(module_->named_parameters());
-  for (auto& buffer : listed(module_->named_buffers())) tensors.push_back(std::move(buffer));
-  std::optional<detail::SafetensorsWriter> writer;
-  if (job_->world->rank() == 0) writer.emplace(file, tensors);
-  {
-    // One unit at a time, so that no rank holds the whole model.
-    const Scope gathering = registry.residency.gather_on_touch(detail::Residency::Phase::kForward);
-    for (const auto& [name, tensor] : tensors) {
-      const at::Tensor touched = tensor.detach();
-      if (writer) writer->append(touched);
-    }
-  }
-  if (writer) writer->commit();
-  job_->world->agree("the end of saving a model");
+  save_weights(*job_, tensors(), file);
+}
+void ModelBase::load(const std::filesystem::path& file) const {
+  load_weights(*job_, tensors(), file);
 }
 
 void ModelBase::widen(at::Tensor& output) const {

@@ -13,6 +13,13 @@ class LossScaler {
   [[nodiscard]] bool is_on() const { return is_on_; }
   [[nodiscard]] double scale() const { return scale_; }
 
+  [[nodiscard]] int clean_updates() const { return clean_updates_; }
+
+  void restore(double scale, int clean_updates) {
+    scale_ = scale;
+    clean_updates_ = clean_updates;
+  }
+
   void note_update(bool overflowed) {
     clean_updates_ = overflowed ? 0 : (clean_updates_ + 1) % kGrowthInterval;
     if (clean_updates_ != 0) return;

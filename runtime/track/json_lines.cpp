@@ -22,6 +22,16 @@ class JsonLines : public Sink {
     file_.append(object.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
   }
 
+  void keep_first(std::int64_t lines) override {
+    std::ifstream old(file_.path(), std::ios::binary);
+    std::uintmax_t bytes = 0;
+    // A last line with no end was cut short.
+    for (std::string line; lines > 0 && std::getline(old, line) && !old.eof(); --lines)
+      bytes += line.size() + 1;
+    if (std::filesystem::is_regular_file(file_.path()))
+      std::filesystem::resize_file(file_.path(), bytes);
+  }
+
  private:
   LogFile file_;
 };

@@ -12,7 +12,7 @@ namespace xlaunch::detail {
 class LogFile {
  public:
   explicit LogFile(std::filesystem::path path)
-      : path_(std::move(path)), file_(path_, std::ios::binary) {
+      : path_(std::move(path)), file_(path_, std::ios::binary | std::ios::app) {
     check();
   }
 
@@ -20,6 +20,8 @@ class LogFile {
     file_ << record << std::flush;
     check();
   }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
  private:
   void check() const {

@@ -9,12 +9,12 @@
 namespace xlaunch::detail {
 namespace {
 
-/// Followed by the name.
+/// Followed by the name. Checkpoints store this too.
 struct PackedValue {
   std::int64_t step;
   double value;
   double weight;
-  std::size_t name_length;
+  std::uint64_t name_length;
 };
 
 /// A weighted mean that returns equal values exactly, so that a count stays a whole number.
@@ -37,8 +37,12 @@ struct Mean {
 }  // namespace
 
 void MetricLog::open(const std::filesystem::path& folder, const LogOptions& options) {
-  flush("open_log");
-  is_open_ = true;
+  world_->agree("open_log");
+  if (std::exchange(is_open_, true)) {
+    flush("open_log");
+    lines_ = 0;
+  }
+  must_trim_ = true;
   sinks_.clear();
   if (world_->rank() != 0) return;
   std::filesystem::create_directories(folder);
@@ -66,33 +70,56 @@ void MetricLog::add(const std::vector<Metric>& metrics, double weight) {
   }
 }
 
-std::string MetricLog::take_before(std::int64_t step) {
+std::string MetricLog::pack(std::span<const Entry> entries) {
   std::string packed;
-  const auto end =
-      std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.step >= step; });
-  for (auto entry = entries_.begin(); entry != end; ++entry) {
-    const PackedValue value{entry->step, entry->value.read(), entry->weight, entry->name.size()};
-    packed.append(reinterpret_cast<const char*>(&value), sizeof value).append(entry->name);
+  for (const Entry& entry : entries) {
+    const PackedValue value{entry.step, entry.value.read(), entry.weight, entry.name.size()};
+    packed.append(reinterpret_cast<const char*>(&value), sizeof value).append(entry.name);
   }
-  entries_.erase(entries_.begin(), end);
   return packed;
+}
+
+void MetricLog::unpack(std::string_view packed, std::vector<Entry>& entries) {
+  while (packed.size() >= sizeof(PackedValue)) {
+    PackedValue value{};
+    std::memcpy(&value, packed.data(), sizeof value);
+    const std::string_view name = packed.substr(sizeof value, value.name_length);
+    entries.push_back({value.step, std::string(name), LateNumber(value.value), value.weight});
+    packed.remove_prefix(sizeof value + name.size());
+  }
+}
+
+std::string MetricLog::take_before(std::int64_t step) {
+  const auto rest = std::ranges::stable_partition(
+      entries_, [&](const Entry& entry) { return entry.step < step; });
+  std::string packed = pack({entries_.begin(), rest.begin()});
+  entries_.erase(entries_.begin(), rest.begin());
+  return packed;
+}
+
+void MetricLog::rewind(std::int64_t step, std::int64_t lines, const std::string& unwritten_values) {
+  step_ = step;
+  lines_ = lines;
+  must_trim_ = true;
+  entries_.clear();
+  unpack(unwritten_values, entries_);
 }
 
 void MetricLog::write(const std::vector<std::string>& packed) {
   if (sinks_.empty()) return;
-  std::map<std::int64_t, std::vector<Mean>> steps;
-  for (std::string_view rest : packed) {
-    while (!rest.empty()) {
-      PackedValue value{};
-      std::memcpy(&value, rest.data(), sizeof value);
-      const std::string_view name = rest.substr(sizeof value, value.name_length);
-      rest.remove_prefix(sizeof value + value.name_length);
-      auto& means = steps[value.step];
-      auto mean = std::ranges::find(means, name, &Mean::name);
-      if (mean == means.end()) mean = means.insert(mean, {std::string(name)});
-      mean->add(value.value, value.weight);
-    }
+  if (std::exchange(must_trim_, false)) {
+    for (const auto& sink : sinks_) sink->keep_first(lines_);
   }
+  std::vector<Entry> entries;
+  for (const std::string& values : packed) unpack(values, entries);
+  std::map<std::int64_t, std::vector<Mean>> steps;
+  for (const Entry& entry : entries) {
+    auto& means = steps[entry.step];
+    auto mean = std::ranges::find(means, entry.name, &Mean::name);
+    if (mean == means.end()) mean = means.insert(mean, {entry.name});
+    mean->add(entry.value.read(), entry.weight);
+  }
+  lines_ += std::ssize(steps);
   for (const auto& [step, means] : steps) {
     Line line{.step = step};
     for (const Mean& mean : means) line.values.emplace_back(mean.name, mean.value);

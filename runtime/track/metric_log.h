@@ -30,6 +30,11 @@ class MetricLog {
   /// Writes the present update's values too. Collective.
   void flush(std::string_view action);
 
+  /// For checkpoints: what a resumed run needs, to end with each update's line once.
+  [[nodiscard]] std::string unwritten() const { return pack(entries_); }
+  [[nodiscard]] std::int64_t lines_written() const { return lines_; }
+  void rewind(std::int64_t step, std::int64_t lines, const std::string& unwritten_values);
+
   void clear_progress();
 
  private:
@@ -39,11 +44,15 @@ class MetricLog {
     LateNumber value;
     double weight;
   };
+  static std::string pack(std::span<const Entry> entries);
+  static void unpack(std::string_view packed, std::vector<Entry>& entries);
   std::string take_before(std::int64_t step);
 
   std::shared_ptr<Communicator> world_;
   bool is_open_ = false;
   std::int64_t step_ = 0;
+  std::int64_t lines_ = 0;
+  bool must_trim_ = false;  // put off until the first line, as a resume may yet come
   std::vector<Entry> entries_;
   std::vector<std::unique_ptr<Sink>> sinks_;
 };

@@ -23,6 +23,9 @@ class Sink {
   virtual ~Sink() = default;
 
   virtual void write(const Line& line) = 0;
+  /// Comes before the first line, and after a resume: of what an earlier run wrote, only so many
+  /// stay.
+  virtual void keep_first(std::int64_t /*lines*/) {}
   /// Something else is about to be printed.
   virtual void make_way() {}
 };

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <utility>
 
 #include "lib/crc32c.h"
 #include "runtime/track/log_file.h"
@@ -52,6 +53,14 @@ class EventFile : public Sink {
     constexpr unsigned kValue = 1;
     constexpr unsigned kTag = 1;
     constexpr unsigned kSimpleValue = 2;
+    if (std::exchange(starts_again_, false)) {
+      // Makes TensorBoard forget what earlier files say from this step on.
+      constexpr unsigned kSessionLog = 7;
+      constexpr unsigned kStatus = 1;
+      constexpr unsigned kStart = 1;
+      append_event(field(kStep, Wire::kVarint, varint(line.step)) +
+                   field(kSessionLog, Wire::kSized, field(kStatus, Wire::kVarint, varint(kStart))));
+    }
     std::string summary;
     for (const auto& [name, value] : line.values) {
       summary +=
@@ -63,6 +72,8 @@ class EventFile : public Sink {
                  field(kSummary, Wire::kSized, summary));
   }
 
+  void keep_first(std::int64_t /*lines*/) override { starts_again_ = true; }
+
  private:
   void append_event(const std::string& fields) {
     constexpr unsigned kWallTime = 1;
@@ -72,6 +83,7 @@ class EventFile : public Sink {
   }
 
   LogFile file_;
+  bool starts_again_ = false;
 };
 
 }  // namespace

@@ -1,3 +1,5 @@
-add_executable(bench_memory bench_memory.cpp)
-xlaunch_target(bench_memory)
-target_link_libraries(bench_memory PRIVATE xlaunch::runtime)
+foreach(name bench_memory bench_save)
+  add_executable(${name} ${name}.cpp)
+  xlaunch_target(${name})
+  target_link_libraries(${name} PRIVATE xlaunch::runtime)
+endforeach()

@@ -2,6 +2,7 @@
 #include <torch/data/datasets/base.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/dropout.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/adamw.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include <fstream>
 #include <iostream>
 #include <map>
+#include <thread>
 
 namespace {
 
@@ -49,6 +51,51 @@ void train_for_python(Runtime& runtime) {
   model.save("last.safetensors");
 }
 
+struct Noisy : torch::data::datasets::Dataset<Noisy> {
+  torch::data::Example<> get(std::size_t index) override {
+    auto example = table.get(index);
+    return {example.data + torch::randn({8}, xlaunch::sample_generator(index)) / 4, example.target};
+  }
+  [[nodiscard]] std::optional<std::size_t> size() const override { return table.size(); }
+  Table table;
+};
+
+/// By epochs, on a data set that augments at random in loader threads.
+void train_augmented(Runtime& runtime) {
+  nn::Sequential net(nn::Linear(8, 32), nn::GELU(), nn::Dropout(0.2), nn::Linear(32, 4));
+  torch::optim::AdamW adamw(net->parameters(), 1e-2);
+  auto [model, optimizer, loader] =
+      runtime.prepare(net, adamw, Noisy(), {.global_batch_size = 22, .workers = 2});
+  auto checkpoints =
+      runtime.checkpoints("out/checkpoints", {.every_updates = 3}, model, optimizer, loader);
+  checkpoints.resume();
+  runtime.open_log("out", {.progress = false});
+  while (loader.epoch() < 20) {
+    for (const auto& batch : loader) {
+      const auto loss = torch::cross_entropy_loss(model(batch.data), batch.target);
+      runtime.backward(loss);
+      optimizer.step();
+      runtime.log({{"loss", loss}});
+      checkpoints.save_if_due();
+    }
+    runtime.log({{"epoch", loader.epoch()}});
+  }
+  model.save("out/model.safetensors");
+}
+
+void load_from_python(Runtime& runtime) {
+  const auto model = runtime.prepare(nn::Linear(3, 2));
+  model.load("python.safetensors");
+  model.save("again.safetensors");
+}
+
+/// Twice the time-out that its test gives.
+void work_long(Runtime& runtime) {
+  runtime.long_work(
+      [&] { std::this_thread::sleep_for(std::chrono::seconds(runtime.is_main() ? 12 : 0)); });
+  runtime.barrier();
+}
+
 void log_oddities(Runtime& runtime) {
   runtime.open_log("logs/nested", {.progress = false});
   runtime.log({{"by count", runtime.rank()}}, runtime.rank() + 1);
@@ -84,6 +131,9 @@ void stay(Runtime& runtime) {
 int main(int argc, char** argv) {
   const std::map<std::string, std::function<void(Runtime&)>> scenarios = {
       {"train_for_python", train_for_python},
+      {"train_augmented", train_augmented},
+      {"load_from_python", load_from_python},
+      {"work_long", work_long},
       {"log_oddities", log_oddities},
       {"take_turns", take_turns},
       {"stay", stay},

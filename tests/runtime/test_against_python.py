@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from results import losses, metrics
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 PYTORCH_DDP = Path(__file__).parent / "programs" / "pytorch_ddp.py"
 READ_EVENTS = """
@@ -49,3 +49,11 @@ def test_the_log_weights_values_and_stays_valid_json(train):
     odd = {"nan": None, '"é\n': 0.1}
     assert line == {"step": 0, "by count": mean, "whole": 10000, "one rank": 7} | odd
     assert isinstance(line["whole"], int)
+
+
+def test_weights_from_python_load_with_their_types_converted(train):
+    weights = {"weight": np.arange(6, dtype=np.float16).reshape(2, 3), "bias": np.array([0.5, -2])}
+    save_file(weights, "python.safetensors")
+    train(2, "runtime_scenarios", "load_from_python", flags=["--sharding", "zero3"])
+    for name, values in load_file("again.safetensors").items():
+        np.testing.assert_array_equal(values, weights[name].astype(np.float32), strict=True)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-SUITES = ["collectives", "parity", "gradients", "updates", "loaders"]
+SUITES = ["collectives", "parity", "gradients", "updates", "loaders", "checkpoints"]
 WORLDS = [("shm", 4)] + [(backend, n) for backend in ("shm", "gloo", "late") for n in (1, 2, 3)]
 
 

@@ -67,7 +67,7 @@ def test_progress_is_a_bar_on_a_terminal_and_a_few_lines_in_a_file(launcher, tra
     assert "step 20/20" in quiet
 
     ours, theirs = pty.openpty()
-    job = launcher.start("-n", 2, program("train_gpt"), *SMALL_GPT, stderr=theirs)
+    job = launcher.start("-n", 2, program("train_gpt"), *SMALL_GPT, "--out", "bar", stderr=theirs)
     assert launcher.finish(job).returncode == 0
     shown = b""
     while b"20/20" not in shown:

@@ -1,6 +1,7 @@
 """How programs on the runtime start and end."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -60,16 +61,21 @@ def test_a_killed_rank_is_the_cause(scenario, backend):
 @BACKENDS
 def test_a_rank_that_leaves_early_does_not_hang_the_rest(scenario, backend):
     result = scenario("leave", "--backend", backend)
-    assert result.returncode == 1
-    assert "barrier failed" in result.stderr
-    assert backend == "gloo" or "rank 1 ended without joining" in result.stderr
+    assert result.returncode == 124
+    assert re.search(r"rank 1 \(.*\) exited with code 0", result.stderr)
 
 
 @BACKENDS
 def test_a_frozen_rank_ends_the_job(scenario, backend):
     result = scenario("freeze", "--backend", backend, "--hang-timeout", 5, "--grace-period", 0)
-    assert result.returncode == 1
-    assert backend == "gloo" or "rank 1 has not joined" in result.stderr
+    assert result.returncode == 124
+    assert "ranks 0, 2 wait in barrier" in result.stderr
+    assert re.search(r"rank 1 \(.*\) has not arrived and is stopped", result.stderr)
+
+
+@BACKENDS
+def test_declared_long_work_is_no_hang(scenario, backend):
+    assert scenario("work_long", "--backend", backend, "--hang-timeout", 6).returncode == 0
 
 
 @BACKENDS

@@ -140,6 +140,7 @@ class LoaderBase {
   void leave_loop() const;
 
  private:
+  friend class Checkpoints;
   std::shared_ptr<detail::Feed> feed_;
 };
 

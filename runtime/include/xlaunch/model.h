@@ -56,12 +56,18 @@ class ModelBase {
   [[nodiscard]] at::Tensor gradient(const at::Tensor& parameter) const;
   /// Writes parameters and buffers as one safetensors file, atomically. Collective.
   void save(const std::filesystem::path& file) const;
+  /// Reads such a file, or one from Python, converting types. Names and shapes must match.
+  /// Collective.
+  void load(const std::filesystem::path& file) const;
 
  protected:
   /// Turns what autocast computed back into fp32.
   void widen(at::Tensor& output) const;
 
  private:
+  friend class Checkpoints;
+  [[nodiscard]] NamedTensors tensors() const;
+
   std::shared_ptr<detail::Job> job_;
   std::shared_ptr<torch::nn::Module> module_;
   std::shared_ptr<detail::ParameterSet> parameters_;

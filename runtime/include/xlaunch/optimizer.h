@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -19,10 +20,22 @@ struct Job;
 class Updater;
 }  // namespace detail
 
+/// What an optimizer keeps for one parameter.
+struct ParameterState {
+  std::map<std::string, at::Tensor> tensors;  // each in the parameter's shape
+  std::map<std::string, double> numbers;      // such as a count of steps
+};
+
 /// A second base class for an optimizer of your own. It promises that each element's update depends
 /// only on that element's value, gradient and state, and that state is created in `step`. Such an
 /// optimizer can be sharded: it then sees flat pieces in place of the parameters.
-struct Elementwise {};
+class Elementwise {
+ public:
+  virtual ~Elementwise() = default;
+  /// For checkpoints, with a tensor from `param_groups()`. The state may be empty.
+  [[nodiscard]] virtual ParameterState state_of(const at::Tensor& parameter) const = 0;
+  virtual void set_state(const at::Tensor& parameter, const ParameterState& state) = 0;
+};
 
 struct BackwardOptions {
   /// How many items (tokens, say) the loss is the mean of on this rank. The update then follows the
@@ -77,6 +90,7 @@ class Optimizer {
   torch::optim::Optimizer* operator->() const;
 
  private:
+  friend class Checkpoints;
   std::shared_ptr<detail::Updater> updater_;
 };
 

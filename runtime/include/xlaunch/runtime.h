@@ -3,6 +3,7 @@
 #include <concepts>
 #include <sstream>
 
+#include "xlaunch/checkpoints.h"
 #include "xlaunch/group.h"
 #include "xlaunch/loader.h"
 #include "xlaunch/log.h"
@@ -104,6 +105,19 @@ class Runtime : public Group {
   /// Backward passes in this scope leave gradients unreduced, unless they are sharded.
   Scope no_sync();
 
+  /// Checkpoints of these prepared models, optimizers and loaders, in a folder. Collective.
+  template <typename... Prepared>
+  Checkpoints checkpoints(const std::filesystem::path& folder, const CheckpointOptions& options,
+                          const Prepared&... prepared) {
+    Checkpoints made(job_, folder, options);
+    (made.add(prepared), ...);
+    return made;
+  }
+  template <typename... Prepared>
+  Checkpoints checkpoints(const std::filesystem::path& folder, const Prepared&... prepared) {
+    return checkpoints(folder, CheckpointOptions(), prepared...);
+  }
+
   /// The rows of all ranks for the present batch, in the data set's order, without fillers.
   [[nodiscard]] at::Tensor gather_for_metrics(const at::Tensor& rows) const;
 
@@ -123,7 +137,9 @@ class Runtime : public Group {
     (line << ... << parts);
     print_line(line.str());
   }
-  /// Runs `work` on rank 0, and on the others once that is over: for downloads and caches.
+  /// Every rank runs `work` and waits for the others, which may take longer than --hang-timeout.
+  void long_work(const std::function<void()>& work) const;
+  /// Runs long `work` on rank 0, and on the others once that is over: for downloads and caches.
   void main_rank_first(const std::function<void()>& work) const;
 
  private:
@@ -134,8 +150,8 @@ class Runtime : public Group {
   std::shared_ptr<detail::Job> job_;
 };
 
-/// Runs a program with a runtime, and returns its exit code: 0, 2 for a bad setting, or 1 for any
-/// other exception, which is printed and reported to the launcher.
+/// Runs a program with a runtime, and returns its exit code: 0, 75 after a preemption, 2 for a bad
+/// setting, or 1 for any other exception, which is printed and reported to the launcher.
 int run(const std::function<void(Runtime&)>& program);
 
 }  // namespace xlaunch

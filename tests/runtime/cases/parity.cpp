@@ -12,6 +12,7 @@
 
 #include <random>
 
+#include "tests/runtime/cases/softsign.h"
 #include "tests/runtime/cases/training.h"
 
 namespace {
@@ -88,25 +89,6 @@ struct Generated : Net {
   nn::Embedding embedding = nullptr;
   nn::Linear head = nullptr;
   std::vector<std::function<Tensor(Tensor)>> route;
-};
-
-/// A user's optimizer, with state of its own.
-struct Softsign : optim::Optimizer, xlaunch::Elementwise {
-  Softsign(const std::vector<optim::OptimizerParamGroup>& groups, const optim::SGDOptions& options)
-      : Optimizer(groups, std::make_unique<optim::SGDOptions>(options)) {}
-  Tensor step(LossClosure /*closure*/) override {
-    const torch::NoGradGuard no_grad;
-    for (auto& group : param_groups()) {
-      for (const Tensor& p : group.params()) {
-        if (!p.grad().defined()) continue;
-        Tensor& mean = means[p.unsafeGetTensorImpl()];
-        mean = mean.defined() ? mean * 0.8 + p.grad() : p.grad().clone();
-        p.sub_(mean / (mean.abs() + 0.1), group.options().get_lr());
-      }
-    }
-    return {};
-  }
-  std::map<void*, Tensor> means;
 };
 
 struct Trial {

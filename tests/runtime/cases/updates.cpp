@@ -225,10 +225,10 @@ TEST_CASE("torch::load and changes by hand take effect under every sharding") {
       std::stringstream file;
       torch::save(bench.twin.first, file);
       if (!in_scope && (sharding == "zero3" || sharding == "hybrid")) {
-CHECK_ERROR(torch::load(bench.net.first, file), "model.whole_parameters()");
-continue;
-}
-if (!in_scope) torch::load(bench.net.first, file);
+        CHECK_ERROR(torch::load(bench.net.first, file), "model.whole_parameters()");
+        continue;
+      }
+      if (!in_scope) torch::load(bench.net.first, file);
       {
         const auto whole = bench.model.whole_parameters();
         if (in_scope) torch::load(bench.net.first, file);

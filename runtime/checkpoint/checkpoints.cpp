@@ -1,0 +1,121 @@
+#include "xlaunch/checkpoints.h"
+
+#include <ATen/ops/full.h>
+
+#include "lib/text.h"
+#include "runtime/checkpoint/keeper.h"
+#include "runtime/checkpoint/tensor_types.h"
+#include "runtime/optim/updater.h"
+
+namespace xlaunch {
+namespace {
+
+using detail::Snapshot;
+using detail::Stored;
+
+/// Rank 0's value, as a tensor.
+void keep_value(detail::Keeper& keeper, const std::string& own_name,
+                const std::function<at::Tensor()>& get,
+                const std::function<void(const at::Tensor&)>& set) {
+  const std::string name = "value/" + own_name;
+  const auto save = [name, get, is_main = keeper.job->world->rank() == 0](Snapshot& snapshot) {
+    if (const at::Tensor value = is_main ? get() : at::Tensor(); value.defined())
+      snapshot.add_own(name, value);
+  };
+  keeper.add({name, save, nullptr, [name, set](const Stored& stored) {
+                set(stored.has(name) ? stored.whole(name) : at::Tensor());
+              }});
+}
+
+}  // namespace
+
+Checkpoints::Checkpoints(const std::shared_ptr<detail::Job>& job,
+                         const std::filesystem::path& folder, const CheckpointOptions& options)
+    : keeper_(std::make_unique<detail::Keeper>(job, folder, options)) {}
+
+Checkpoints::Checkpoints(Checkpoints&& other) noexcept = default;
+
+Checkpoints::~Checkpoints() noexcept(false) {
+  if (keeper_ && std::uncaught_exceptions() == 0) wait();
+}
+
+void Checkpoints::add(const ModelBase& model) {
+  const NamedTensors tensors = model.tensors();
+  keeper_->add(model_part(*keeper_->job, keeper_->next_name("model"), tensors));
+  for (const auto& [name, tensor] : tensors)
+    keeper_->model_tensors.insert(tensor.unsafeGetTensorImpl());
+}
+
+void Checkpoints::add(const Optimizer& optimizer) {
+  keeper_->add(optimizer_part(keeper_->next_name("optimizer"), optimizer.updater_,
+                              [&saved = keeper_->model_tensors](const at::Tensor& tensor) {
+                                return saved.contains(tensor.unsafeGetTensorImpl());
+                              }));
+  keeper_->windows.push_back(&optimizer.updater_->window);
+}
+
+void Checkpoints::add(const LoaderBase& loader) {
+  keeper_->add(loader_part(keeper_->next_name("loader"), loader.feed_));
+}
+
+void Checkpoints::keep(const std::string& name, at::Tensor& tensor) {
+  keep_value(
+      *keeper_, name, [&tensor] { return tensor; },
+      [&tensor](const at::Tensor& saved) {
+        if (!saved.defined() || !tensor.defined()) {
+          tensor = saved;
+        } else if (tensor.sizes() == saved.sizes() && tensor.dtype() == saved.dtype()) {
+          tensor.detach().copy_(saved);
+        } else {
+          tensor = saved.to(tensor.device());
+        }
+      });
+}
+
+void Checkpoints::keep(const std::string& name, std::string& text) {
+  keep_value(
+      *keeper_, name, [&text] { return detail::bytes_tensor(text); },
+      [&text](const at::Tensor& saved) { text = detail::tensor_bytes(saved); });
+}
+
+void Checkpoints::keep_number(const std::string& name, std::function<double()> get,
+                              std::function<void(double)> set) {
+  keep_value(
+      *keeper_, name, [get = std::move(get)] { return at::full({}, get(), at::kDouble); },
+      [set = std::move(set)](const at::Tensor& saved) { set(saved.item<double>()); });
+}
+
+void Checkpoints::keep_number(const std::string& name, std::function<std::int64_t()> get,
+                              std::function<void(std::int64_t)> set) {
+  keep_value(
+      *keeper_, name, [get = std::move(get)] { return at::full({}, get(), at::kLong); },
+      [set = std::move(set)](const at::Tensor& saved) { set(saved.item<std::int64_t>()); });
+}
+
+void Checkpoints::keep_per_rank(const std::string& name, std::function<std::string()> save,
+                                std::function<void(const std::vector<std::string>&)> restore) {
+  const std::string part = "per_rank/" + name;
+  const auto save_own = [own = concat(part, '/', keeper_->job->world->rank()),
+                         save = std::move(save)](Snapshot& snapshot) {
+    snapshot.add_own(own, detail::bytes_tensor(save()));
+  };
+  const auto load = [part, restore = std::move(restore)](const Stored& stored) {
+    std::vector<std::string> by_rank;
+    while (std::ssize(by_rank) < stored.manifest().world_size)
+      by_rank.push_back(detail::tensor_bytes(stored.whole(concat(part, '/', by_rank.size()))));
+    restore(by_rank);
+  };
+  keeper_->add({part, save_own, nullptr, load});
+}
+
+bool Checkpoints::resume() { return keeper_->resume(); }
+bool Checkpoints::load_best_weights() { return keeper_->load_best_weights(); }
+void Checkpoints::save_if_due() { keeper_->save_if_due(); }
+void Checkpoints::wait() { keeper_->shelf.finish(); }
+
+void Checkpoints::save(std::optional<double> metric) {
+  keeper_->begin_save(metric);
+  wait();
+}
+
+}  // namespace xlaunch

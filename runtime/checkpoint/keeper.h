@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <unordered_set>
+
+#include "runtime/checkpoint/part.h"
+#include "runtime/checkpoint/shelf.h"
+#include "runtime/checkpoint/stop_signals.h"
+#include "xlaunch/checkpoints.h"
+
+namespace xlaunch::detail {
+
+/// The state behind xlaunch::Checkpoints, which documents these calls: what is saved, and when.
+class Keeper {
+ public:
+  Keeper(std::shared_ptr<Job> shared_job, const std::filesystem::path& folder,
+         const CheckpointOptions& options);
+  Keeper(const Keeper&) = delete;
+  Keeper& operator=(const Keeper&) = delete;
+  ~Keeper();
+
+  /// "model0", then "model1".
+  [[nodiscard]] std::string next_name(const std::string& kind) const;
+  void add(Part part);
+
+  bool resume();
+  bool load_best_weights();
+  void save_if_due();
+  void begin_save(std::optional<double> metric);
+
+  std::shared_ptr<Job> job;
+  Shelf shelf;
+  std::unordered_set<const void*> model_tensors;
+  std::vector<const Window*> windows;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  [[nodiscard]] bool is_between_updates() const;
+  void load(const Stored& stored, const std::string& kind);
+  /// The first update with a loss that is not finite, or 0.
+  double first_bad_update(std::int64_t up_to);
+  void stop_if_bad(const Tally& tally, std::size_t index);
+
+  CheckpointOptions options_;
+  StopSignals signals_;
+  std::vector<Part> parts_;
+  std::int64_t checked_step_;
+  std::int64_t saved_step_ = -1;
+  Clock::time_point saved_time_ = Clock::now();
+  std::int64_t first_bad_ = 0;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,138 @@
+#include <ATen/ops/empty_like.h>
+#include <c10/util/Type.h>
+
+#include "lib/error.h"
+#include "lib/text.h"
+#include "runtime/checkpoint/part.h"
+#include "runtime/checkpoint/tensor_types.h"
+#include "runtime/optim/stock_state.h"
+#include "runtime/optim/updater.h"
+
+namespace xlaunch::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+/// Parameters go by their position in the optimizer, as they do in libtorch and PyTorch.
+class OptimizerPart {
+ public:
+  OptimizerPart(std::string name, std::shared_ptr<Updater> updater,
+                std::function<bool(const at::Tensor&)> is_saved)
+      : name_(std::move(name)),
+        updater_(std::move(updater)),
+        is_saved_(std::move(is_saved)),
+        stock_state_(stock_state(updater_->stock)),
+        state_(stock_state_ ? stock_state_.get() : dynamic_cast<Elementwise*>(&updater_->stock)) {
+    if (state_ != nullptr || can_archive(updater_->stock)) return;
+    throw UsageError(concat("the state of ", type(),
+                            " cannot be saved; derive it from xlaunch::Elementwise too, "
+                            "or override its save() and load()"));
+  }
+
+  void save(Snapshot& snapshot) const {
+    Json& state = snapshot.manifest.state[name_] = {{"numbers", Json::object()}};
+    std::size_t position = 0;
+    for (const Parameter* parameter : updater_->window.parameters) {
+      const std::string prefix = concat(name_, '/', position);
+      if (!is_saved_(parameter->tensor)) save_piece(snapshot, prefix, *parameter, parameter->piece);
+      if (state_ != nullptr && parameter->piece.numel() > 0) {
+        const ParameterState kept = state_->state_of(parameter->piece);
+        for (const auto& [key, tensor] : kept.tensors)
+          save_piece(snapshot, concat(prefix, '/', key), *parameter, tensor);
+        if (!kept.numbers.empty()) state["numbers"][concat(position)] = kept.numbers;
+      }
+      ++position;
+    }
+    if (updater_->job->world->rank() != 0) return;
+    if (state_ == nullptr)
+      snapshot.add_own(name_ + "/archive", bytes_tensor(to_archive(updater_->stock)));
+    state["type"] = type();
+    state["parameters"] = position;
+    state["updates"] = updater_->updates;
+    state["applied_updates"] = updater_->applied_updates;
+    state["base_rates"] = updater_->base_rates;
+    state["rates"] = learning_rates(updater_->stock);
+    if (updater_->scheduler != nullptr) state["scheduler_steps"] = steps_of(*updater_->scheduler);
+  }
+
+  void check(const Stored& stored) const {
+    const Json& state = stored.manifest().state.at(name_);
+    const auto describe = [](const std::string& kind, std::size_t parameters, std::size_t groups) {
+      return concat(kind, " with ", parameters, " parameters in ", groups, " groups");
+    };
+    // A class of the user's may be renamed or moved; its state says whether it still fits.
+    const std::string theirs = state.at("type");
+    const bool is_stock = theirs.starts_with("torch::") || type().starts_with("torch::");
+    const std::string there =
+        describe(is_stock ? theirs : type(), state.at("parameters"), state.at("rates").size());
+    const std::string here = describe(type(), updater_->window.parameters.size(),
+                                      learning_rates(updater_->stock).size());
+    if (there != here) stored.refuse(concat(name_, " is ", there, " there, and ", here, " here"));
+    std::size_t position = 0;
+    for (const Parameter* parameter : updater_->window.parameters) {
+      const std::string prefix = concat(name_, '/', position++);
+      if (!is_saved_(parameter->tensor)) stored.require_like(prefix, parameter->tensor);
+      for (const std::string& key : stored.names_under(prefix + '/')) {
+        const std::string full_name = concat(prefix, '/', key);
+        if (stored.manifest().tensors.at(full_name).info.shape != parameter->tensor.sizes())
+          stored.require_like(full_name, parameter->tensor);
+      }
+    }
+  }
+
+  void load(const Stored& stored) const {
+    const Json& state = stored.manifest().state.at(name_);
+    updater_->window.clear();
+    updater_->window.steps = 0;
+    updater_->stock.state().clear();
+    std::size_t position = 0;
+    for (const Parameter* parameter : updater_->window.parameters) {
+      const std::string prefix = concat(name_, '/', position);
+      if (!is_saved_(parameter->tensor)) load_piece(stored, prefix, *parameter, parameter->piece);
+      ParameterState kept{.numbers = state.at("numbers").value(concat(position++),
+                                                               std::map<std::string, double>())};
+      if (state_ == nullptr || parameter->piece.numel() == 0) continue;
+      for (const std::string& key : stored.names_under(prefix + '/')) {
+        const std::string full_name = concat(prefix, '/', key);
+        const auto stored_type = type_of(full_name, stored.manifest().tensors.at(full_name).info);
+        load_piece(stored, full_name, *parameter,
+                   kept.tensors[key] = at::empty_like(parameter->piece, stored_type));
+      }
+      state_->set_state(parameter->piece, kept);
+    }
+    if (state_ == nullptr)
+      from_archive(updater_->stock, tensor_bytes(stored.whole(name_ + "/archive")),
+                   updater_->job->device);
+    updater_->updates = state.at("updates");
+    updater_->applied_updates = state.at("applied_updates");
+    if (!state.at("base_rates").empty()) state.at("base_rates").get_to(updater_->base_rates);
+    set_learning_rates(updater_->stock, state.at("rates").get<std::vector<double>>());
+    if (!state.contains("scheduler_steps")) return;
+    updater_->saved_scheduler_steps = state.at("scheduler_steps").get<unsigned>();
+    updater_->restore_scheduler();
+  }
+
+ private:
+  [[nodiscard]] std::string type() const {
+    const torch::optim::Optimizer& stock = updater_->stock;
+    return c10::demangle(typeid(stock).name());
+  }
+
+  std::string name_;
+  std::shared_ptr<Updater> updater_;
+  std::function<bool(const at::Tensor&)> is_saved_;
+  std::unique_ptr<Elementwise> stock_state_;
+  Elementwise* state_;
+};
+
+}  // namespace
+
+Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
+                    const std::function<bool(const at::Tensor&)>& is_saved) {
+  const auto part = std::make_shared<OptimizerPart>(name, updater, is_saved);
+  return {name, std::bind_front(&OptimizerPart::save, part),
+          std::bind_front(&OptimizerPart::check, part),
+          std::bind_front(&OptimizerPart::load, part)};
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "runtime/checkpoint/snapshot.h"
+#include "runtime/checkpoint/stored.h"
+#include "runtime/job.h"
+
+namespace xlaunch::detail {
+
+class Feed;
+class Updater;
+
+/// One thing that a checkpoint holds. Everything that it stores is under its name.
+struct Part {
+  std::string name;
+  std::function<void(Snapshot&)> save;
+  /// Runs for all parts before any is loaded, so that a checkpoint that does not fit changes
+  /// nothing.
+  std::function<void(const Stored&)> check;
+  std::function<void(const Stored&)> load;
+};
+
+/// The update count, the loss scale, the random streams and the log.
+Part run_part(Job& job);
+Part model_part(Job& job, const std::string& name, const NamedTensors& tensors);
+/// `is_saved` says whether a model's part has the parameter's values.
+Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
+                    const std::function<bool(const at::Tensor&)>& is_saved);
+Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed);
+
+/// `piece` is this rank's part of the parameter, or of some state of the same shape.
+void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& parameter,
+                const at::Tensor& piece);
+void load_piece(const Stored& stored, const std::string& name, const Parameter& parameter,
+                const at::Tensor& piece);
+
+}  // namespace xlaunch::detail

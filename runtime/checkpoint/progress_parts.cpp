@@ -1,0 +1,101 @@
+// The parts that say how far a run has come.
+#include <iostream>
+
+#include "lib/text.h"
+#include "runtime/checkpoint/part.h"
+#include "runtime/checkpoint/tensor_types.h"
+#include "runtime/data/feed.h"
+#include "runtime/random.h"
+
+namespace xlaunch::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+std::string random_name(int rank, const at::Generator& generator) {
+  return concat("run/random/", rank, '/', c10::DeviceTypeName(generator.device().type(), true));
+}
+
+void save_run(const Job& job, Snapshot& snapshot) {
+  const int rank = job.world->rank();
+  for (const auto& [generator, state] : RandomState::of(job.device).states)
+    snapshot.add_own(random_name(rank, generator), state);
+  snapshot.add_own(concat("run/log/", rank), bytes_tensor(job.log.unwritten()));
+  if (rank != 0) return;
+  snapshot.manifest.state["run"] = {{"seed", job.settings.integer("training.seed")},
+                                    {"streams_are_parted", job.streams_are_parted},
+                                    {"typical_count", job.engine.typical_count},
+                                    {"log_lines", job.log.lines_written()}};
+  if (job.scaler.is_on())
+    snapshot.manifest.state["run"]["scaler"] = {job.scaler.scale(), job.scaler.clean_updates()};
+}
+
+void load_random_streams(Job& job, const Stored& stored) {
+  const int rank = job.world->rank();
+  // A rank or device that the saving run did not have gets a stream that no rank has used.
+  seed_generators(
+      job.device,
+      mix_seed({static_cast<std::uint64_t>(job.settings.integer("training.seed")),
+                static_cast<std::uint64_t>(rank), static_cast<std::uint64_t>(job.updates)}));
+  RandomState random = RandomState::of(job.device);
+  const int source = job.streams_are_parted ? rank : 0;
+  for (auto& [generator, state] : random.states) {
+    if (stored.has(random_name(source, generator)))
+      state = stored.whole(random_name(source, generator));
+  }
+  random.restore();
+}
+
+void load_run(Job& job, const Stored& stored) {
+  const Json& state = stored.manifest().state.at("run");
+  job.updates = stored.manifest().step;
+  job.status.report_step(job.updates);
+  job.engine.typical_count = state.at("typical_count");
+  if (job.scaler.is_on() && state.contains("scaler"))
+    job.scaler.restore(state["scaler"].at(0), state["scaler"].at(1));
+  job.streams_are_parted = state.at("streams_are_parted");
+  load_random_streams(job, stored);
+
+  std::string unwritten;
+  if (job.world->rank() == 0) {
+    for (int rank = 0; rank < stored.manifest().world_size; ++rank)
+      unwritten += tensor_bytes(stored.whole(concat("run/log/", rank)));
+    if (state.at("seed") != job.settings.integer("training.seed")) {
+      std::cerr << concat("xlaunch: the checkpoint was made with seed ", state["seed"],
+                          ", so the order of the data changes from here\n");
+    }
+  }
+  job.log.rewind(job.updates, state.at("log_lines"), unwritten);
+}
+
+}  // namespace
+
+Part run_part(Job& job) {
+  return {"run", [&job](Snapshot& snapshot) { save_run(job, snapshot); }, nullptr,
+          [&job](const Stored& stored) { load_run(job, stored); }};
+}
+
+Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed) {
+  const auto save = [name, feed](Snapshot& snapshot) {
+    snapshot.manifest.state[name] = {
+        {"epoch", feed->epoch},
+        {"order", feed->source->describe_order()},
+        {"positions", {{concat(feed->job->world->rank()), feed->source->position()}}}};
+  };
+  const auto load = [name, feed](const Stored& stored) {
+    const Json& state = stored.manifest().state.at(name);
+    const Communicator& world = *feed->job->world;
+    if (world.rank() == 0 && state.at("order") != feed->source->describe_order()) {
+      std::cerr << concat("xlaunch: ", name, " had ", state["order"].get<std::string>(),
+                          " and now has ", feed->source->describe_order(),
+                          ", so this epoch may repeat or miss some\n");
+    }
+    const bool is_own = stored.manifest().world_size == world.size();
+    feed->epoch = state.at("epoch");
+    feed->source->start(feed->epoch);
+    feed->source->seek(state.at("positions").at(concat(is_own ? world.rank() : 0)), is_own);
+  };
+  return {name, save, nullptr, load};
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,184 @@
+#include "runtime/checkpoint/shelf.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "lib/error.h"
+#include "lib/text.h"
+#include "runtime/comm/error.h"
+
+namespace xlaunch::detail {
+namespace fs = std::filesystem;
+namespace {
+
+// The first character of what a rank tells the others.
+constexpr char kResult = '=';
+constexpr char kUsageError = '?';
+constexpr char kError = '!';
+
+}  // namespace
+
+Shelf::Shelf(std::shared_ptr<Communicator> world, fs::path folder, store::Retention retention)
+    : world_(std::move(world)), folder_(std::move(folder)), retention_(retention) {
+  follows_on_ = on_rank_0("the opening of " + folder_.string(), [this] {
+                  writer_.emplace(folder_);
+                  return store::list_checkpoints(folder_).empty() ? "empty" : "";
+                }) == "empty";
+  require_shared_folder();
+}
+
+Shelf::~Shelf() {
+  if (stage_.valid()) stage_.wait();
+}
+
+std::vector<std::string> Shelf::together(const std::string& doing,
+                                         const std::function<std::string()>& action) const {
+  std::string mine;
+  try {
+    mine = kResult + action();
+  } catch (const UsageError& error) {
+    mine = concat(kUsageError, error.what());
+  } catch (const std::exception& error) {
+    mine = concat(kError, doing, " failed on rank ", world_->rank(), ": ", error.what());
+  }
+  auto all = world_->gather_texts("checkpoints", mine);
+  for (std::string& text : all) {
+    const char kind = text.front();
+    text.erase(0, 1);
+    if (kind == kUsageError) throw UsageError(text);
+    if (kind == kError) throw std::runtime_error(text);
+  }
+  return all;
+}
+
+std::string Shelf::on_rank_0(const std::string& doing,
+                             const std::function<std::string()>& action) const {
+  return together(doing, [&] { return world_->rank() == 0 ? action() : ""; }).front();
+}
+
+void Shelf::require_shared_folder() {
+  if (world_->size() == 1) return;
+  const fs::path probe = on_rank_0("writing to " + folder_.string(),
+                                   [this] { return writer_->begin(0).filename().string(); });
+  const auto sees = together("looking into " + folder_.string(),
+                             [&] { return fs::exists(folder_ / probe) ? "yes" : ""; });
+  if (writer_) writer_->abandon(folder_ / probe);
+  std::vector<int> blind;
+  for (int rank = 0; rank < world_->size(); ++rank) {
+    if (sees[rank].empty()) blind.push_back(rank);
+  }
+  if (blind.empty()) return;
+  throw UsageError(concat(name_ranks(blind), " cannot see what rank 0 writes in ", folder_.string(),
+                          "; keep checkpoints in a folder that all nodes share"));
+}
+
+std::string Shelf::find_damage(const fs::path& path) const {
+  const auto findings = together("the checking of " + path.string(), [&]() -> std::string {
+    try {
+      const store::Checkpoint checkpoint(path);
+      const auto& files = checkpoint.manifest().files;
+      for (std::size_t i = world_->rank(); i < files.size(); i += world_->size())
+        checkpoint.verify(files[i]);
+      return "";
+    } catch (const store::DamagedError& error) {
+      return error.what();
+    }
+  });
+  const auto damage = std::ranges::find_if_not(findings, &std::string::empty);
+  return damage == findings.end() ? "" : *damage;
+}
+
+std::optional<store::Checkpoint> Shelf::newest() {
+  finish();
+  const auto names = split(on_rank_0("the listing of " + folder_.string(),
+                                     [this] {
+                                       std::vector<std::string> listed;
+                                       for (const auto& entry : store::list_checkpoints(folder_))
+                                         listed.push_back(entry.path.filename());
+                                       return join(listed, "/");
+                                     }),
+                           '/');
+  std::vector<std::string> damages;
+  while (damages.size() < names.size()) {
+    const std::string damage = find_damage(folder_ / names[damages.size()]);
+    if (damage.empty()) break;
+    damages.push_back(damage);
+  }
+  if (names.empty()) return std::nullopt;
+  if (damages.size() == names.size()) {
+    throw UsageError(concat("no checkpoint in ", folder_.string(),
+                            " is whole; restore one, or move the folder away to start afresh:\n  ",
+                            join(damages, "\n  ")));
+  }
+  on_rank_0("the setting aside of a damaged checkpoint", [&] {
+    for (std::size_t i = 0; i < damages.size(); ++i) {
+      std::cerr << concat("xlaunch: passing over a damaged checkpoint: ", damages[i],
+                          "; it is now ", writer_->set_aside(folder_ / names[i]).string(), '\n');
+    }
+    return "";
+  });
+  return store::Checkpoint(folder_ / names[damages.size()]);
+}
+
+std::optional<store::Checkpoint> Shelf::best() {
+  finish();
+  const std::string name = on_rank_0("the listing of " + folder_.string(), [this] {
+    const auto best = store::best_checkpoint(folder_, retention_.higher_is_better);
+    return best ? best->path.filename().string() : "";
+  });
+  if (name.empty()) return std::nullopt;
+  if (const std::string damage = find_damage(folder_ / name); !damage.empty())
+    throw store::DamagedError(damage);
+  return store::Checkpoint(folder_ / name);
+}
+
+void Shelf::begin_save(Snapshot snapshot, std::int64_t step, std::optional<double> metric) {
+  finish();
+  if (!follows_on_) {
+    throw UsageError(concat(
+        folder_.string(),
+        " holds the checkpoints of an earlier run; call resume() first, or use another folder"));
+  }
+  step_ = step;
+  metric_ = metric;
+  begun_ = folder_ / on_rank_0(concat("the save at step ", step),
+                               [&] { return writer_->begin(step).filename().string(); });
+  snapshot.freeze(staging_);
+  is_committing_ = false;
+  stage_ =
+      std::async(std::launch::async, [snapshot = std::move(snapshot), folder = begun_]() mutable {
+        snapshot.write(folder);
+        return snapshot.describe_part();
+      });
+}
+
+bool Shelf::is_busy() const {
+  return stage_.valid() && stage_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+void Shelf::advance() {
+  std::vector<std::string> parts;
+  try {
+    parts = together(concat("the save at step ", step_), [this] { return stage_.get(); });
+  } catch (const PeerError&) {
+    throw;  // others may still be writing; the next run clears up
+  } catch (const std::exception& error) {
+    if (writer_) writer_->abandon(begun_);
+    throw std::runtime_error(
+        concat(error.what(), "; the earlier checkpoints in ", folder_.string(), " are untouched"));
+  }
+  if (std::exchange(is_committing_, true)) return;
+  stage_ = std::async(std::launch::async, [this, parts = std::move(parts)] {
+    if (!writer_) return std::string();
+    store::Manifest manifest = Snapshot::merge(parts);
+    manifest.step = step_;
+    manifest.metric = metric_;
+    return writer_->commit(begun_, std::move(manifest), retention_).string();
+  });
+}
+
+void Shelf::finish() {
+  while (is_saving()) advance();
+}
+
+}  // namespace xlaunch::detail

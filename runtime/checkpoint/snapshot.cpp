@@ -1,0 +1,124 @@
+#include "runtime/checkpoint/snapshot.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <iomanip>
+
+#include "lib/crc32c.h"
+#include "lib/text.h"
+#include "runtime/checkpoint/tensor_types.h"
+
+namespace xlaunch::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+std::int64_t padded_bytes(const at::Tensor& tensor) {
+  constexpr std::int64_t kAlignment = 64;
+  return (static_cast<std::int64_t>(tensor.nbytes()) + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(int rank)
+    : file_(concat("rank-", std::setfill('0'), std::setw(5), rank, ".safetensors")) {}
+
+void Snapshot::add_run(const std::string& name, const at::Tensor& like, const at::Tensor& values,
+                       std::int64_t start, Holders holders) {
+  constexpr std::int64_t kWorthSplitting = 65536;
+  std::int64_t first = 0;
+  std::int64_t end = values.numel();
+  if (end >= kWorthSplitting) {
+    first = values.numel() * holders.rank / holders.size;
+    end = values.numel() * (holders.rank + 1) / holders.size;
+  } else if (std::cmp_not_equal(crc32c(name.data(), name.size()) % holders.size, holders.rank)) {
+    return;
+  }
+  store::StoredTensor& stored = manifest.tensors[name];
+  stored.info = {info_of(name, values).type, like.sizes().vec()};
+  if (!like.is_contiguous()) stored.strides = like.strides().vec();
+  if (end == first) return;
+  stored.pieces.push_back({file_, start + first, end - first});
+  runs_.push_back({name, values.slice(0, first, end), false});
+}
+
+void Snapshot::add_own(const std::string& name, const at::Tensor& tensor) {
+  const at::Tensor dense = tensor.detach().contiguous();
+  add_run(name, dense, in_memory_order(dense), 0, {});
+  if (dense.numel() > 0) runs_.back().may_hold_nan = true;
+}
+
+void Snapshot::freeze(at::Tensor& staging) {
+  std::int64_t bytes = 0;
+  std::optional<c10::Device> device;
+  for (const Run& run : runs_) {
+    bytes += padded_bytes(run.values);
+    if (!run.values.is_cpu()) device = run.values.device();
+  }
+  if (!staging.defined() || staging.numel() < bytes) {
+    staging.reset();
+    // With room to spare, as the log and the program's own values vary in length.
+    staging =
+        at::empty({bytes + bytes / 64}, at::dtype(at::kByte).pinned_memory(device.has_value()));
+  }
+  std::int64_t offset = 0;
+  for (Run& run : runs_) {
+    const at::Tensor place =
+        staging.narrow(0, offset, static_cast<std::int64_t>(run.values.nbytes()));
+    offset += padded_bytes(run.values);
+    run.values = place.view(run.values.scalar_type()).copy_(run.values, /*non_blocking=*/true);
+  }
+  if (device) c10::impl::VirtualGuardImpl(device->type()).getStream(*device).synchronize();
+}
+
+void Snapshot::write(const std::filesystem::path& folder) {
+  std::vector<std::pair<std::string, store::TensorInfo>> infos;
+  infos.reserve(runs_.size());
+  for (const Run& run : runs_) {
+    // A tensor is unequal to itself only where it is NaN.
+    if (!run.may_hold_nan && !run.values.equal(run.values))
+      throw std::runtime_error(quote(run.name) + " holds NaN");
+    infos.emplace_back(run.name, info_of(run.name, run.values));
+  }
+  store::SafetensorsWriter writer(folder / file_, infos);
+  for (const Run& run : runs_) writer.append(run.values.const_data_ptr(), run.values.nbytes());
+  manifest.files = {writer.commit()};
+}
+
+std::string Snapshot::describe_part() const {
+  Json tensors = Json::object();
+  for (const auto& [name, stored] : manifest.tensors) {
+    const store::Piece piece = stored.pieces.empty() ? store::Piece() : stored.pieces.front();
+    tensors[name] = Json::array(
+        {stored.info.type, stored.info.shape, stored.strides, piece.start, piece.count});
+  }
+  const store::FileInfo& file = manifest.files.at(0);
+  const Json part = {{"file", {file.name, file.bytes, file.crc32c}},
+                     {"tensors", tensors},
+                     {"aliases", manifest.aliases},
+                     {"state", manifest.state}};
+  const auto packed = Json::to_cbor(part);
+  return {packed.begin(), packed.end()};
+}
+
+store::Manifest Snapshot::merge(const std::vector<std::string>& parts) {
+  store::Manifest whole{.world_size = static_cast<int>(parts.size())};
+  for (const std::string& packed : parts) {
+    const Json part = Json::from_cbor(packed);
+    const Json& file = part["file"];
+    whole.files.push_back({file[0], file[1], file[2]});
+    for (const auto& [name, fields] : part["tensors"].items()) {
+      store::StoredTensor& stored = whole.tensors[name];
+      fields[0].get_to(stored.info.type);
+      fields[1].get_to(stored.info.shape);
+      fields[2].get_to(stored.strides);
+      if (fields[4] != 0) stored.pieces.push_back({file[0], fields[3], fields[4]});
+    }
+    part["aliases"].get_to(whole.aliases);
+    whole.state.update(part["state"], /*merge_objects=*/true);
+  }
+  return whole;
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "lib/checkpoint/manifest.h"
+
+namespace xlaunch::detail {
+
+/// What one rank contributes to a checkpoint.
+class Snapshot {
+ public:
+  /// The ranks that hold the same values, and so share out the writing of them.
+  struct Holders {
+    int rank = 0;
+    int size = 1;
+  };
+
+  explicit Snapshot(int rank);
+
+  /// `values` are the elements of a tensor like `like` from `start` on, in its memory order.
+  void add_run(const std::string& name, const at::Tensor& like, const at::Tensor& values,
+               std::int64_t start, Holders holders);
+  /// A whole tensor that only this rank writes. Unlike a run, it may hold NaN.
+  void add_own(const std::string& name, const at::Tensor& tensor);
+
+  /// Copies the values into `staging`, which grows as needed, so that training can change theirs.
+  void freeze(at::Tensor& staging);
+  /// Writes this rank's file, on any thread. Refuses NaN, so that a ruined run cannot push the good
+  /// checkpoints out.
+  void write(const std::filesystem::path& folder);
+
+  /// This rank's part of the manifest, for `merge`.
+  [[nodiscard]] std::string describe_part() const;
+  static store::Manifest merge(const std::vector<std::string>& parts);
+
+  store::Manifest manifest;
+
+ private:
+  struct Run {
+    std::string name;
+    at::Tensor values;
+    bool may_hold_nan;
+  };
+
+  std::string file_;
+  std::vector<Run> runs_;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "lib/status_page.h"
+
+namespace xlaunch::detail {
+
+/// While one exists, SIGTERM, SIGUSR1 and SIGINT only leave a request to stop. They still kill at
+/// once if the launcher is aborting the job, and so does a second Ctrl-C.
+class StopSignals {
+ public:
+  explicit StopSignals(const StatusPage& status);
+  StopSignals(const StopSignals&) = delete;
+  StopSignals& operator=(const StopSignals&) = delete;
+  ~StopSignals();
+
+  [[nodiscard]] static bool were_received();
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,79 @@
+#include "runtime/checkpoint/weights_file.h"
+
+#include <ATen/ops/empty.h>
+
+#include <set>
+
+#include "lib/checkpoint/safetensors.h"
+#include "lib/text.h"
+#include "runtime/checkpoint/tensor_types.h"
+
+namespace xlaunch::detail {
+namespace {
+
+void check_fit(const store::SafetensorsReader& reader, const NamedTensors& tensors,
+               const std::filesystem::path& file) {
+  std::set<std::string> names;
+  std::set<const void*> found;  // Python stores a tied weight under one of its names
+  for (const auto& [name, tensor] : tensors) {
+    names.insert(name);
+    const auto stored = reader.tensors().find(name);
+    if (stored == reader.tensors().end()) continue;
+    found.insert(tensor.unsafeGetTensorImpl());
+    type_of(name, stored->second);
+    if (stored->second.shape == tensor.sizes()) continue;
+    throw std::invalid_argument(concat(quote(name), " is ", describe(stored->second), " in ",
+                                       file.string(), ", but ", describe(info_of(name, tensor)),
+                                       " in the model"));
+  }
+  for (const auto& [name, tensor] : tensors) {
+    if (found.contains(tensor.unsafeGetTensorImpl())) continue;
+    throw std::invalid_argument(concat(file.string(), " lacks the model's ", quote(name)));
+  }
+  for (const auto& [name, info] : reader.tensors()) {
+    if (!names.contains(name))
+      throw std::invalid_argument(
+          concat("the model has no place for ", quote(name), " of ", file.string()));
+  }
+}
+
+}  // namespace
+
+void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file) {
+  Registry& registry = job.engine.registry;
+  job.world->agree("the saving of a model");
+  registry.adopt_replaced();
+  std::vector<std::pair<std::string, store::TensorInfo>> infos;
+  for (const auto& [name, tensor] : tensors) infos.emplace_back(name, info_of(name, tensor));
+  std::optional<store::SafetensorsWriter> writer;
+  if (job.world->rank() == 0) writer.emplace(file, infos);
+  {
+    const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kForward);
+    for (const auto& [name, tensor] : tensors) {
+      const at::Tensor touched = tensor.detach();
+      if (!writer) continue;
+      const at::Tensor dense = touched.cpu().contiguous();
+      writer->append(dense.const_data_ptr(), dense.nbytes());
+    }
+  }
+  if (writer) writer->commit();
+  job.world->agree("the end of saving a model");
+}
+
+void load_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file) {
+  Registry& registry = job.engine.registry;
+  job.world->agree("the loading of a model");
+  registry.adopt_replaced();
+  const store::SafetensorsReader reader(file);
+  check_fit(reader, tensors, file);
+  const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kForward);
+  for (const auto& [name, tensor] : tensors) {
+    const auto stored = reader.tensors().find(name);
+    if (stored == reader.tensors().end() || tensor.numel() == 0) continue;
+    const at::Tensor values = at::empty(tensor.sizes(), type_of(name, stored->second));
+    reader.read(name, 0, values.numel(), values.data_ptr());
+    tensor.detach().copy_(values);
+  }
+}
+
+}  // namespace xlaunch::detail
