@@ -10,6 +10,7 @@
 #include "runtime/device.h"
 #include "runtime/optim/clipping.h"
 #include "runtime/optim/stock.h"
+#include "runtime/optim/stock_state.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -115,7 +116,7 @@ void Updater::refuse_foreign_state() const {
     if (own_states_.contains(state.get())) continue;
     throw std::logic_error(
         "the state of a sharded optimizer was replaced, as torch::load does; it differs by rank, "
-        "so it cannot be loaded that way");
+        "so use runtime.checkpoints()");
   }
 }
 
@@ -225,7 +226,7 @@ void Updater::share_new_weights() const {
     if (parameter->window != &window || !parameter->has_reduced || parameter->bucket == last)
       continue;
     last = parameter->bucket;
-    if (last->layout().sharded != Sharded::kParameters) last->gather_weights().wait();
+    last->share_shard();
   }
 }
 
@@ -239,6 +240,12 @@ void Updater::conclude(bool overflowed) {
   if (overflowed) return;
   ++applied_updates;
   if (advance_schedule) advance_schedule();
+}
+
+void Updater::restore_scheduler() {
+  if (scheduler == nullptr || !saved_scheduler_steps) return;
+  steps_of(*scheduler) = *saved_scheduler_steps;
+  saved_scheduler_steps.reset();
 }
 
 void Updater::zero_grad() {

@@ -21,6 +21,8 @@ class Updater {
   void clip_value(double max_value);
   /// The optimizer's present state is for its own pieces.
   void vouch_for_state();
+  /// A scheduler may be set before its checkpoint is loaded, or after.
+  void restore_scheduler();
 
   std::shared_ptr<Job> job;
   torch::optim::Optimizer& stock;
@@ -30,6 +32,8 @@ class Updater {
   std::int64_t applied_updates = 0;
   std::vector<double> base_rates;
   std::function<void()> advance_schedule;
+  torch::optim::LRScheduler* scheduler = nullptr;
+  std::optional<unsigned> saved_scheduler_steps;
 
  private:
   void claim_parameters();

@@ -14,6 +14,12 @@ class LossScaler {
   [[nodiscard]] double scale() const { return scale_; }
 
   [[nodiscard]] bool is_at_floor() const { return scale_ == kSmallestScale; }
+  [[nodiscard]] int clean_updates() const { return clean_updates_; }
+
+  void restore(double scale, int clean_updates) {
+    scale_ = scale;
+    clean_updates_ = clean_updates;
+  }
 
   void note_update(bool overflowed) {
     clean_updates_ = overflowed ? 0 : (clean_updates_ + 1) % kGrowthInterval;
