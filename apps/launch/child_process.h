@@ -11,7 +11,7 @@
 namespace xlaunch {
 
 /// A program in a session of its own. The kernel kills its whole process group when this object is
-/// destroyed or this process dies. The caller collects its exit, with waitpid.
+/// destroyed or this process dies. The caller collects its exit, with reap_child.
 class ChildProcess {
  public:
   struct Options {

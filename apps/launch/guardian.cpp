@@ -44,7 +44,7 @@ int relay_signals(pid_t supervisor, const sigset_t& signals) {
     const int signal = sigwaitinfo(&signals, nullptr);
     if (signal == SIGCHLD) {
       int status = 0;
-      while (const pid_t child = std::max(0, waitpid(-1, &status, WNOHANG))) {
+      while (const pid_t child = reap_child(&status)) {
         if (child == supervisor) return status;
       }
     } else if (signal > 0) {

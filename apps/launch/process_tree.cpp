@@ -57,6 +57,14 @@ bool has_children() {
   return waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
+pid_t reap_child(int* wait_status) {
+  siginfo_t ended{};
+  if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0) return 0;
+  // LLVM's OpenMP leaves this behind when it is killed. It goes while the pid is still taken.
+  unlink(concat("/dev/shm/__KMP_REGISTERED_LIB_", ended.si_pid, '_', getuid()).c_str());
+  return std::max(0, waitpid(ended.si_pid, wait_status, 0));
+}
+
 std::vector<Descendant> descendants(const std::set<pid_t>& spared) {
   std::vector<Descendant> found;
   if (!has_children()) return found;
@@ -88,7 +96,7 @@ void kill_descendants(const std::set<pid_t>& spared) {
     const auto living = descendants(spared);
     for (const Descendant& process : living) kill(process.pid, SIGKILL);
     bool has_reaped = false;
-    while (waitpid(-1, nullptr, WNOHANG) > 0) has_reaped = true;
+    while (reap_child() > 0) has_reaped = true;
     // One that forked and died during the search may have left a child that the search missed.
     if (living.empty() && !has_reaped) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));

@@ -14,6 +14,9 @@ void adopt_orphans();
 /// Whether there is any child, running or not yet waited for.
 bool has_children();
 
+/// The pid of a child that has ended, or 0 if none has.
+pid_t reap_child(int* wait_status = nullptr);
+
 struct Descendant {
   pid_t pid = 0;
   pid_t process_group = 0;

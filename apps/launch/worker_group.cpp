@@ -114,7 +114,7 @@ std::vector<RankOutcome> WorkerGroup::outcomes() const {
 
 void WorkerGroup::collect_exits() {
   int status = 0;
-  while (const pid_t pid = std::max(0, waitpid(-1, &status, WNOHANG))) {
+  while (const pid_t pid = reap_child(&status)) {
     for (Worker& worker : workers_) {
       if (worker.outcome().pid == pid && !has_ended(worker)) worker.record_exit(status, memory_);
     }

@@ -5,6 +5,7 @@
 #include "lib/text.h"
 #include "runtime/checkpoint/part.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/optim/stock.h"
 #include "runtime/optim/stock_state.h"
 #include "runtime/optim/updater.h"
 
@@ -85,6 +86,7 @@ class OptimizerPart {
     updater_->window.clear();
     updater_->window.steps = 0;
     updater_->stock.state().clear();
+    restart_state(updater_->stock);  // Adagrad wants state even for an empty piece
     std::size_t position = 0;
     for (const Parameter* parameter : updater_->window.parameters) {
       const std::string prefix = concat(name_, '/', position);

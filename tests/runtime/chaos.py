@@ -59,6 +59,15 @@ def await_moment(moment, job, rng):
     time.sleep(rng.uniform(0, 0.002))
 
 
+def orphaned_segments():
+    """Those in /dev/shm, but for the ones that OpenMP keeps for other programs while they run."""
+    return {
+        name
+        for name in os.listdir("/dev/shm")
+        if not (name.startswith("__KMP_") and Path("/proc", name.split("_")[-2]).exists())
+    }
+
+
 def result():
     return [Path("out", name).read_bytes() for name in ("model.safetensors", "metrics.jsonl")]
 
@@ -93,7 +102,7 @@ def disturb(launcher, command, kills, rng, tally):
 def chaos(launcher, kills, seed):
     """Works in the present folder. Returns how many kills of each kind there were."""
     rng, tally = random.Random(seed), Counter()
-    shared_memory = set(os.listdir("/dev/shm"))
+    orphans_before = orphaned_segments()
     for index, (sharding, (name, *arguments)) in enumerate(RUNS):
         flags = ["-n", 2, "--sharding", sharding, "--accumulation-steps", 2, "--max-restarts", 99]
         command = [*flags, "--bucket-cap-mb", 0.02, launcher.program.parent / name, *arguments]
@@ -106,7 +115,7 @@ def chaos(launcher, kills, seed):
             left -= disturb(launcher, command, left, rng, tally)
             assert result() == undisturbed, f"{name} under {sharding} ended differently"
             assert launcher.living() == []
-            assert set(os.listdir("/dev/shm")) <= shared_memory
+            assert orphaned_segments() <= orphans_before
             tally["runs compared"] += 1
     return tally
 
