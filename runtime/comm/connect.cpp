@@ -1,10 +1,13 @@
 // Chooses and builds a group's backends. Every choice is put to a vote, so all ranks make the same.
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
 #include <unistd.h>
 
 #include <array>
 #include <climits>
 #include <fstream>
 #include <iostream>
+#include <set>
 
 #include "lib/error.h"
 #include "lib/text.h"
@@ -80,12 +83,13 @@ std::pair<std::unique_ptr<shm::Segment>, std::string> share_memory(const Meeting
   return {std::move(segment), vote(meeting, "shm", objection)};
 }
 
-Channel connect_on_cpu(const Meeting& meeting, const Wiring& wiring) {
-  const bool one_host = on_one_host(meeting, wiring);
-  if (wiring.backend == "shm" && !one_host) {
-    throw UsageError("the shm backend needs all ranks on one host; use --backend auto or gloo");
-  }
-  if (one_host && wiring.backend != "gloo") {
+void mention_gloo(const Meeting& meeting, const std::string& objection) {
+  if (meeting.rank != 0) return;
+  std::cerr << concat("xlaunch: using Gloo, as memory cannot be shared (", objection, ")\n");
+}
+
+Channel connect_on_one_host(const Meeting& meeting, const Wiring& wiring) {
+  if (wiring.backend != "gloo") {
     auto [segment, objection] = share_memory(meeting);
     if (objection.empty()) {
       return {make_shm_backend(std::move(segment), meeting.timeout), wiring.status};
@@ -94,13 +98,62 @@ Channel connect_on_cpu(const Meeting& meeting, const Wiring& wiring) {
       throw UsageError(
           concat("the shm backend cannot start (", objection, "); use --backend gloo"));
     }
-    if (meeting.rank == 0) {
-      std::cerr << concat("xlaunch: using Gloo, as memory cannot be shared (", objection, ")\n");
-    }
+    mention_gloo(meeting, objection);
   }
-  std::string address = "127.0.0.1";
-  if (!one_host) address = wiring.master_addr.empty() ? "" : address_towards(wiring.master_addr);
-  return {make_gloo_backend(meeting, address), wiring.status};
+  return {make_gloo_backend(meeting, "127.0.0.1"), wiring.status};
+}
+
+/// Where the other hosts can reach this one; empty if that is unknown.
+std::string own_address(const Meeting& meeting, const std::string& master) {
+  const Route route = master.empty() ? Route() : route_to(master);
+  // On the master, its name often means 127.0.1.1. The other hosts know its real address.
+  const std::string real = vote(meeting, "master", is_loopback(route.remote) ? "" : route.remote);
+  return is_loopback(route.local) && !real.empty() ? route_to(real).local : route.local;
+}
+
+/// The ranks on this host, and the first ranks of all hosts.
+std::pair<Meeting, Meeting> levels_of(const Meeting& meeting, const Channel& all, const Wiring& wiring) {
+  const auto host = static_cast<std::int64_t>(std::hash<std::string>{}(host_identity(wiring.node_rank)));
+  const at::Tensor hosts = at::empty({meeting.size}, at::kLong);
+  all.all_gather(hosts, at::full({1}, host, at::kLong), "start-up").wait();
+  Meeting on_host{with_prefix(concat("host", host), meeting.store), 0, 0, meeting.timeout};
+  Meeting leaders{with_prefix("leaders", meeting.store), 0, 0, meeting.timeout};
+  std::set<std::int64_t> seen;
+  for (int rank = 0; rank < meeting.size; ++rank) {
+    if (rank == meeting.rank) {
+      on_host.rank = on_host.size;
+      leaders.rank = leaders.size;
+    }
+    const std::int64_t theirs = hosts.const_data_ptr<std::int64_t>()[rank];
+    if (theirs == host) ++on_host.size;
+    if (seen.insert(theirs).second) ++leaders.size;
+  }
+  return {on_host, leaders};
+}
+
+Channel connect_across_hosts(const Meeting& meeting, const Wiring& wiring) {
+  if (wiring.backend == "shm") {
+    throw UsageError("the shm backend needs all ranks on one host; use --backend auto or gloo");
+  }
+  const std::string address = own_address(meeting, wiring.master_addr);
+  const BackendHandle gloo = make_gloo_backend(meeting, address);
+  Channel all(gloo, wiring.status);
+  if (wiring.backend == "gloo") return all;
+  const auto [on_host, leaders] = levels_of(meeting, all, wiring);
+  if (leaders.size == meeting.size) return all;
+  auto [segment, own_objection] = share_memory(on_host);
+  if (const std::string objection = vote(meeting, "shm", own_objection); !objection.empty()) {
+    mention_gloo(meeting, objection);
+    return all;
+  }
+  return {make_two_level_backend(gloo, make_shm_backend(std::move(segment), meeting.timeout),
+                                 on_host.rank == 0 ? make_gloo_backend(leaders, address) : nullptr),
+          wiring.status};
+}
+
+Channel connect_on_cpu(const Meeting& meeting, const Wiring& wiring) {
+  return on_one_host(meeting, wiring) ? connect_on_one_host(meeting, wiring)
+                                      : connect_across_hosts(meeting, wiring);
 }
 
 template <typename Build>

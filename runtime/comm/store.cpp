@@ -31,8 +31,14 @@ Addresses resolve(const std::string& host, int port, int socket_type) {
   return {found, freeaddrinfo};
 }
 
-/// The local address of a connection to the first of `addresses` that takes one, or "".
-std::string try_connect(const Addresses& addresses) {
+std::string numeric_name(const sockaddr* address, socklen_t length) {
+  std::array<char, NI_MAXHOST> name{};
+  getnameinfo(address, length, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
+  return name.data();
+}
+
+/// To the first of `addresses` that takes a connection.
+std::optional<Route> try_connect(const Addresses& addresses) {
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
     const int probe = socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC, 0);
     if (probe < 0) continue;
@@ -41,19 +47,12 @@ std::string try_connect(const Addresses& addresses) {
     sockaddr_storage storage{};
     auto* local = reinterpret_cast<sockaddr*>(&storage);
     socklen_t length = sizeof storage;
-    std::array<char, NI_MAXHOST> name{};
-    if (connect(probe, address->ai_addr, address->ai_addrlen) == 0 &&
-        getsockname(probe, local, &length) == 0) {
-      getnameinfo(local, length, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
-    }
+    const bool connected = connect(probe, address->ai_addr, address->ai_addrlen) == 0 &&
+                           getsockname(probe, local, &length) == 0;
     close(probe);
-    if (name[0] != '\0') return name.data();
+    if (connected) return Route{numeric_name(local, length), numeric_name(address->ai_addr, address->ai_addrlen)};
   }
-  return {};
-}
-
-bool is_loopback(const std::string& host) {
-  return host == "localhost" || host == "::1" || host.starts_with("127.");
+  return std::nullopt;
 }
 
 /// TCPStore by itself would listen on every interface.
@@ -76,7 +75,7 @@ int listen_on(const std::string& host, int port) {
 void await_server(const WorkerPlace& place, std::chrono::milliseconds timeout) {
   const auto addresses = resolve(place.master_addr, place.master_port, SOCK_STREAM);
   const auto start = std::chrono::steady_clock::now();
-  while (try_connect(addresses).empty()) {
+  while (!try_connect(addresses)) {
     const auto waited = std::chrono::steady_clock::now() - start;
     if (waited > timeout) {
       throw PeerError(concat("rank 0 has not opened ", place.master_addr, ':', place.master_port,
@@ -119,11 +118,14 @@ StorePtr with_prefix(const std::string& prefix, const StorePtr& store) {
   return c10::make_intrusive<c10d::PrefixStore>(prefix, store);
 }
 
-std::string address_towards(const std::string& host) {
+bool is_loopback(const std::string& host) {
+  return host == "localhost" || host == "::1" || host.starts_with("127.");
+}
+
+Route route_to(const std::string& host) {
   constexpr int kAnyPort = 9;
-  std::string address = try_connect(resolve(host, kAnyPort, SOCK_DGRAM));
-  if (address.empty()) throw UsageError(concat("there is no route to the master, ", quote(host)));
-  return address;
+  if (const auto route = try_connect(resolve(host, kAnyPort, SOCK_DGRAM))) return *route;
+  throw UsageError(concat("there is no route to the master, ", quote(host)));
 }
 
 }  // namespace xlaunch::detail

@@ -16,7 +16,15 @@ StorePtr open_store(const WorkerPlace& place, std::chrono::milliseconds timeout)
 
 StorePtr with_prefix(const std::string& prefix, const StorePtr& store);
 
-/// This machine's address on the route to `host`. Sends nothing.
-std::string address_towards(const std::string& host);
+bool is_loopback(const std::string& host);
+
+/// The numeric addresses at the two ends of a connection.
+struct Route {
+  std::string local;
+  std::string remote;
+};
+
+/// Sends nothing.
+Route route_to(const std::string& host);
 
 }  // namespace xlaunch::detail

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from jobs import sh
 
 SUITES = ["collectives", "parity", "gradients", "updates", "loaders", "checkpoints"]
 WORLDS = [("shm", 4)] + [(backend, n) for backend in ("shm", "gloo", "late") for n in (1, 2, 3)]
@@ -20,6 +21,14 @@ def test_suite(train, suite, backend, ranks):
         env={"TEST_LATE_BACKEND": "1"} if late else {},
     )
     assert len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout)) == ranks
+
+
+@pytest.mark.parametrize("suite", ["collectives", "updates"])
+def test_suite_on_nodes_of_two_ranks_and_one(launcher, program, suite):
+    as_nodes = [*sh('GROUP_WORLD_SIZE=2 GROUP_RANK=$((RANK % 2)) exec "$@"'), "-"]
+    result = launcher.run("-n", 3, *as_nodes, program("runtime_tests"), f"--test-suite={suite}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout)) == 3
 
 
 def test_hybrid_groups_of_two_on_the_late_backend(train):

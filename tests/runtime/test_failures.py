@@ -93,13 +93,13 @@ def test_one_node_listens_on_loopback_only(launcher, program, backend):
     assert set(os.listdir("/dev/shm")) <= shared_before
 
 
-def test_two_nodes_meet_over_gloo(launcher, program):
+def test_two_nodes_share_memory_within_and_use_gloo_between(launcher, program):
     port = free_port()
     flags = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port, "-n", 2]
     command = [program("runtime_scenarios"), "take_turns"]
     nodes = [launcher.start(*flags, "--node-rank", node, *command) for node in (1, 0)]
     results = [launcher.finish(node) for node in nodes]
-    assert [(r.returncode, r.stdout) for r in results] == [(0, ""), (0, "backend gloo of 4\n")]
+    assert [(r.returncode, r.stdout) for r in results] == [(0, ""), (0, "backend shm+gloo of 4\n")]
 
 
 def test_alone_it_is_a_world_of_one_and_says_that_the_config_is_not_in_use(alone):

@@ -4,8 +4,8 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "runtime/comm/backends.h"
+#include "runtime/comm/shm/queued_work.h"
 #include "runtime/comm/shm/reductions.h"
-#include "runtime/comm/shm/task_queue.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -25,23 +25,6 @@ struct Lanes {
   shm::TaskQueue collectives;
   shm::TaskQueue sends;
   shm::TaskQueue receives;
-};
-
-class QueuedWork : public c10d::Work {
- public:
-  QueuedWork(std::shared_ptr<shm::TaskQueue> queue, shm::TaskQueue::Ticket ticket)
-      : queue_(std::move(queue)), ticket_(ticket) {}
-
-  bool isCompleted() override { return queue_->is_done(ticket_); }
-  bool wait(std::chrono::milliseconds timeout) override {
-    TORCH_CHECK(timeout == kNoTimeout, "the shm backend takes its time-out from --hang-timeout");
-    queue_->wait(ticket_);
-    return true;
-  }
-
- private:
-  std::shared_ptr<shm::TaskQueue> queue_;
-  shm::TaskQueue::Ticket ticket_;
 };
 
 shm::Call call_of(std::string_view name, const at::Tensor& tensor, std::int64_t argument = 0) {
@@ -193,7 +176,7 @@ class ShmBackend : public c10d::Backend {
     const auto ticket = queue.submit([&transport = lanes_->transport, kept = std::move(tensors),
                                       run = std::move(run)] { run(transport); },
                                      in_background);
-    return c10::make_intrusive<QueuedWork>(std::shared_ptr<shm::TaskQueue>(lanes_, &queue), ticket);
+    return c10::make_intrusive<shm::QueuedWork>(std::shared_ptr<shm::TaskQueue>(lanes_, &queue), ticket);
   }
 
   std::shared_ptr<Lanes> lanes_;

@@ -75,7 +75,7 @@ class Group {
   /// The group of the ranks that give the same colour.
   [[nodiscard]] Group split(int color) const;
 
-  /// "shm", "gloo", "nccl", or an adopted backend's name.
+  /// "shm", "shm+gloo", "gloo", "nccl", or an adopted backend's name.
   [[nodiscard]] const std::string& backend_name() const;
   [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend() const;
 
