@@ -60,6 +60,7 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
   optimizer.set_schedule(xlaunch::linear_schedule(updates / 20, updates));
   runtime.open_log(options.out, {.total_updates = updates});
 
+  const auto start = std::chrono::steady_clock::now();
   while (loader.epoch() < options.epochs) {
     for (const auto& batch : loader) {
       const auto loss = torch::cross_entropy_loss(model(batch.data), batch.target);
@@ -70,6 +71,9 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
     }
     test(runtime, model, test_loader);
   }
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  runtime.print("Took ", time.count(), " s, and waited ",
+                loader.seconds_waited() + test_loader.seconds_waited(), " s of them for data");
   model.save(options.out / "model.safetensors");
 }
 

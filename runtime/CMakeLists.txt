@@ -12,6 +12,8 @@ target_link_libraries(xlaunch_runtime
   PUBLIC ${TORCH_LIBRARIES} Threads::Threads
   PRIVATE xlaunch_store)
 
+set_source_files_properties(comm/shm/reductions.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+
 find_path(XLAUNCH_GLOO_INCLUDE_DIR gloo/context.h PATHS ${TORCH_INCLUDE_DIRS} NO_DEFAULT_PATH)
 if(NOT XLAUNCH_GLOO_INCLUDE_DIR)
   set_source_files_properties(comm/gloo_backend.cpp PROPERTIES

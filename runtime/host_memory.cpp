@@ -85,7 +85,11 @@ class Blocks {
       if (resized != MAP_FAILED) return resized;
       munmap(old.address, old.bytes);
     }
-    return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* address =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // A matrix product strides over more small pages than the TLB holds.
+    if (address != MAP_FAILED) madvise(address, bytes, MADV_HUGEPAGE);
+    return address;
   }
 
   std::unordered_map<void*, std::size_t> in_use_;

@@ -18,6 +18,7 @@ class Feed {
   std::unique_ptr<Source> source;
   std::optional<Delivery> present;
   std::int64_t epoch = 0;
+  std::chrono::duration<double> waited{0};
 };
 
 }  // namespace xlaunch::detail

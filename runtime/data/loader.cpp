@@ -34,7 +34,9 @@ std::any* LoaderBase::advance() const {
   end_batch();
   auto& present = feed_->present;
   present.reset();
+  const auto start = std::chrono::steady_clock::now();
   present = feed_->source->next();
+  feed_->waited += std::chrono::steady_clock::now() - start;
   if (!present) {
     set_epoch(feed_->epoch + 1);
     return nullptr;
@@ -54,6 +56,8 @@ std::any& LoaderBase::advance_across_epochs() const {
 }
 
 void LoaderBase::end_batch() const { feed_->job->cursor->leave(feed_.get()); }
+
+double LoaderBase::seconds_waited() const { return feed_->waited.count(); }
 
 void LoaderBase::leave_loop() const {
   end_batch();

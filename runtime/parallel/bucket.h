@@ -33,6 +33,9 @@ struct Parameter {
 struct BucketOptions {
   std::optional<at::ScalarType> compression;
   bool gradient_as_view = true;
+  /// The bucket has one parameter, and reduces its gradient in autograd's own tensor. That waits
+  /// for the end of the pass, as the tensor's memory may be in other use until then.
+  bool adopts_gradient = false;
 };
 
 /// Parameters of one type, laid end to end so that one collective serves them all. Each rank's

@@ -1,5 +1,6 @@
 #include "runtime/parallel/bucket_gradients.h"
 
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/mul.h>
 #include <ATen/ops/scalar_tensor.h>
 
@@ -23,8 +24,24 @@ std::size_t BucketGradients::index_of(const Parameter& parameter) const {
 
 bool BucketGradients::line_is_transient() const { return layout_.sharded >= Sharded::kGradients; }
 
+bool BucketGradients::can_adopt(const Parameter& parameter, const at::Tensor& gradient) const {
+  return options_.adopts_gradient && !parameter.has_local && !parameter.has_reduced &&
+         gradient.layout() == at::kStrided && gradient.strides() == parameter.tensor.strides() &&
+         !gradient.is_conj() && !gradient.is_neg();
+}
+
+void BucketGradients::make_exclusive() {
+  if (std::exchange(may_be_shared_, false) && views_[0].storage().use_count() > 1)
+    views_[0] = views_[0].clone();
+}
+
 void BucketGradients::need_line() {
-  if (line_.defined()) return;
+  make_exclusive();
+  if (!views_.empty()) return;
+  if (options_.adopts_gradient) {
+    views_.push_back(at::empty_like(bucket_.parameters().front().tensor));
+    return;
+  }
   line_ = bucket_.new_whole();
   if (!line_is_transient()) line_.zero_();
   for (const Parameter& parameter : bucket_.parameters()) {
@@ -42,10 +59,11 @@ void BucketGradients::need_shard(at::Tensor shard) {
 
 void BucketGradients::withdraw(Parameter& parameter) {
   const at::Tensor published = std::exchange(parameter.tensor.mutable_grad(), at::Tensor());
-  if (layout_.sharded != Sharded::kNothing || !published.defined()) return;
-  need_line();
+  if (layout_.sharded != Sharded::kNothing || !published.defined() ||
+      !(parameter.has_local || parameter.has_reduced))
+    return;
   const at::Tensor& view = views_[index_of(parameter)];
-  if (published.is_same(view) || !(parameter.has_local || parameter.has_reduced)) return;
+  if (published.is_same(view)) return;
   view.copy_(published);  // a copy of ours, or the program's own, and perhaps changed since
 }
 
@@ -61,6 +79,12 @@ void BucketGradients::unreduce(Parameter& parameter) {
 }
 
 void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, double factor) {
+  if (factor == 1 && can_adopt(parameter, gradient)) {
+    views_.assign(1, gradient.variable_data());
+    may_be_shared_ = true;
+    parameter.has_local = true;
+    return;
+  }
   need_line();
   unreduce(parameter);
   at::Tensor& view = views_[index_of(parameter)];
@@ -87,6 +111,10 @@ void BucketGradients::drop(Parameter& parameter) {
     nan_.reset();
   parameter.has_local = false;
   parameter.has_reduced = false;
+  if (options_.adopts_gradient) {
+    views_.clear();
+    may_be_shared_ = false;
+  }
   publish(parameter);
 }
 
@@ -97,6 +125,12 @@ void BucketGradients::start_reduction() {
         parameter.is_incoming || (parameter.has_reduced && !line_is_transient());
     unreduce(parameter);
     if (!parameter.has_local) views_[index_of(parameter)].zero_();
+  }
+  if (options_.adopts_gradient) {
+    landing_ = views_[0];
+    if (layout_.world->size() > 1)
+      reduction_ = layout_.world->data().all_reduce(landing_.as_strided({landing_.numel()}, {1}));
+    return;
   }
   const at::Tensor sent = options_.compression ? line_.to(*options_.compression) : line_;
   if (layout_.sharded == Sharded::kNothing) {
@@ -131,7 +165,7 @@ void BucketGradients::finish_reduction() {
 
 void BucketGradients::absorb(const at::Tensor& reduced) {
   const at::Tensor& home = layout_.sharded == Sharded::kNothing ? line_ : shard_;
-  if (reduced.is_same(home)) return;
+  if (options_.adopts_gradient || reduced.is_same(home)) return;
   if (!line_is_transient()) {
     home.copy_(reduced);
     return;
@@ -151,6 +185,7 @@ void BucketGradients::publish(Parameter& parameter) {
     gradient.reset();
     parameter.piece.mutable_grad().reset();
   } else if (layout_.sharded == Sharded::kNothing) {
+    make_exclusive();
     gradient = options_.gradient_as_view ? views_[index] : views_[index].clone();
   } else {
     // No rank has the whole gradient. NaN makes any use of `.grad()` show at once, and takes no

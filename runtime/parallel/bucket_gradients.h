@@ -19,6 +19,8 @@ class BucketGradients {
   void scale(const Parameter& parameter, double factor);
   void drop(Parameter& parameter);
 
+  /// Whether a reduction must wait for the end of the backward pass.
+  [[nodiscard]] bool reduces_last() const { return options_.adopts_gradient; }
   void start_reduction();
   /// Does nothing if none is under way.
   void finish_reduction();
@@ -37,6 +39,9 @@ class BucketGradients {
   [[nodiscard]] bool line_is_transient() const;
   void need_line();
   void need_shard(at::Tensor shard);
+  [[nodiscard]] bool can_adopt(const Parameter& parameter, const at::Tensor& gradient) const;
+  /// Copies an adopted gradient whose memory something else still holds.
+  void make_exclusive();
   /// Leaves the reduced gradient on one rank only, so that the next sum counts it once.
   void unreduce(Parameter& parameter);
   void absorb(const at::Tensor& reduced);
@@ -46,6 +51,7 @@ class BucketGradients {
   BucketOptions options_;
   at::Tensor line_;
   std::vector<at::Tensor> views_;
+  bool may_be_shared_ = false;
   at::Tensor shard_;
   std::vector<at::Tensor> pieces_;
   at::Tensor nan_;

@@ -154,7 +154,10 @@ void Engine::run_autograd(Pass& pass) {
       parameter->window->divisor = typical_count;
   }
   if (request.only != nullptr && inputs.empty()) return;
-  for (const auto& stop : pass.plan.stops) pass.stop_of.emplace(stop.bucket, pass.stop_of.size());
+  for (const auto& stop : pass.plan.stops) {
+    if (!stop.bucket->gradients().reduces_last())
+      pass.stop_of.emplace(stop.bucket, pass.stop_of.size());
+  }
 
   // The weight goes on the loss, not on the gradients, as those of one rank's loss may flow to
   // another.
@@ -195,10 +198,10 @@ void Engine::take_gradient(Parameter& parameter) {
     const double divisor = pass.request.count ? parameter.window->divisor : 1;
     parameter.bucket->gradients().add(parameter, gradient, pass.factor / divisor);
   }
-  if (!pass.overlaps) return;
+  if (!pass.overlaps || parameter.bucket->gradients().reduces_last()) return;
   auto& stops = pass.plan.stops;
   --stops[pass.stop_of.at(parameter.bucket)].awaited;
-  while (pass.started < stops.size() && stops[pass.started].awaited == 0) start_next(pass);
+  while (pass.started < pass.stop_of.size() && stops[pass.started].awaited == 0) start_next(pass);
 }
 
 void Engine::start_next(Pass& pass) const {

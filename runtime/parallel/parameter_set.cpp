@@ -62,6 +62,16 @@ void broadcast(const Communicator& world, const NamedTensors& tensors, double ca
   }
 }
 
+/// Where a collective costs next to nothing to start, copying a gradient into a bucket only adds a
+/// pass over memory.
+bool is_worth_adopting(const at::Tensor& tensor, const Layout& layout,
+                       const BucketOptions& options) {
+  constexpr std::size_t kWorthItsOwnCollective = std::size_t{32} * 1024;
+  if (layout.sharded != Sharded::kNothing || options.compression) return false;
+  return layout.world->size() == 1 ||
+         (layout.world->data().name() == "shm" && tensor.nbytes() >= kWorthItsOwnCollective);
+}
+
 void refuse_shared_memory(const NamedTensors& tensors) {
   std::map<const void*, std::string> names;
   for (const auto& [name, tensor] : tensors) {
@@ -122,7 +132,17 @@ ParameterSet::ParameterSet(const NamedTensors& fresh, NamedTensors buffers, cons
     broadcast(*world_, fresh, options.bucket_bytes);
     broadcast_buffers();
   }
-  for (const NamedTensors& run : pack(fresh, options.bucket_bytes)) {
+  NamedTensors packed;
+  BucketOptions adopting = options.bucket;
+  adopting.adopts_gradient = true;
+  for (const auto& entry : fresh) {
+    if (is_worth_adopting(entry.second, layout, options.bucket)) {
+      buckets.push_back(std::make_unique<Bucket>(NamedTensors{entry}, layout, adopting));
+    } else {
+      packed.push_back(entry);
+    }
+  }
+  for (const NamedTensors& run : pack(packed, options.bucket_bytes)) {
     buckets.push_back(std::make_unique<Bucket>(run, layout, options.bucket));
   }
 }

@@ -6,6 +6,7 @@
 
 #include "lib/text.h"
 #include "runtime/parallel/autograd_graph.h"
+#include "runtime/parallel/bucket_gradients.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -77,6 +78,8 @@ Plan Plan::of(const at::Tensor& loss, const Registry& registry, const Window* on
     ++fills.back().second.awaited;
   }
   std::ranges::stable_sort(fills, std::greater(), [](const auto& fill) { return fill.first; });
+  std::ranges::stable_partition(
+      fills, [](const auto& fill) { return !fill.second.bucket->gradients().reduces_last(); });
   for (const auto& [first_use, stop] : fills) {
     plan.stops.push_back(stop);
     hash = c10::get_hash(hash, stop.bucket->parameters().front().number);

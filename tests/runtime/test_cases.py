@@ -31,5 +31,9 @@ def test_suite_on_nodes_of_two_ranks_and_one(launcher, program, suite):
     assert len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout)) == 3
 
 
+def test_collectives_on_their_background_thread(train):
+    train(2, "runtime_tests", "--test-suite=collectives,gradients", env={"OMP_NUM_THREADS": "2"})
+
+
 def test_hybrid_groups_of_two_on_the_late_backend(train):
     train(4, "runtime_tests", "--test-case=every sharding*", env={"TEST_LATE_BACKEND": "1"})

@@ -1,4 +1,5 @@
 // The shared-memory transport as a c10d backend.
+#include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -166,8 +167,11 @@ class ShmBackend : public c10d::Backend {
 
   template <typename Run>
   WorkPtr collective(Tensors tensors, Run run) {
-    const bool large = size_ > 1 && !tensors.empty() && tensors[0].nbytes() >= kBackgroundBytes;
-    return submit(lanes_->collectives, std::move(tensors), large, std::move(run));
+    const bool in_background =
+        size_ > 1 && !tensors.empty() && tensors[0].nbytes() >= kBackgroundBytes &&
+        // Otherwise the thread would only take turns with the caller on its one core.
+        (at::get_num_threads() > 1 || cores_ >= 2 * size_);
+    return submit(lanes_->collectives, std::move(tensors), in_background, std::move(run));
   }
 
   /// `tensors` are kept alive until `run` is over.
@@ -176,10 +180,12 @@ class ShmBackend : public c10d::Backend {
     const auto ticket = queue.submit([&transport = lanes_->transport, kept = std::move(tensors),
                                       run = std::move(run)] { run(transport); },
                                      in_background);
-    return c10::make_intrusive<shm::QueuedWork>(std::shared_ptr<shm::TaskQueue>(lanes_, &queue), ticket);
+    return c10::make_intrusive<shm::QueuedWork>(std::shared_ptr<shm::TaskQueue>(lanes_, &queue),
+                                                ticket);
   }
 
   std::shared_ptr<Lanes> lanes_;
+  int cores_ = shm::allowed_cores();
 };
 
 }  // namespace

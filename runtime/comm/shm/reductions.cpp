@@ -39,6 +39,24 @@ void apply(std::byte* out, std::span<const std::byte* const> inputs, std::size_t
   }
 }
 
+/// The gradients' case, in one pass and with the widest vectors that the processor has.
+#ifdef __x86_64__
+[[gnu::target_clones("avx512f", "avx2", "default")]]
+#endif
+void add_floats(float* out, const float* a, const float* b, std::size_t count) {
+#pragma omp simd
+  for (std::size_t i = 0; i < count; ++i) out[i] = a[i] + b[i];
+}
+
+void sum_floats(std::byte* out, std::span<const std::byte* const> inputs, std::size_t elements) {
+  if (inputs.size() != 2) {
+    apply<Reduce::kSum, float, float>(out, inputs, elements);
+    return;
+  }
+  add_floats(reinterpret_cast<float*>(out), reinterpret_cast<const float*>(inputs[0]),
+             reinterpret_cast<const float*>(inputs[1]), elements);
+}
+
 template <typename T, typename Wide = T>
 Reduction select(Reduce reduce) {
   switch (reduce) {
@@ -66,7 +84,7 @@ Reduction reduction_for(c10::ScalarType type, Reduce reduce) {
   }
   switch (type) {
     case c10::kFloat:
-      return select<float>(reduce);
+      return reduce == Reduce::kSum ? Reduction{sizeof(float), sum_floats} : select<float>(reduce);
     case c10::kDouble:
       return select<double>(reduce);
     case c10::kHalf:

@@ -134,6 +134,8 @@ class LoaderBase {
   [[nodiscard]] bool is_filler() const;
   /// After a loop over `next()`: its last batch no longer weights losses and metrics.
   void end_batch() const;
+  /// How long this rank has waited for batches in all. If it is much, give the loader workers.
+  [[nodiscard]] double seconds_waited() const;
 
  protected:
   /// Null at the end of an epoch.

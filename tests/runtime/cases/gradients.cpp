@@ -84,7 +84,7 @@ TEST_CASE("nothing travels between updates, and compression halves what does") {
       const Bench bench(sharded(sharding, {{"ACCUMULATION_STEPS", "2"}}),
                         {.compression = compression});
       const std::int64_t* bytes = traffic(*bench.runtime);
-      if (bytes == nullptr) return;
+      if (bytes == nullptr || world_size() == 1) return;
       const std::int64_t before = *bytes;
       bench.runtime->backward(bench.loss());
       bench.optimizer.step();
@@ -100,7 +100,7 @@ TEST_CASE("nothing travels between updates, and compression halves what does") {
 TEST_CASE("buckets are reduced while the backward pass goes on") {
   const Bench bench({}, {.bucket_cap_mb = 0});
   const std::int64_t* bytes = traffic(*bench.runtime);
-  if (bytes == nullptr) return;
+  if (bytes == nullptr || world_size() == 1) return;
   const std::int64_t before = *bytes;
   std::int64_t midway = 0;
   const Tensor hidden = bench.model->first(input_of(*bench.runtime, 0));
@@ -237,6 +237,47 @@ TEST_CASE("recompute repeats dropout and autocast, and keeps no activation") {
   const Tensor outside = net.first(input_of(*runtime, 0));
   CHECK_ERROR(xlaunch::recompute([&](const Tensor& x) { return x + outside; }, outside.detach()),
               "as an argument");
+}
+
+/// Large enough to be reduced in place. Autograd gives `left`, `right` and the product one
+/// gradient.
+struct Aliasing : nn::Module {
+  Tensor forward(double salt, bool with_rare) {
+    const Tensor product = turned * pattern({100, 100}, salt).to(left.device());
+    const Tensor sum = product.flatten() + left.view(-1) + right.view(-1);
+    return (with_rare ? sum * rare : sum).square().sum() / 100;
+  }
+  Tensor left = register_parameter("left", pattern({100, 100}, 1));
+  Tensor right = register_parameter("right", pattern({100, 100}, 2));
+  Tensor turned = register_parameter("turned", pattern({100, 100}, 3).t());
+  Tensor rare = register_parameter("rare", pattern({10000}, 4));
+};
+
+TEST_CASE("large gradients that share their memory are reduced apart") {
+  for (const int passes : {1, 2}) {
+    const auto runtime = start({{"ACCUMULATION_STEPS", std::to_string(passes)}});
+    Aliasing net;
+    Aliasing plain;
+    optim::SGD sgd(net.parameters(), 0);
+    const auto model = runtime->prepare(net);
+    const auto optimizer = runtime->prepare(sgd);
+    for (int update = 0; update < 2; ++update) {
+      plain.zero_grad();
+      // Plain gradients would share their memory too, and be added to twice.
+      for (const Tensor& shared : {plain.left, plain.right})
+        shared.mutable_grad() = torch::zeros_like(shared);
+      for (int pass = 0; pass < passes; ++pass) {
+        if (pass > 0) optimizer.step();
+        const bool on_rank_1 = update == 1;
+        runtime->backward(model(runtime->rank() + 7 * pass, !on_rank_1 || runtime->rank() == 1));
+        for (int rank = 0; rank < runtime->size(); ++rank)
+          (plain.forward(rank + 7 * pass, !on_rank_1 || rank == 1) / (passes * runtime->size()))
+              .backward();
+      }
+      CHECK(distance(gradients_of(model), plain_gradients(plain)) < kRounding);
+      optimizer.step();
+    }
+  }
 }
 
 TEST_SUITE_END();

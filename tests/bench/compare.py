@@ -1,0 +1,191 @@
+"""Runs xlaunch and PyTorch's stack in turns, and prints the tables of docs/performance.md.
+
+A ratio is the median of the ratios within each round, as the machine's speed drifts between rounds.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from chart import draw
+
+HERE = Path(__file__).resolve().parent
+WORKLOADS = ["mlp", "wide", "gpt"]
+PEERS = {"accelerate": "accelerate", "tuned DDP": "ddp", "FSDP2": "fsdp2"}
+TARGETS = {
+    ("accelerate", "xlaunch"): [8, 3, 1.45],
+    ("tuned DDP", "xlaunch"): [5, 1.5, 1.15],
+    ("FSDP2", "xlaunch zero3"): [8, 2, 1.7],
+    ("floor", "xlaunch"): [0.85, 0.90, 0.95],
+    ("floor, alone", "xlaunch, alone"): [0.98, 0.98, 0.98],
+}
+ALL_REDUCE_TARGETS = {4: 50, 1024: 6, 25600: 3.5}
+FIRST_ALL_REDUCE = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.all_reduce(torch.ones(1))
+print("reduced", flush=True)
+dist.destroy_process_group()
+"""
+
+
+class Bench:
+    def __init__(self, options):
+        self.options = options
+        self.launcher = [options.launcher, "run", "--device", options.device]
+
+    def launch(self, ranks, *command):
+        words = [*self.launcher, "-n", ranks, *command]
+        output = subprocess.run(map(str, words), check=True, stdout=subprocess.PIPE, text=True)
+        return [json.loads(line) for line in output.stdout.splitlines() if line.startswith("{")]
+
+    def step(self, workload, *flags, ranks=None, floor=False):
+        program = [self.options.bin / "bench_step", "--workload", workload]
+        program += ["--seconds", self.options.seconds, *(["--floor"] if floor else [])]
+        return self.launch(ranks or self.options.ranks, *flags, *program)[0]
+
+    def peer(self, peer, workloads):
+        arguments = ["--peer", peer, "--seconds", self.options.seconds, "--workload", *workloads]
+        return self.launch(self.options.ranks, HERE / "step_peers.py", *arguments)
+
+    def one_round(self):
+        """Yields the name of each set-up with its report."""
+        for name, peer in PEERS.items():
+            yield from ((name, report) for report in self.peer(peer, WORKLOADS))
+        for workload in WORKLOADS:
+            yield "xlaunch", self.step(workload)
+            yield "floor", self.step(workload, floor=True)
+            yield "xlaunch zero3", self.step(workload, "--sharding", "zero3")
+            if self.options.ranks > 1:
+                yield "xlaunch zero1", self.step(workload, "--sharding", "zero1")
+                yield "xlaunch, alone", self.step(workload, ranks=1)
+                yield "floor, alone", self.step(workload, ranks=1, floor=True)
+
+    def steps(self):
+        times, sizes = defaultdict(lambda: defaultdict(list)), {}
+        for number in range(self.options.rounds):
+            print(f"Round {number + 1} of {self.options.rounds}", file=sys.stderr)
+            for name, report in self.one_round():
+                size = sizes.setdefault(report["workload"], report["parameters"])
+                assert size == report["parameters"], f"{name} has another model"
+                times[name][report["workload"]].append(report["step_us"] / 1000)
+        return times
+
+    def all_reduces(self, ranks):
+        times = defaultdict(lambda: defaultdict(list))
+        for _ in range(self.options.rounds):
+            for backend in ("gloo", "shm"):
+                program = self.options.bin / "bench_all_reduce"
+                for report in self.launch(ranks, "--backend", backend, program):
+                    times[report["kib"]][backend].append(report["us"])
+        return times
+
+    def start_ups(self):
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.0.0.1"]
+        python = ["--no-python", sys.executable, "-c", FIRST_ALL_REDUCE]
+        theirs = [*torchrun, "--nproc-per-node", "2", *python]
+        ours = [*self.launcher, "-n", "2", self.options.bin / "bench_all_reduce", "once"]
+        rounds = [(seconds_to_reduce(theirs), seconds_to_reduce(ours)) for _ in range(5)]
+        return zip(*rounds, strict=True)
+
+
+def seconds_to_reduce(command):
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
+        next(line for line in job.stdout if line.startswith(b"reduced"))
+        seconds = time.perf_counter() - start
+        job.communicate()
+    return seconds
+
+
+def figure(value):
+    return f"{float(f'{value:.3g}'):g}"
+
+
+def spread(values):
+    return f"{figure(statistics.median(values))} ({figure(min(values))}-{figure(max(values))})"
+
+
+def against(slow, fast, target):
+    ratio = statistics.median(a / b for a, b in zip(slow, fast, strict=True))
+    if target is None:
+        return figure(ratio)
+    return f"{figure(ratio)} ({'' if ratio >= target else '**missed** '}{target})"
+
+
+def table(*rows):
+    lines = [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
+    print(*lines, "", sep="\n", flush=True)
+
+
+def report_steps(times, has_targets):
+    table(
+        ["ms a step", *WORKLOADS],
+        *([name, *(spread(row[w]) for w in WORKLOADS)] for name, row in times.items()),
+    )
+    rows = []
+    for (slow, fast), targets in TARGETS.items():
+        if fast in times:
+            cells = zip(WORKLOADS, targets if has_targets else [None] * 3, strict=True)
+            ratios = [against(times[slow][w], times[fast][w], target) for w, target in cells]
+            rows.append([f"{slow} / {fast}", *ratios])
+    table(["Ratio (target)" if has_targets else "Ratio", *WORKLOADS], *rows)
+
+
+def report_communication(bench):
+    rows = []
+    for ranks in (2, 8):
+        for kib, row in bench.all_reduces(ranks).items():
+            ratio = against(row["gloo"], row["shm"], ALL_REDUCE_TARGETS[kib] if ranks == 2 else 1)
+            rows.append([str(ranks), str(kib), spread(row["gloo"]), spread(row["shm"]), ratio])
+    table(["Ranks", "KiB", "Gloo, µs", "shm, µs", "Ratio (target)"], *rows)
+    theirs, ours = bench.start_ups()
+    table(
+        ["", "torchrun and Python", "xlaunch", "Ratio (target)"],
+        ["Seconds to the first all-reduce", spread(theirs), spread(ours), against(theirs, ours, 5)],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build/bin")
+    parser.add_argument("--launcher", type=Path, help="by default, the one in --bin")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each measurement")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+    options.bin = options.bin.resolve()
+    options.launcher = (options.launcher or options.bin / "xlaunch").resolve()
+    chart = options.chart and options.chart.resolve()
+
+    with tempfile.TemporaryDirectory() as empty:
+        os.chdir(empty)
+        os.environ |= {
+            "XDG_CONFIG_HOME": empty,  # so that no config file applies
+            "PYTHON_EXEC": sys.executable,
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "HF_HUB_OFFLINE": "1",
+        }
+        bench = Bench(options)
+        times = bench.steps()
+        report_steps(times, has_targets=options.device == "cpu")
+        if chart:
+            shown = [*PEERS, "xlaunch", "xlaunch zero3"]
+            medians = {w: {n: statistics.median(times[n][w]) for n in shown} for w in WORKLOADS}
+            chart.write_text(draw(medians))
+        if options.device == "cpu":
+            report_communication(bench)
+
+
+if __name__ == "__main__":
+    main()
