@@ -53,8 +53,11 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
                 optimizer.is_fused() ? "fused " : "", "AdamW");
   runtime.open_log(options.out, {.total_updates = options.steps});
   auto checkpoints = runtime.checkpoints(
-      options.out / "checkpoints", {.every_updates = options.save_every}, model, optimizer, loader);
+      options.out / "checkpoints", {.every_updates = options.save_every, .take_new_rates = true},
+      model, optimizer, loader);
   checkpoints.resume();
+  if (optimizer.updates() > options.steps)
+    throw std::runtime_error("this run is already past --steps; raise that, or use another --out");
 
   while (optimizer.updates() < options.steps) {
     const auto& batch = loader.next();

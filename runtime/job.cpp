@@ -195,7 +195,11 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
 
 void Job::note_update(Window& window) {
   window.has_had_its_turn = true;
-  if (&window != engine.registry.windows()[1]) return;
+  // The first optimizer counts the steps, and so does any other that goes on without it.
+  const bool is_first = &window == engine.registry.windows()[1];
+  if (!is_first && !std::exchange(window.has_updated_in_step, true)) return;
+  for (Window* other : engine.registry.windows())
+    other->has_updated_in_step = !is_first && other == &window;
   status.report_step(++updates);
   log.set_step(updates);
 }

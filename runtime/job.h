@@ -62,7 +62,7 @@ struct Job {
   Engine engine;
   MetricLog log;
 
-  std::int64_t updates = 0;  // of the first optimizer
+  std::int64_t updates = 0;  // the step; see note_update
   int no_sync_depth = 0;
   std::vector<std::function<void()>> unsettled_updates;
   bool streams_are_parted = false;

@@ -5,6 +5,7 @@
 #include "lib/text.h"
 #include "runtime/checkpoint/keeper.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/optim/stock_state.h"
 #include "runtime/optim/updater.h"
 
 namespace xlaunch {
@@ -19,12 +20,16 @@ void keep_value(detail::Keeper& keeper, const std::string& own_name,
                 const std::function<void(const at::Tensor&)>& set) {
   const std::string name = "value/" + own_name;
   const auto save = [name, get, is_main = keeper.job->world->rank() == 0](Snapshot& snapshot) {
-    if (const at::Tensor value = is_main ? get() : at::Tensor(); value.defined())
-      snapshot.add_own(name, value);
+    const at::Tensor value = is_main ? get() : at::Tensor();
+    if (!value.defined()) return;
+    snapshot.add_own(name, value);
+    if (!value.is_cpu()) snapshot.manifest.state[name] = "on the device";
   };
-  keeper.add({name, save, nullptr, [name, set](const Stored& stored) {
-                set(stored.has(name) ? stored.whole(name) : at::Tensor());
-              }});
+  const auto load = [name, set, device = keeper.job->device](const Stored& stored) {
+    const at::Tensor value = stored.has(name) ? stored.whole(name) : at::Tensor();
+    set(value.defined() && stored.manifest().state.contains(name) ? value.to(device) : value);
+  };
+  keeper.add({name, save, nullptr, load});
 }
 
 }  // namespace
@@ -47,15 +52,25 @@ void Checkpoints::add(const ModelBase& model) {
 }
 
 void Checkpoints::add(const Optimizer& optimizer) {
-  keeper_->add(optimizer_part(keeper_->next_name("optimizer"), optimizer.updater_,
-                              [&saved = keeper_->model_tensors](const at::Tensor& tensor) {
-                                return saved.contains(tensor.unsafeGetTensorImpl());
-                              }));
+  keeper_->add(optimizer_part(
+      keeper_->next_name("optimizer"), optimizer.updater_,
+      [&saved = keeper_->model_tensors](const at::Tensor& tensor) {
+        return saved.contains(tensor.unsafeGetTensorImpl());
+      },
+      keeper_->options.take_new_rates));
   keeper_->windows.push_back(&optimizer.updater_->window);
 }
 
 void Checkpoints::add(const LoaderBase& loader) {
   keeper_->add(loader_part(keeper_->next_name("loader"), loader.feed_));
+}
+
+void Checkpoints::add(torch::optim::LRScheduler& scheduler) {
+  const std::string name = keeper_->next_name("scheduler");
+  unsigned& steps = detail::steps_of(scheduler);
+  keeper_->add(
+      {name, [name, &steps](Snapshot& snapshot) { snapshot.manifest.state[name] = steps; }, nullptr,
+       [name, &steps](const Stored& stored) { steps = stored.manifest().state.at(name); }});
 }
 
 void Checkpoints::keep(const std::string& name, at::Tensor& tensor) {
@@ -113,9 +128,6 @@ bool Checkpoints::load_best_weights() { return keeper_->load_best_weights(); }
 void Checkpoints::save_if_due() { keeper_->save_if_due(); }
 void Checkpoints::wait() { keeper_->shelf.finish(); }
 
-void Checkpoints::save(std::optional<double> metric) {
-  keeper_->begin_save(metric);
-  wait();
-}
+void Checkpoints::save(std::optional<double> metric) { keeper_->save(metric); }
 
 }  // namespace xlaunch

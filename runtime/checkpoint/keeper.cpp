@@ -25,18 +25,19 @@ store::Retention checked_retention(const CheckpointOptions& options, const Commu
 }  // namespace
 
 Keeper::Keeper(std::shared_ptr<Job> shared_job, const std::filesystem::path& folder,
-               const CheckpointOptions& options)
+               const CheckpointOptions& given)
     : job(std::move(shared_job)),
-      shelf(job->world, folder, checked_retention(options, *job->world)),
-      options_(options),
+      options(given),
+      shelf(job->world, job->status, folder, checked_retention(options, *job->world)),
       signals_(job->status),
       parts_{run_part(*job)},
       checked_step_(job->updates) {
   if (options.stop_on_nan) job->losses.emplace();
+  if (!shelf.follows_on()) job->log.spare_earlier_lines();
 }
 
 Keeper::~Keeper() {
-  if (options_.stop_on_nan) job->losses.reset();
+  if (options.stop_on_nan) job->losses.reset();
 }
 
 std::string Keeper::next_name(const std::string& kind) const {
@@ -55,6 +56,15 @@ void Keeper::add(Part part) {
 
 bool Keeper::is_between_updates() const {
   return std::ranges::all_of(windows, [](const Window* window) { return window->steps == 0; });
+}
+
+bool Keeper::holds_gradients() {
+  bool holds = false;
+  for (Window* window : windows) {
+    window->holds_earlier_steps = window->was_reached;
+    holds = holds || (window->was_reached && window->spans_steps);
+  }
+  return holds;
 }
 
 void Keeper::load(const Stored& stored, const std::string& kind) {
@@ -157,27 +167,37 @@ void Keeper::begin_save(std::optional<double> metric) {
   saved_time_ = Clock::now();
 }
 
+void Keeper::save(std::optional<double> metric) {
+  begin_save(metric);
+  shelf.finish();
+  const Tally tally =
+      job->world->agree("the end of a save", {StopSignals::were_received() ? 1.0 : 0.0});
+  if (tally.max(0) > 0) job->leave_preempted();
+}
+
 void Keeper::save_if_due() {
+  shelf.require_following_on();
   if (job->updates == checked_step_ || !is_between_updates()) return;
   const std::int64_t before = std::exchange(checked_step_, job->updates);
-  enum Brought : std::uint8_t { kStop, kTime, kBusy, kBad };
+  enum Brought : std::uint8_t { kStop, kTime, kBusy, kHolds, kBad };
   const std::chrono::duration<double, std::ratio<60>> elapsed = Clock::now() - saved_time_;
   // A GPU's latest loss is left for next time, so that it need not be waited for.
   const Tally tally = job->world->agree(
       "save_if_due",
       {StopSignals::were_received() ? 1.0 : 0.0,
-       options_.every_minutes > 0 && elapsed.count() >= options_.every_minutes ? 1.0 : 0.0,
-       shelf.is_busy() ? 1.0 : 0.0,
+       options.every_minutes > 0 && elapsed.count() >= options.every_minutes ? 1.0 : 0.0,
+       shelf.is_busy() ? 1.0 : 0.0, holds_gradients() ? 1.0 : 0.0,
        first_bad_update(job->device.is_cpu() ? job->updates : job->updates - 1)});
   stop_if_bad(tally, kBad);
-  if (shelf.is_saving() && tally.max(kBusy) == 0) shelf.advance();
+  if (tally.max(kBusy) == 0) shelf.finish();
 
   const bool must_stop = tally.max(kStop) > 0;
-  const std::int64_t every = options_.every_updates;
-  const bool is_due =
-      must_stop || tally.max(kTime) > 0 || (every > 0 && job->updates / every > before / every);
-  if (is_due && saved_step_ != job->updates) begin_save({});
-  if (must_stop || !options_.in_background) shelf.finish();
+  const std::int64_t every = options.every_updates;
+  owes_a_save_ = owes_a_save_ || must_stop || tally.max(kTime) > 0 ||
+                 (every > 0 && job->updates / every > before / every);
+  if (tally.max(kHolds) > 0) return;
+  if (std::exchange(owes_a_save_, false) && saved_step_ != job->updates) begin_save({});
+  if (must_stop || !options.in_background) shelf.finish();
   if (must_stop) job->leave_preempted();
 }
 

@@ -14,7 +14,7 @@ namespace xlaunch::detail {
 class Keeper {
  public:
   Keeper(std::shared_ptr<Job> shared_job, const std::filesystem::path& folder,
-         const CheckpointOptions& options);
+         const CheckpointOptions& given);
   Keeper(const Keeper&) = delete;
   Keeper& operator=(const Keeper&) = delete;
   ~Keeper();
@@ -26,27 +26,31 @@ class Keeper {
   bool resume();
   bool load_best_weights();
   void save_if_due();
-  void begin_save(std::optional<double> metric);
+  void save(std::optional<double> metric);
 
   std::shared_ptr<Job> job;
+  CheckpointOptions options;
   Shelf shelf;
   std::unordered_set<const void*> model_tensors;
-  std::vector<const Window*> windows;
+  std::vector<Window*> windows;
 
  private:
   using Clock = std::chrono::steady_clock;
 
   [[nodiscard]] bool is_between_updates() const;
+  /// Whether an optimizer that updates only every few steps has gradients that a save would lose.
+  bool holds_gradients();
+  void begin_save(std::optional<double> metric);
   void load(const Stored& stored, const std::string& kind);
   /// The first update with a loss that is not finite, or 0.
   double first_bad_update(std::int64_t up_to);
   void stop_if_bad(const Tally& tally, std::size_t index);
 
-  CheckpointOptions options_;
   StopSignals signals_;
   std::vector<Part> parts_;
   std::int64_t checked_step_;
   std::int64_t saved_step_ = -1;
+  bool owes_a_save_ = false;
   Clock::time_point saved_time_ = Clock::now();
   std::int64_t first_bad_ = 0;
 };

@@ -1,6 +1,8 @@
 #include <ATen/ops/empty_like.h>
 #include <c10/util/Type.h>
 
+#include <iostream>
+
 #include "lib/error.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/part.h"
@@ -18,10 +20,11 @@ using Json = nlohmann::json;
 class OptimizerPart {
  public:
   OptimizerPart(std::string name, std::shared_ptr<Updater> updater,
-                std::function<bool(const at::Tensor&)> is_saved)
+                std::function<bool(const at::Tensor&)> is_saved, bool takes_new_rates)
       : name_(std::move(name)),
         updater_(std::move(updater)),
         is_saved_(std::move(is_saved)),
+        takes_new_rates_(takes_new_rates),
         stock_state_(stock_state(updater_->stock)),
         state_(stock_state_ ? stock_state_.get() : dynamic_cast<Elementwise*>(&updater_->stock)) {
     if (state_ != nullptr || can_archive(updater_->stock)) return;
@@ -51,6 +54,9 @@ class OptimizerPart {
     state["parameters"] = position;
     state["updates"] = updater_->updates;
     state["applied_updates"] = updater_->applied_updates;
+    state["has_updated_in_step"] = updater_->window.has_updated_in_step;
+    state["spans_steps"] = updater_->window.spans_steps;
+    state["given_rates"] = updater_->given_rates;
     state["base_rates"] = updater_->base_rates;
     state["rates"] = learning_rates(updater_->stock);
     if (updater_->scheduler != nullptr) state["scheduler_steps"] = steps_of(*updater_->scheduler);
@@ -108,14 +114,40 @@ class OptimizerPart {
     updater_->vouch_for_state();
     updater_->updates = state.at("updates");
     updater_->applied_updates = state.at("applied_updates");
-    if (!state.at("base_rates").empty()) state.at("base_rates").get_to(updater_->base_rates);
-    set_learning_rates(updater_->stock, state.at("rates").get<std::vector<double>>());
+    updater_->window.has_updated_in_step = state.at("has_updated_in_step");
+    updater_->window.spans_steps = state.at("spans_steps");
+    load_rates(state);
     if (!state.contains("scheduler_steps")) return;
     updater_->saved_scheduler_steps = state.at("scheduler_steps").get<unsigned>();
     updater_->restore_scheduler();
   }
 
  private:
+  void load_rates(const Json& state) const {
+    std::vector<double> rates = state.at("rates");
+    std::vector<double> base_rates = state.at("base_rates");
+    const std::vector<double> given_then = state.at("given_rates");
+    for (std::size_t group = 0; group < rates.size(); ++group) {
+      const double then = given_then.at(group);
+      double& now = updater_->given_rates.at(group);
+      if (now == then) continue;
+      if (takes_new_rates_) {
+        const auto rescale = [&](double& rate) { rate = then == 0 ? now : rate / then * now; };
+        rescale(rates[group]);
+        if (group < base_rates.size()) rescale(base_rates[group]);
+        continue;
+      }
+      if (updater_->job->world->rank() == 0) {
+        std::cerr << concat("xlaunch: ", name_,
+                            " goes on from the checkpoint's learning rate, not from ", now,
+                            "; to change it, set CheckpointOptions::take_new_rates\n");
+      }
+      now = then;
+    }
+    if (!base_rates.empty()) updater_->base_rates = base_rates;
+    set_learning_rates(updater_->stock, rates);
+  }
+
   [[nodiscard]] std::string type() const {
     const torch::optim::Optimizer& stock = updater_->stock;
     return c10::demangle(typeid(stock).name());
@@ -124,6 +156,7 @@ class OptimizerPart {
   std::string name_;
   std::shared_ptr<Updater> updater_;
   std::function<bool(const at::Tensor&)> is_saved_;
+  bool takes_new_rates_;
   std::unique_ptr<Elementwise> stock_state_;
   Elementwise* state_;
 };
@@ -131,8 +164,8 @@ class OptimizerPart {
 }  // namespace
 
 Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
-                    const std::function<bool(const at::Tensor&)>& is_saved) {
-  const auto part = std::make_shared<OptimizerPart>(name, updater, is_saved);
+                    const std::function<bool(const at::Tensor&)>& is_saved, bool takes_new_rates) {
+  const auto part = std::make_shared<OptimizerPart>(name, updater, is_saved, takes_new_rates);
   return {name, std::bind_front(&OptimizerPart::save, part),
           std::bind_front(&OptimizerPart::check, part),
           std::bind_front(&OptimizerPart::load, part)};

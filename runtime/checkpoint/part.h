@@ -24,7 +24,7 @@ Part run_part(Job& job);
 Part model_part(Job& job, const std::string& name, const NamedTensors& tensors);
 /// `is_saved` says whether a model's part has the parameter's values.
 Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
-                    const std::function<bool(const at::Tensor&)>& is_saved);
+                    const std::function<bool(const at::Tensor&)>& is_saved, bool takes_new_rates);
 Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed);
 
 /// `piece` is this rank's part of the parameter, or of some state of the same shape.

@@ -76,13 +76,19 @@ Part run_part(Job& job) {
 }
 
 Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed) {
-  const auto save = [name, feed](Snapshot& snapshot) {
+  const auto filler_name = [name, rank = feed->job->world->rank()](std::size_t index) {
+    return concat(name, "/filler/", rank, '/', index);
+  };
+  const auto save = [name, feed, filler_name](Snapshot& snapshot) {
+    std::size_t index = 0;
+    for (const at::Tensor& tensor : feed->source->filler())
+      snapshot.add_own(filler_name(index++), tensor);
     snapshot.manifest.state[name] = {
         {"epoch", feed->epoch},
         {"order", feed->source->describe_order()},
         {"positions", {{concat(feed->job->world->rank()), feed->source->position()}}}};
   };
-  const auto load = [name, feed](const Stored& stored) {
+  const auto load = [name, feed, filler_name](const Stored& stored) {
     const Json& state = stored.manifest().state.at(name);
     const Communicator& world = *feed->job->world;
     if (world.rank() == 0 && state.at("order") != feed->source->describe_order()) {
@@ -94,6 +100,10 @@ Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed) {
     feed->epoch = state.at("epoch");
     feed->source->start(feed->epoch);
     feed->source->seek(state.at("positions").at(concat(is_own ? world.rank() : 0)), is_own);
+    std::vector<at::Tensor> filler;
+    while (stored.has(filler_name(filler.size())))
+      filler.push_back(stored.whole(filler_name(filler.size())));
+    if (!filler.empty()) feed->source->set_filler(filler);
   };
   return {name, save, nullptr, load};
 }

@@ -16,32 +16,18 @@ constexpr char kResult = '=';
 constexpr char kUsageError = '?';
 constexpr char kError = '!';
 
-}  // namespace
-
-Shelf::Shelf(std::shared_ptr<Communicator> world, fs::path folder, store::Retention retention)
-    : world_(std::move(world)), folder_(std::move(folder)), retention_(retention) {
-  follows_on_ = on_rank_0("the opening of " + folder_.string(), [this] {
-                  writer_.emplace(folder_);
-                  return store::list_checkpoints(folder_).empty() ? "empty" : "";
-                }) == "empty";
-  require_shared_folder();
-}
-
-Shelf::~Shelf() {
-  if (stage_.valid()) stage_.wait();
-}
-
-std::vector<std::string> Shelf::together(const std::string& doing,
-                                         const std::function<std::string()>& action) const {
+/// Returns what `action` gives on each rank. Throws with the first rank's error, if any has one.
+std::vector<std::string> together(const Communicator& ranks, const std::string& doing,
+                                  const std::function<std::string()>& action) {
   std::string mine;
   try {
     mine = kResult + action();
   } catch (const UsageError& error) {
     mine = concat(kUsageError, error.what());
   } catch (const std::exception& error) {
-    mine = concat(kError, doing, " failed on rank ", world_->rank(), ": ", error.what());
+    mine = concat(kError, doing, " failed on rank ", ranks.rank(), ": ", error.what());
   }
-  auto all = world_->gather_texts("checkpoints", mine);
+  auto all = ranks.gather_texts("checkpoints", mine);
   for (std::string& text : all) {
     const char kind = text.front();
     text.erase(0, 1);
@@ -51,16 +37,36 @@ std::vector<std::string> Shelf::together(const std::string& doing,
   return all;
 }
 
+}  // namespace
+
+Shelf::Shelf(std::shared_ptr<Communicator> world, StatusPage status, fs::path folder,
+             store::Retention retention)
+    : world_(std::move(world)),
+      savers_(world_->side_group()),
+      status_(std::move(status)),
+      folder_(std::move(folder)),
+      retention_(retention) {
+  follows_on_ = on_rank_0("the opening of " + folder_.string(), [this] {
+                  writer_.emplace(folder_);
+                  return store::list_checkpoints(folder_).empty() ? "empty" : "";
+                }) == "empty";
+  require_shared_folder();
+}
+
+Shelf::~Shelf() {
+  if (save_.valid()) save_.wait();
+}
+
 std::string Shelf::on_rank_0(const std::string& doing,
                              const std::function<std::string()>& action) const {
-  return together(doing, [&] { return world_->rank() == 0 ? action() : ""; }).front();
+  return together(*world_, doing, [&] { return world_->rank() == 0 ? action() : ""; }).front();
 }
 
 void Shelf::require_shared_folder() {
   if (world_->size() == 1) return;
   const fs::path probe = on_rank_0("writing to " + folder_.string(),
                                    [this] { return writer_->begin(0).filename().string(); });
-  const auto sees = together("looking into " + folder_.string(),
+  const auto sees = together(*world_, "looking into " + folder_.string(),
                              [&] { return fs::exists(folder_ / probe) ? "yes" : ""; });
   if (writer_) writer_->abandon(folder_ / probe);
   std::vector<int> blind;
@@ -73,7 +79,7 @@ void Shelf::require_shared_folder() {
 }
 
 std::string Shelf::find_damage(const fs::path& path) const {
-  const auto findings = together("the checking of " + path.string(), [&]() -> std::string {
+  const auto findings = together(*world_, "the checking of " + path.string(), [&]() -> std::string {
     try {
       const store::Checkpoint checkpoint(path);
       const auto& files = checkpoint.manifest().files;
@@ -132,53 +138,59 @@ std::optional<store::Checkpoint> Shelf::best() {
   return store::Checkpoint(folder_ / name);
 }
 
+void Shelf::require_following_on() const {
+  if (follows_on_) return;
+  throw UsageError(concat(
+      folder_.string(),
+      " holds the checkpoints of an earlier run; call resume() first, or use another folder"));
+}
+
 void Shelf::begin_save(Snapshot snapshot, std::int64_t step, std::optional<double> metric) {
   finish();
-  if (!follows_on_) {
-    throw UsageError(concat(
-        folder_.string(),
-        " holds the checkpoints of an earlier run; call resume() first, or use another folder"));
-  }
-  step_ = step;
-  metric_ = metric;
-  begun_ = folder_ / on_rank_0(concat("the save at step ", step),
-                               [&] { return writer_->begin(step).filename().string(); });
+  require_following_on();
+  const fs::path begun = folder_ / on_rank_0(concat("the save at step ", step), [&] {
+                           return writer_->begin(step).filename().string();
+                         });
+  snapshot.manifest.step = step;
+  snapshot.manifest.metric = metric;
   snapshot.freeze(staging_);
-  is_committing_ = false;
-  stage_ =
-      std::async(std::launch::async, [snapshot = std::move(snapshot), folder = begun_]() mutable {
-        snapshot.write(folder);
-        return snapshot.describe_part();
-      });
-}
-
-bool Shelf::is_busy() const {
-  return stage_.valid() && stage_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-}
-
-void Shelf::advance() {
-  std::vector<std::string> parts;
-  try {
-    parts = together(concat("the save at step ", step_), [this] { return stage_.get(); });
-  } catch (const PeerError&) {
-    throw;  // others may still be writing; the next run clears up
-  } catch (const std::exception& error) {
-    if (writer_) writer_->abandon(begun_);
-    throw std::runtime_error(
-        concat(error.what(), "; the earlier checkpoints in ", folder_.string(), " are untouched"));
-  }
-  if (std::exchange(is_committing_, true)) return;
-  stage_ = std::async(std::launch::async, [this, parts = std::move(parts)] {
-    if (!writer_) return std::string();
-    store::Manifest manifest = Snapshot::merge(parts);
-    manifest.step = step_;
-    manifest.metric = metric_;
-    return writer_->commit(begun_, std::move(manifest), retention_).string();
+  save_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot), begun]() mutable {
+    write_and_commit(snapshot, begun);
   });
 }
 
+void Shelf::write_and_commit(Snapshot& snapshot, const fs::path& begun) {
+  const std::string doing = concat("the save at step ", snapshot.manifest.step);
+  try {
+    const auto parts = together(*savers_, doing, [&] {
+      snapshot.write(begun);
+      return snapshot.describe_part();
+    });
+    together(*savers_, doing, [&] {
+      if (!writer_) return std::string();
+      store::Manifest manifest = Snapshot::merge(parts);
+      manifest.step = snapshot.manifest.step;
+      manifest.metric = snapshot.manifest.metric;
+      return writer_->commit(begun, std::move(manifest), retention_).string();
+    });
+  } catch (const PeerError&) {
+    throw;  // others may still be writing; the next run clears up
+  } catch (const std::exception& error) {
+    if (writer_) writer_->abandon(begun);
+    throw std::runtime_error(
+        concat(error.what(), "; the earlier checkpoints in ", folder_.string(), " are untouched"));
+  }
+}
+
+bool Shelf::is_busy() const {
+  return save_.valid() && save_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
 void Shelf::finish() {
-  while (is_saving()) advance();
+  if (!save_.valid()) return;
+  status_.enter_collective("the save");
+  save_.get();
+  status_.leave_collective();
 }
 
 }  // namespace xlaunch::detail

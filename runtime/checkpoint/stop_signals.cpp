@@ -31,8 +31,7 @@ StopSignals::StopSignals(const StatusPage& status) {
   if (users++ > 0) return;
   if (page == nullptr)
     page = new StatusPage(status);  // never freed: a handler may still be running
-  received = false;
-  interrupted = false;
+  if (received) return;             // the handlers are still in place
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;

@@ -176,6 +176,20 @@ std::shared_ptr<Communicator> Communicator::split(int color) {
   return group;
 }
 
+std::shared_ptr<Communicator> Communicator::side_group() {
+  agree("the start of a thread's group");
+  Meeting meeting = meeting_;
+  meeting.store = with_prefix(concat("side", splits_++), meeting_.store);
+  Wiring wiring = wiring_;
+  wiring.device = c10::kCPU;
+  wiring.backend = control_.name() == "gloo" ? "gloo" : "auto";
+  wiring.status = StatusPage::attach("");  // the page has one writer
+  wiring_.status.enter_collective("start-up");
+  auto group = connect(meeting, wiring);
+  wiring_.status.leave_collective();
+  return group;
+}
+
 void Communicator::close() const {
   for (const auto& group : device_subgroups_) group->close();
   if (!adopted_) data_.close();

@@ -76,6 +76,8 @@ class Communicator {
 
   /// The ranks that gave the same colour, in their present order.
   std::shared_ptr<Communicator> split(int color);
+  /// The same ranks on the CPU, for another thread. The launcher does not see its waits.
+  std::shared_ptr<Communicator> side_group();
   /// For a run that ends well: lets the device work of this group and its subgroups finish.
   void close() const;
 

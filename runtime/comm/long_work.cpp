@@ -9,15 +9,18 @@
 namespace xlaunch::detail {
 namespace {
 
+constexpr std::chrono::milliseconds kInterval{50};
+
 enum Progress : std::uint8_t { kDone, kWorking, kFailed };
 
-void keep_meeting(const Communicator& ranks, std::future<Progress> outcome) {
+void keep_meeting(const Communicator& ranks, std::future<Progress> outcome,
+                  std::atomic<std::int64_t>& rounds) {
   Progress own = kWorking;
   while (true) {
-    if (own == kWorking &&
-        outcome.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready)
+    if (own == kWorking && outcome.wait_for(kInterval) == std::future_status::ready)
       own = outcome.get();
     const Tally tally = ranks.agree("long work", {static_cast<double>(own)});
+    ++rounds;
     if (tally.max(0) == static_cast<double>(kDone) || own == kFailed) return;
     if (tally.max(0) == static_cast<double>(kFailed))
       throw PeerError("another rank failed in its long work");
@@ -28,18 +31,11 @@ void keep_meeting(const Communicator& ranks, std::future<Progress> outcome) {
 
 void Communicator::long_work(const std::function<void()>& work) {
   agree("long work");
-  if (!heartbeat_) {
-    Meeting meeting = meeting_;
-    meeting.store = with_prefix("heartbeat", meeting_.store);
-    Wiring wiring = wiring_;
-    wiring.device = c10::kCPU;
-    wiring.backend = control_.name();
-    wiring.status = StatusPage::attach("");  // the page has one writer, which is the work
-    heartbeat_ = connect(meeting, wiring);
-  }
+  if (!heartbeat_) heartbeat_ = side_group();
+  std::atomic<std::int64_t> rounds = 0;
   std::promise<Progress> outcome;
-  auto meetings =
-      std::async(std::launch::async, keep_meeting, std::cref(*heartbeat_), outcome.get_future());
+  auto meetings = std::async(std::launch::async, keep_meeting, std::cref(*heartbeat_),
+                             outcome.get_future(), std::ref(rounds));
   try {
     work();
   } catch (...) {
@@ -47,7 +43,15 @@ void Communicator::long_work(const std::function<void()>& work) {
     throw;
   }
   outcome.set_value(kDone);
+  // To the launcher, this rank has waited since the last meeting.
+  wiring_.status.enter_collective("long work");
+  for (std::int64_t seen = rounds; meetings.wait_for(kInterval) != std::future_status::ready;) {
+    if (seen == rounds) continue;
+    seen = rounds;
+    wiring_.status.resume_collective("long work");
+  }
   meetings.get();
+  wiring_.status.leave_collective();
 }
 
 }  // namespace xlaunch::detail

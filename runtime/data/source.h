@@ -35,6 +35,10 @@ class Source {
   /// position is rank 0's, and not `is_own`, if the number of ranks has changed.
   [[nodiscard]] virtual std::int64_t position() const = 0;
   virtual void seek(std::int64_t position, bool is_own) = 0;
+  /// The tensors of the batch that stands in when this rank has none. Its shape decides how many
+  /// random numbers dropout draws.
+  [[nodiscard]] virtual std::vector<at::Tensor> filler() { return {}; }
+  virtual void set_filler(const std::vector<at::Tensor>& /*tensors*/) {}
   /// What a position is relative to.
   [[nodiscard]] virtual std::string describe_order() const = 0;
   /// Nothing if that is unknown.

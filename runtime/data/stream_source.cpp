@@ -35,6 +35,16 @@ class StreamSource : public Source {
     update_.clear();
     has_ended_ = is_own && position != 0;
   }
+  [[nodiscard]] std::vector<at::Tensor> filler() override {
+    std::vector<at::Tensor> tensors;
+    if (filler_.has_value())
+      data_.visit(filler_, [&](const at::Tensor& tensor) { tensors.push_back(tensor); });
+    const auto is_dense = [](const at::Tensor& tensor) { return tensor.layout() == at::kStrided; };
+    return std::ranges::all_of(tensors, is_dense) ? tensors : std::vector<at::Tensor>();
+  }
+  void set_filler(const std::vector<at::Tensor>& tensors) override {
+    filler_ = data_.assemble(tensors);
+  }
   [[nodiscard]] std::string describe_order() const override { return "a stream"; }
 
   [[nodiscard]] std::optional<std::int64_t> updates_per_epoch() const override {

@@ -103,9 +103,7 @@ std::string to_archive(const optim::Optimizer& optimizer) {
 
 void from_archive(optim::Optimizer& optimizer, const std::string& bytes, c10::Device device) {
   torch::serialize::InputArchive archive;
-  // libtorch would move its bookkeeping tensors along, so only a change to the CPU is asked for.
-  archive.load_from(bytes.data(), bytes.size(),
-                    device.is_cpu() ? std::optional(device) : std::nullopt);
+  archive.load_from(bytes.data(), bytes.size(), device);
   optimizer.load(archive);
 }
 

@@ -32,6 +32,7 @@ Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optim
     : job(std::move(shared_job)),
       stock(optimizer),
       is_fused(has_fused_kernel(optimizer)),
+      given_rates(learning_rates(optimizer)),
       max_norm_(job->settings.number("training.max_grad_norm")),
       max_value_(job->settings.number("training.max_grad_value")),
       tensors_held_(count_tensors(optimizer)) {

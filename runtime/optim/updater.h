@@ -30,6 +30,7 @@ class Updater {
   bool is_fused = false;
   std::int64_t updates = 0;
   std::int64_t applied_updates = 0;
+  std::vector<double> given_rates;  // when it was prepared
   std::vector<double> base_rates;
   std::function<void()> advance_schedule;
   torch::optim::LRScheduler* scheduler = nullptr;

@@ -13,6 +13,7 @@ void Window::clear() {
 void Window::forget_counts() {
   is_spent = false;
   was_reached = false;
+  holds_earlier_steps = false;
   is_counted.reset();
   divisor = 0;
   count = 0;
@@ -56,6 +57,7 @@ void Window::note_backward(std::optional<double> loss_count, bool reaches, bool 
 void Window::note_step(bool updated) {
   steps = updated ? 0 : steps + 1;
   is_spent = updated;
+  if (updated) spans_steps = std::exchange(holds_earlier_steps, false);
   was_reached = false;
   count += std::exchange(missed_count, 0);
 }

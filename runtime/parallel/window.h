@@ -18,6 +18,12 @@ struct Window {
 
   bool has_had_its_turn = true;  // an update since the log moved on to a new line
 
+  bool has_updated_in_step = false;
+  /// Whether it held gradients when a save was last considered, and whether its last update used
+  /// such.
+  bool holds_earlier_steps = false;
+  bool spans_steps = false;
+
   // For losses that come with counts, the gradients held are sum(count * gradient) / divisor.
   std::optional<bool> is_counted;
   double divisor = 0;

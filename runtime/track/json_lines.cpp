@@ -1,4 +1,5 @@
 #include <cmath>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "runtime/track/log_file.h"
@@ -28,8 +29,11 @@ class JsonLines : public Sink {
     // A last line with no end was cut short.
     for (std::string line; lines > 0 && std::getline(old, line) && !old.eof(); --lines)
       bytes += line.size() + 1;
-    if (std::filesystem::is_regular_file(file_.path()))
-      std::filesystem::resize_file(file_.path(), bytes);
+    if (!std::filesystem::is_regular_file(file_.path())) return;
+    std::filesystem::resize_file(file_.path(), bytes);
+    if (lines > 0)
+      std::cerr << concat("xlaunch: ", file_.path().string(), " lacks ", lines,
+                          " lines from before the checkpoint\n");
   }
 
  private:

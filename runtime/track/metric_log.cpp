@@ -101,13 +101,14 @@ void MetricLog::rewind(std::int64_t step, std::int64_t lines, const std::string&
   step_ = step;
   lines_ = lines;
   must_trim_ = true;
+  spares_earlier_ = false;
   entries_.clear();
   unpack(unwritten_values, entries_);
 }
 
 void MetricLog::write(const std::vector<std::string>& packed) {
   if (sinks_.empty()) return;
-  if (std::exchange(must_trim_, false)) {
+  if (std::exchange(must_trim_, false) && !spares_earlier_) {
     for (const auto& sink : sinks_) sink->keep_first(lines_);
   }
   std::vector<Entry> entries;

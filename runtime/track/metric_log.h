@@ -35,6 +35,9 @@ class MetricLog {
   [[nodiscard]] std::int64_t lines_written() const { return lines_; }
   void rewind(std::int64_t step, std::int64_t lines, const std::string& unwritten_values);
 
+  /// The log is an earlier run's, which may yet be resumed: lines go after its own until then.
+  void spare_earlier_lines() { spares_earlier_ = true; }
+
   void clear_progress();
 
  private:
@@ -53,6 +56,7 @@ class MetricLog {
   std::int64_t step_ = 0;
   std::int64_t lines_ = 0;
   bool must_trim_ = false;  // put off until the first line, as a resume may yet come
+  bool spares_earlier_ = false;
   std::vector<Entry> entries_;
   std::vector<std::unique_ptr<Sink>> sinks_;
 };

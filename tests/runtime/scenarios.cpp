@@ -158,6 +158,12 @@ int main(int argc, char** argv) {
       {"throw", rank_1_does([] { (void)torch::ones({2}).mm(torch::ones({3})); })},
       {"leave", rank_1_does([] {})},
       {"die", rank_1_does([] { (void)std::raise(SIGKILL); })},
+      {"freeze_in_long_work",
+       [](Runtime& runtime) {
+         runtime.long_work([&] {
+           if (runtime.rank() == 1) (void)std::raise(SIGSTOP);
+         });
+       }},
       {"freeze", rank_1_does([] { (void)std::raise(SIGSTOP); })},
   };
   return xlaunch::run(scenarios.at(argc > 1 ? argv[1] : ""));

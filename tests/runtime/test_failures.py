@@ -73,6 +73,12 @@ def test_a_frozen_rank_ends_the_job(scenario, backend):
     assert re.search(r"rank 1 \(.*\) has not arrived and is stopped", result.stderr)
 
 
+def test_a_rank_frozen_in_long_work_is_named(scenario):
+    result = scenario("freeze_in_long_work", "--hang-timeout", 5, "--grace-period", 0)
+    assert result.returncode == 124
+    assert re.search(r"rank 1 \(.*\) has not arrived and is stopped", result.stderr)
+
+
 @BACKENDS
 def test_declared_long_work_is_no_hang(scenario, backend):
     assert scenario("work_long", "--backend", backend, "--hang-timeout", 6).returncode == 0

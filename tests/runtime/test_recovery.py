@@ -56,6 +56,15 @@ def test_a_stored_checkpoint_of_version_1_resumes(gpt):
     assert losses("out") == pytest.approx(losses("straight")[9:], abs=1e-4)
 
 
+def test_a_resumed_run_takes_a_new_learning_rate_and_refuses_fewer_steps(gpt, launcher, program):
+    gpt(1, 5)
+    before = load_file("out/model.safetensors")
+    assert "past --steps" in launcher.run(program("train_gpt"), *GPT, "--steps", 3).stderr
+    assert launcher.run(program("train_gpt"), *GPT, "--steps", 9, "--lr", 1e-9).returncode == 0
+    for name, values in load_file("out/model.safetensors").items():
+        np.testing.assert_allclose(values, before[name], atol=1e-6)
+
+
 def test_export_gives_the_models_weights(gpt, xlaunch):
     gpt(3, 5, sharding="zero3")
     subprocess.run([xlaunch, "checkpoint", "export", "out", "exported.safetensors"], check=True)
@@ -178,3 +187,24 @@ def test_a_program_with_no_checkpoints_just_gets_the_signal(launcher, program):
     wait_for(lambda: Path("ready0").exists() and Path("ready1").exists())
     job.terminate()
     assert launcher.finish(job).returncode == 143
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "one_optimizer_after_another",
+        "slower_second_optimizer",
+        "scheduler_and_save_by_epoch",
+        "uneven_stream",
+    ],
+)
+def test_an_unusual_loop_stops_when_asked_and_resumes_exactly(launcher, program, train, loop):
+    straight = train(2, "unusual_loops", loop, "straight", 0)
+    assert launcher.run("-n", 2, program("unusual_loops"), loop, "out", 10).returncode == 75
+    assert train(2, "unusual_loops", loop, "out", 0).stdout == straight.stdout
+    assert metrics("out") == metrics("straight")
+
+
+def test_a_save_is_committed_with_no_further_call(launcher, program):
+    launcher.start("-n", 2, program("unusual_loops"), "pause_after_a_save_begins", "out", 0)
+    assert [path.name for path in wait_for(saved)] == ["step-000000015"]

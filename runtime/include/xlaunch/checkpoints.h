@@ -23,6 +23,9 @@ struct CheckpointOptions {
   bool in_background = true;
   /// Stop the run when the loss is not finite.
   bool stop_on_nan = true;
+  /// If the program now starts with another learning rate than the saving run did, scale the
+  /// restored one to match.
+  bool take_new_rates = false;
 };
 
 /// Saves a run, and resumes it on any number of processes and under any sharding. While it exists,
@@ -40,6 +43,8 @@ class Checkpoints {
   void add(const ModelBase& model);
   void add(const Optimizer& optimizer);
   void add(const LoaderBase& loader);
+  /// For a scheduler that the program steps itself. It must last as long as this object.
+  void add(torch::optim::LRScheduler& scheduler);
 
   /// A variable of yours that is the same on every rank. It must last as long as this object.
   void keep(const std::string& name, at::Tensor& tensor);
@@ -63,7 +68,8 @@ class Checkpoints {
   /// Call it last in the loop's body. After an update it saves if it is time to, or if the job has
   /// been asked to stop; in that case it does not return. It throws if an earlier save has failed.
   void save_if_due();
-  /// Saves now, between updates, and returns once that is durable. Rank 0's metric counts.
+  /// Saves now, between updates, and returns once that is durable. Rank 0's metric counts. It
+  /// too does not return if the job has been asked to stop.
   void save(std::optional<double> metric = {});
   /// Returns once the save under way, if any, is durable.
   void wait();
