@@ -1,6 +1,7 @@
 add_subdirectory(checkpoint)
 add_subdirectory(config)
 add_subdirectory(launch)
+add_subdirectory(slurm)
 
 # Here, so that the launcher's own build file need not know each command.
-target_link_libraries(xlaunch PRIVATE xlaunch_checkpoint_command)
+target_link_libraries(xlaunch PRIVATE xlaunch_checkpoint_command xlaunch_slurm)

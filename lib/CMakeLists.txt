@@ -4,6 +4,8 @@ add_library(xlaunch_contract STATIC
   config_path.cpp
   crc32c.cpp
   environment.cpp
+  hostlist.cpp
+  scheduler_task.cpp
   settings.cpp
   settings_table.cpp
   status_page.cpp

@@ -78,14 +78,14 @@ std::optional<std::string> scalar_text(const toml::node& node) {
   return std::nullopt;
 }
 
-std::optional<std::string> list_text(const toml::array& array) {
+std::optional<std::string> list_text(const toml::array& array, std::string_view separator) {
   std::vector<std::string> items;
   for (const toml::node& element : array) {
     const auto item = scalar_text(element);
     if (!item) return std::nullopt;
     items.push_back(*item);
   }
-  return join(items, ",");
+  return join(items, separator);
 }
 
 std::string_view kind_of(const toml::node& node) {
@@ -179,9 +179,12 @@ class ConfigReader {
     if (const auto earlier = settings_.origin(spec->key)) {
       refuse(node, spec->key, " is already set at ", *earlier, "; keep one of the two");
     }
-    const bool is_text = spec->type == SettingType::kText;
-    const auto text = spec->type == SettingType::kList && node.is_array()
-                          ? list_text(*node.as_array())
+    const bool is_lines = holds_lines(spec->key) && node.is_array();
+    // SLURM's time, memory and GPUs are text in its own forms, of which a whole number is one.
+    const bool is_amount = table_of(spec->key) == "slurm" && node.is_integer();
+    const bool is_text = spec->type == SettingType::kText && !is_lines && !is_amount;
+    const auto text = is_lines || (spec->type == SettingType::kList && node.is_array())
+                          ? list_text(*node.as_array(), is_lines ? "\n" : ",")
                           : scalar_text(node);
     if (!text || (is_text && !node.is_string())) {
       refuse(node, spec->key, " cannot be ", kind_of(node), "; it takes ", spec->valid_values(),

@@ -49,6 +49,8 @@ std::string_view table_of(std::string_view key) {
 
 std::string_view name_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
+bool holds_lines(std::string_view key) { return key == "slurm.setup" || key == "slurm.directives"; }
+
 std::vector<std::string> config_tables() {
   std::vector<std::string> tables;
   for (const SettingSpec& spec : settings_table()) {

@@ -26,4 +26,7 @@ std::string unknown_key_message(std::string_view key);
 /// Throws UsageError for an XLAUNCH_* variable that is nearly a setting's.
 void refuse_misspelt_variables(const Environment& environment);
 
+/// Whether a text setting is made of lines: an array in TOML, and a flag that may be repeated.
+bool holds_lines(std::string_view key);
+
 }  // namespace xlaunch

@@ -1,27 +1,14 @@
 #include "lib/worker_env.h"
 
-#include <limits>
 #include <vector>
 
 #include "lib/error.h"
+#include "lib/integer_variable.h"
+#include "lib/scheduler_task.h"
 #include "lib/text.h"
 
 namespace xlaunch {
 namespace {
-
-constexpr int kLargest = std::numeric_limits<int>::max();
-
-int read_integer(const Environment& environment, std::string_view name, int fallback, int min,
-                 int max = kLargest) {
-  const auto text = lookup(environment, name);
-  if (!text) return fallback;
-  const auto value = parse_integer(trim(*text));
-  if (!value || *value < min || *value > max) {
-    throw UsageError(concat(name, " is ", quote(*text), ", but must be a whole number from ", min,
-                            max == kLargest ? " up" : concat(" to ", max)));
-  }
-  return static_cast<int>(*value);
-}
 
 void require(const Environment& environment, std::string_view because,
              const std::vector<std::string>& names) {
@@ -33,6 +20,26 @@ void require(const Environment& environment, std::string_view because,
   throw UsageError(concat(because, " is set, but not ", join(missing, " and "),
                           "; start the program with `xlaunch run`, or unset RANK, LOCAL_RANK and "
                           "WORLD_SIZE to run it alone"));
+}
+
+/// A batch script may have exported some of torchrun's variables too.
+WorkerPlace place_of_task(const SchedulerTask& task, const Environment& environment) {
+  WorkerPlace place = task.place;
+  const auto require_same = [&](std::string_view name, int value) {
+    if (read_integer(environment, name, value, 0) == value) return;
+    throw UsageError(concat(name, " is ", lookup(environment, name).value_or(""), ", but ",
+                            task.starter, " makes it ", value, "; unset it, or set RANK too"));
+  };
+  require_same("WORLD_SIZE", place.world_size);
+  require_same("LOCAL_RANK", place.local_rank);
+  place.master_addr = lookup(environment, "MASTER_ADDR").value_or(place.master_addr);
+  place.master_port = read_integer(environment, "MASTER_PORT", place.master_port, 1, 65535);
+  if (place.master_addr.empty()) {
+    throw UsageError(
+        "mpirun does not tell the ranks where rank 0 is; give them its host in MASTER_ADDR, as "
+        "with `mpirun -x MASTER_ADDR=node0`");
+  }
+  return place;
 }
 
 }  // namespace
@@ -65,6 +72,7 @@ Environment write_worker_env(const WorkerPlace& place, const Settings& settings)
 }
 
 WorkerPlace read_worker_place(const Environment& environment) {
+  if (const auto task = find_scheduler_task(environment)) return place_of_task(*task, environment);
   for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_RANK"}) {
     if (lookup(environment, name)) require(environment, name, {"RANK", "WORLD_SIZE"});
   }

@@ -90,7 +90,7 @@ all_files=$(git ls-files --cached --others --exclude-standard | grep -vxFf <(git
 mapfile -t cpp < <(files_matching '\.(cpp|h)$')
 mapfile -t python < <(files_matching '\.py$')
 mapfile -t typed_python < <(files_matching '\.py$' | grep -v '^tests/')
-mapfile -t shell < <(files_matching '\.sh$|^\.ci/run$')
+mapfile -t shell < <(files_matching '\.(sh|sbatch)$|^\.ci/run$')
 mapfile -t sources < <(sources_to_tidy)
 
 if ((${#sources[@]} > 0)); then

@@ -2,7 +2,7 @@
 # Usage: scripts/test.sh [PYTEST_ARGUMENT...]
 # Installs and builds everything, then runs the C++ tests (ctest) and the black-box tests (pytest).
 # With arguments, such as `-k config`, it runs only pytest. The tests in tests/cluster need root and
-# the packages that .ci/run lists; without them they are skipped, unless TEST_REQUIRE_CLUSTER=1.
+# scripts/install-cluster-tools.sh, or are skipped; with TEST_REQUIRE_CLUSTER=1 they fail instead.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -4,6 +4,7 @@ xlaunch_target(xlaunch_doctest_main)
 target_link_libraries(xlaunch_doctest_main PUBLIC doctest::doctest)
 
 if(XLAUNCH_BUILD_LAUNCHER)
+  add_subdirectory(cluster)
   add_subdirectory(unit)
 endif()
 if(XLAUNCH_BUILD_RUNTIME)

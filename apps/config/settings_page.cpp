@@ -15,7 +15,8 @@ scripts/build.sh settings_page && build/bin/settings_page > docs/settings.md
 -->
 
 Each setting is a key of the [config file](configuration.md), a flag of `xlaunch run` and an
-environment variable. The flag wins over the variable, and the variable over the file.
+environment variable. The flag wins over the variable, and the variable over the file. The flags
+of [slurm] are those of [`xlaunch slurm`](slurm.md), which takes all the others too.
 )";
 
 constexpr std::string_view kEnvTable = R"(

@@ -64,9 +64,23 @@ std::string explanation(const SettingSpec& spec) {
   return comment(spec.help) + (is_choice ? comment(join(spec.words, " | ")) : "");
 }
 
+std::string short_toml(const Settings& settings) {
+  std::ostringstream out;
+  out << "version = " << kConfigVersion << '\n';
+  for (const SettingSpec& spec : settings_table()) {
+    if (!settings.origin(spec.key)) continue;
+    out << spec.key << " = " << toml_value(spec, settings.text(spec.key)) << '\n';
+  }
+  for (const auto& [name, value] : settings.worker_variables) {
+    out << "env." << name << " = " << toml_string(value) << '\n';
+  }
+  return out.str();
+}
+
 }  // namespace
 
 std::string settings_toml(const Settings& settings, Defaults defaults) {
+  if (defaults == Defaults::kLeftOut) return short_toml(settings);
   std::ostringstream out;
   if (defaults == Defaults::kCommentedOut) {
     out << comment("Settings for `xlaunch run`. Flags and XLAUNCH_* variables override them.")

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "apps/launch/run_flags.h"
+#include "lib/config_names.h"
 #include "lib/error.h"
 #include "lib/settings.h"
 #include "lib/text.h"
@@ -34,6 +35,7 @@ void add_setting(CLI::App& app, const SettingSpec& spec) {
   CLI::Option* option = spec.type == SettingType::kBoolean
                             ? app.add_flag(names)
                             : app.add_option(names)->type_name(value_name(spec));
+  if (holds_lines(spec.key)) option->multi_option_policy(CLI::MultiOptionPolicy::Join);
   option->description(help)->group(
       concat("Settings under [", spec.key.substr(0, spec.key.find('.')), ']'));
 }
@@ -47,17 +49,25 @@ void add_run_flag(CLI::App& app, const RunFlag& flag) {
   option->description(std::string(flag.help))->group(std::string(flag.group));
 }
 
-void declare_flags(CLI::App& app) {
+void declare_flags(CLI::App& app, const Syntax& syntax) {
   app.set_help_flag();
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  for (const SettingSpec& spec : settings_table()) add_setting(app, spec);
-  for (const RunFlag& flag : run_flags()) add_run_flag(app, flag);
+  for (const SettingSpec& spec : settings_table()) {
+    if (table_of(spec.key) != "slurm" || syntax.command == "slurm") add_setting(app, spec);
+  }
+  for (const RunFlag& flag : syntax.flags) add_run_flag(app, flag);
+  for (const RunFlag& flag : run_flags()) {
+    if (app.get_option_no_throw(long_name(flag.name)) == nullptr) add_run_flag(app, flag);
+  }
 }
 
 const CLI::Option* find_option(const CLI::App& app, const std::string& written) {
   std::string name = written;
   std::ranges::replace(name, '_', '-');
   if (const CLI::Option* exact = app.get_option_no_throw(name)) return exact;
+  for (const SettingSpec& spec : settings_table()) {
+    if (long_name(spec.flag) == name) throw UsageError(written + " is a flag of `xlaunch slurm`");
+  }
 
   std::vector<std::string> names;
   std::vector<std::string> completions;
@@ -72,7 +82,7 @@ const CLI::Option* find_option(const CLI::App& app, const std::string& written) 
   const std::string guess = did_you_mean(name, names);
   throw UsageError(concat("unknown flag ", quote(written),
                           guess.empty() ? "; the program's own flags go after its name, and "
-                                          "`xlaunch run --help` lists ours"
+                                          "--help lists ours"
                                         : guess));
 }
 
@@ -145,32 +155,35 @@ std::optional<FlagValue> CommandLine::find(std::string_view flag) const {
 }
 
 CommandLine parse_command_line(const std::vector<std::string>& words,
-                               const Environment& environment) {
+                               const Environment& environment, const Syntax& syntax) {
   CLI::App app;
-  declare_flags(app);
+  declare_flags(app, syntax);
   Halves halves = cut_at_program(app, words);
   std::ranges::reverse(halves.ours);  // CLI11 takes words from the back
   try {
     app.parse(halves.ours);
   } catch (const CLI::ParseError& error) {
-    throw UsageError(concat(error.what(), "; see `xlaunch run --help`"));
+    throw UsageError(concat(error.what(), "; see `xlaunch ", syntax.command, " --help`"));
   }
 
   CommandLine line{.program = std::move(halves.program)};
   for (const CLI::Option* option : app.get_options()) {
     if (option->empty()) continue;
     const std::string& name = option->get_single_name();
-    line.flags[name] = {option->results().back(), long_name(name)};
+    const bool adds_up = option->get_multi_option_policy() == CLI::MultiOptionPolicy::Join;
+    line.flags[name] = {adds_up ? join(option->results(), "\n") : option->results().back(),
+                        long_name(name)};
   }
   if (line.has("help")) return line;
   for (const RunFlag& flag : run_flags()) settle_run_flag(flag, environment, line);
+  for (const RunFlag& flag : syntax.flags) settle_run_flag(flag, environment, line);
   return line;
 }
 
-std::string run_help() {
-  CLI::App app("Starts PROGRAM once for each device, and stops every process when one fails.");
-  declare_flags(app);
-  app.usage("Usage: xlaunch run [OPTIONS] PROGRAM [ARGUMENTS...]");
+std::string run_help(const Syntax& syntax) {
+  CLI::App app{std::string(syntax.summary)};
+  declare_flags(app, syntax);
+  app.usage(concat("Usage: xlaunch ", syntax.command, " [OPTIONS] PROGRAM [ARGUMENTS...]"));
   app.get_formatter()->column_width(34);
   app.footer(
       "Everything after PROGRAM is its own. A .py program runs under PYTHON_EXEC or python3.\n"

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/launch/run_flags.h"
 #include "lib/environment.h"
 
 namespace xlaunch {
@@ -23,11 +24,19 @@ struct CommandLine {
   [[nodiscard]] std::optional<FlagValue> find(std::string_view flag) const;
 };
 
+/// A command that takes the flags of `xlaunch run`. Only `slurm` takes those of [slurm].
+struct Syntax {
+  std::string_view command = "run";
+  std::string_view summary =
+      "Starts PROGRAM once for each device, and stops every process when one fails.";
+  std::vector<RunFlag> flags;  // beside those of run_flags(), or in place of one of the same name
+};
+
 /// Takes - or _ in a name, and a name cut short as torchrun does. PET_* variables stand in for
 /// absent flags of run_flags(). Throws UsageError for an unknown or a refused flag.
 CommandLine parse_command_line(const std::vector<std::string>& words,
-                               const Environment& environment);
+                               const Environment& environment, const Syntax& syntax = {});
 
-std::string run_help();
+std::string run_help(const Syntax& syntax = {});
 
 }  // namespace xlaunch

@@ -8,6 +8,7 @@
 #include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
 #include "apps/launch/run_command.h"
+#include "apps/slurm/command.h"
 #include "lib/error.h"
 #include "lib/text.h"
 
@@ -20,9 +21,10 @@ struct Command {
   int (*run)(const std::vector<std::string>&);
 };
 
-constexpr std::array<Command, 3> kCommands = {{
+constexpr std::array<Command, 4> kCommands = {{
     {"config", "Detect the hardware and write a config file", config_command},
     {"run", "Start one process for each device, and watch over them", run_command},
+    {"slurm", "Submit a job to SLURM, which saves and requeues itself", slurm_command},
     {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
 }};
 

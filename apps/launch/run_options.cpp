@@ -6,6 +6,7 @@
 #include "apps/launch/signals.h"
 #include "lib/config_file.h"
 #include "lib/error.h"
+#include "lib/scheduler_task.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -150,6 +151,7 @@ RunOptions read_run_options(const CommandLine& line, const Environment& environm
                      .is_dry_run = line.has("dry-run"),
                      .prints_json = line.has("json")};
   if (options.prints_json && !options.is_dry_run) throw UsageError("--json needs --dry-run");
+  options.run_id = apply_allocation(environment, options.settings);
   check_fixed_behaviour(line, options.settings);
   if (const auto flag = line.find("role")) options.role = flag->text;
   if (const auto flag = line.find("rdzv-id")) options.run_id = flag->text;

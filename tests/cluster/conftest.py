@@ -15,6 +15,7 @@ import subprocess
 
 import pytest
 from hosts import PROGRAMS_NEEDED, Network
+from slurm_cluster import SLURM_PROGRAMS, Slurm
 
 
 def cannot_run(reason):
@@ -61,3 +62,16 @@ def network(namespaces_allowed, tmp_path_factory):
 @pytest.fixture(scope="module")
 def module_network(namespaces_allowed, tmp_path_factory):
     yield from networks(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def slurm_for_module(require, module_network, tmp_path_factory):
+    require(*SLURM_PROGRAMS)
+    return Slurm(module_network(2), tmp_path_factory.mktemp("slurm"))
+
+
+@pytest.fixture
+def slurm(slurm_for_module):
+    """A two-node SLURM with an empty queue."""
+    yield slurm_for_module
+    slurm_for_module.clear()

@@ -1,0 +1,121 @@
+#include "apps/slurm/describe_job.h"
+
+#include <algorithm>
+#include <array>
+
+#include "apps/launch/plan.h"
+#include "apps/launch/program.h"
+#include "apps/slurm/tool.h"
+#include "lib/error.h"
+#include "lib/scheduler_task.h"
+#include "lib/text.h"
+
+namespace xlaunch::slurm {
+namespace fs = std::filesystem;
+namespace {
+
+void refuse_what_slurm_decides(const CommandLine& line, const Settings& settings) {
+  for (const char* key : {"cluster.node_rank", "cluster.master_addr"}) {
+    if (!is_given_directly(settings, key)) continue;
+    throw UsageError(concat(settings.origin(key).value_or(""), " sets ", key,
+                            ", but SLURM chooses the nodes and their order; remove it"));
+  }
+  if (line.has("gpus")) {
+    throw UsageError(
+        "--gpus picks among the GPUs of one machine; ask SLURM for some with --gpus-per-node");
+  }
+  if (line.has("json")) throw UsageError("--json is for `xlaunch run`; --dry-run prints a script");
+}
+
+/// Throws what the launcher would throw on any hardware.
+void check_plan(RunOptions options, const Environment& environment) {
+  Settings& settings = options.settings;
+  if (settings.text("hardware.device") == "tpu") return;  // its shape is known only on its hosts
+  settings.set("cluster.node_rank", "0", "srun");
+  if (!parse_integer(settings.text("hardware.processes"))) options.output = {};
+  make_plan(options, {.cores = 1}, environment);
+}
+
+std::vector<std::string> flags_for_nodes(const CommandLine& line) {
+  constexpr std::array kOurs = {"config", "dry-run", "wait"};
+  const auto is_slurm_setting = [](std::string_view flag) {
+    return std::ranges::any_of(settings_table(), [&](const SettingSpec& spec) {
+      return spec.flag == flag && spec.key.starts_with("slurm.");
+    });
+  };
+  std::vector<std::string> flags;
+  for (const auto& [name, value] : line.flags) {
+    if (std::ranges::count(kOurs, name) > 0 || is_slurm_setting(name)) continue;
+    flags.push_back(concat("--", name, '=', value.text));
+  }
+  return flags;
+}
+
+/// Nothing for a Python module, which only Python can find. Throws ProgramError.
+std::optional<WatchedFile> watch_program(const CommandLine& line, const RunOptions& options,
+                                         const Environment& environment) {
+  if (line.has("module")) return std::nullopt;
+  const std::string& name = line.program.front();
+  if (options.python_script) require_script(name);
+  const std::string path =
+      options.python_script ? name
+                            : find_executable(name, with_env_table(environment, options.settings));
+  const ToolResult sum = run_tool({"/bin/sh", "-c", "command -p cksum <\"$0\"", path}, environment);
+  if (!sum.succeeded) throw UsageError(concat("cannot read the program: ", trim(sum.errors)));
+  // The job's shell does not have the PATH of [env].
+  const bool has_own_path = options.settings.worker_variables.contains("PATH");
+  return WatchedFile{.name = has_own_path ? path : name,
+                     .is_on_path = path != name && !has_own_path,
+                     .checksum = std::string(trim(sum.output))};
+}
+
+}  // namespace
+
+const Syntax& command_syntax() {
+  static const Syntax syntax{
+      .command = "slurm",
+      .summary =
+          "Submits a SLURM job that runs PROGRAM on every node, and that saves and requeues "
+          "itself when its time is up.",
+      .flags = {{.name = "wait",
+                 .group = "Launch",
+                 .help = "Follow the job's log, and exit with its exit code"},
+                {.name = "dry-run",
+                 .group = "Launch",
+                 .help = "Print the sbatch script, and submit nothing"}}};
+  return syntax;
+}
+
+BatchJob describe_job(const CommandLine& line, const Environment& environment,
+                      std::vector<std::string>& notes) {
+  if (line.program.empty()) {
+    throw UsageError("name the program to run, as in `xlaunch slurm --nnodes 2 ./train`");
+  }
+  const RunOptions options = read_run_options(line, environment);
+  const Settings& settings = options.settings;
+  refuse_what_slurm_decides(line, settings);
+  check_plan(options, environment);
+
+  BatchJob job{
+      .folder = fs::current_path(),
+      .log_folder = fs::weakly_canonical(fs::current_path() / settings.text("slurm.log_dir")),
+      .settings = settings,
+      .launcher = fs::read_symlink("/proc/self/exe"),
+      .flags = flags_for_nodes(line),
+      .program = line.program};
+  job.directives =
+      make_directives(settings, fs::path(line.program.front()).filename().string(), job.log_folder);
+  if (settings.text("hardware.device") == "cuda" && !asks_for_gpus(job.directives)) {
+    notes.emplace_back("the device is cuda, but the job asks for no GPU; use --gpus-per-node");
+  }
+  try {
+    job.watched = watch_program(line, options, environment);
+  } catch (const ProgramError& error) {
+    // The set-up may yet provide it.
+    if (!options.is_dry_run && trim(settings.text("slurm.setup")).empty()) throw;
+    notes.push_back(concat("a change to the program will go unnoticed, as we ", error.what()));
+  }
+  return job;
+}
+
+}  // namespace xlaunch::slurm

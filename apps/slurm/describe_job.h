@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/launch/command_line.h"
+#include "apps/slurm/job_script.h"
+
+namespace xlaunch::slurm {
+
+/// The flags of `xlaunch slurm`.
+const Syntax& command_syntax();
+
+/// Reads the config file and the program. Refuses now, with UsageError or ProgramError, what would
+/// fail only after the wait in the queue; what merely may fail is added to `notes`.
+BatchJob describe_job(const CommandLine& line, const Environment& environment,
+                      std::vector<std::string>& notes);
+
+}  // namespace xlaunch::slurm

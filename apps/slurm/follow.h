@@ -1,0 +1,11 @@
+#pragma once
+
+#include "apps/slurm/submit.h"
+#include "lib/environment.h"
+
+namespace xlaunch::slurm {
+
+/// Copies the job's log to standard output, through its requeues, and returns its exit code.
+int follow(const SubmittedJob& job, const Environment& environment);
+
+}  // namespace xlaunch::slurm

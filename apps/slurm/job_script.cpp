@@ -1,0 +1,154 @@
+#include "apps/slurm/job_script.h"
+
+#include <algorithm>
+#include <cctype>
+#include <iomanip>
+
+#include "apps/config/settings_toml.h"
+#include "lib/text.h"
+
+namespace xlaunch::slurm {
+namespace {
+
+constexpr std::string_view kPreamble = R"sh(
+say() { echo "xlaunch: $*" >&2; }
+requeues=${SLURM_RESTART_COUNT:-0}
+if ((requeues > max_requeues)); then
+  say "SLURM has requeued this job $requeues time(s), and the limit is $max_requeues; submit it again."
+  exit 75
+fi
+
+# USR1 warns of the time limit. With TERM, SLURM signals the nodes itself, and we wait while they save.
+warned='' step=''
+trap 'warned=1; [[ -z $step ]] || kill -USR1 "$step"' USR1
+trap '[[ -n $step ]] || exit 143' TERM
+)sh";
+
+constexpr std::string_view kBeforeLaunch = R"sh(
+# The launchers admit only those who know this.
+XLAUNCH_JOB_SECRET=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
+export XLAUNCH_JOB_SECRET
+
+status=75
+if [[ -z $warned ]]; then
+  # shellcheck disable=SC2016
+  srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+    ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
+    --export=ALL --kill-on-bad-exit=0 --wait=0 \
+    bash -c 'exec "$@" 3<<<"$FROZEN_CONFIG"' - \
+)sh";
+
+constexpr std::string_view kAfterLaunch = R"sh( &
+  step=$!
+  # A signal ends a wait early.
+  while kill -0 "$step" 2>/dev/null; do wait "$step"; done
+  wait "$step"
+  status=$?
+fi
+
+# 75 means that the program has saved its state and can go on from it.
+if ((status != 75)); then
+  if [[ -n $warned ]] && ((status != 0)); then
+    say "the program did not save when SIGUSR1 warned of the time limit, so the job is not requeued." \
+      "If it has no checkpoints, use --save-before 0."
+  fi
+elif ((requeues >= max_requeues)); then
+  say "the job has been requeued $requeues time(s), which is the limit; submit it again to go on."
+else
+  job=$SLURM_JOB_ID
+  [[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  trap '' TERM
+  # With Incomplete, a job that has been cancelled stays so.
+  if answer=$(scontrol requeue Incomplete "$job" 2>&1); then
+    say "requeue $((requeues + 1)) of $max_requeues."
+  else
+    say "the job does not requeue itself ($answer)."
+  fi
+fi
+exit "$status"
+)sh";
+
+bool is_control(unsigned char c) { return std::iscntrl(c) != 0; }
+
+std::string in_single_quotes(std::string_view text) {
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + '\'';
+}
+
+/// Always on one line: sbatch refuses a script with CRLF, and looks for directives on every line.
+std::string bash_word(std::string_view word) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) {
+    return std::string(word);
+  }
+  if (std::ranges::none_of(word, is_control)) return in_single_quotes(word);
+  std::ostringstream out;
+  out << "$'" << std::hex << std::setfill('0');
+  for (const char c : word) {
+    if (is_control(c) || c == '\'' || c == '\\') {
+      out << "\\x" << std::setw(2) << static_cast<int>(c);
+    } else {
+      out << c;
+    }
+  }
+  return out.str() + '\'';
+}
+
+std::string bash_words(std::vector<std::string> words) {
+  std::ranges::transform(words, words.begin(), bash_word);
+  return join(words, " ");
+}
+
+/// What the nodes need of the config file and the variables. Flags stay flags.
+std::string frozen_config(const Settings& settings) {
+  Settings frozen;
+  frozen.worker_variables = settings.worker_variables;
+  for (const SettingSpec& spec : settings_table()) {
+    const auto origin = settings.origin(spec.key);
+    if (origin && !origin->starts_with("--") && !spec.key.starts_with("slurm.")) {
+      frozen.set(spec.key, settings.text(spec.key), *origin);
+    }
+  }
+  return settings_toml(frozen, Defaults::kLeftOut);
+}
+
+std::string set_up(const Settings& settings) {
+  const std::string lines(trim(settings.text("slurm.setup")));
+  if (lines.empty()) return "";
+  return concat(
+      "\n# Set-up. A command that fails ends the job.\n"
+      "trap 'say \"the set-up failed at: $BASH_COMMAND\"' ERR\n"
+      "set -e\n",
+      lines, "\n\nset +eux\ntrap - ERR\n");
+}
+
+std::string comparison(const WatchedFile& file) {
+  const std::string name = bash_word(file.name);
+  return concat("\nif [[ $(command -p cksum <",
+                file.is_on_path ? concat("\"$(type -P -- ", name, ")\"") : name,
+                ") != ", in_single_quotes(file.checksum), " ]]; then\n  say ", name,
+                " 'has changed since the job was submitted; it runs as it is now.'\nfi\n");
+}
+
+}  // namespace
+
+std::string job_script(const BatchJob& job) {
+  std::ostringstream out;
+  out << "#!/bin/bash\n";
+  for (const Directive& directive : job.directives) out << directive.line() << '\n';
+  out << "\nmax_requeues=" << job.settings.text("slurm.max_requeues") << kPreamble;
+  out << "\ncd " << bash_word(job.folder.string()) << " || exit\n" << set_up(job.settings);
+  if (job.watched) out << comparison(*job.watched);
+  out << "\n# The settings at submission; the config file is not read again.\n"
+      << "export FROZEN_CONFIG=" << in_single_quotes(frozen_config(job.settings)) << '\n';
+
+  std::vector<std::string> launcher = {job.launcher, "run", "--config=/dev/fd/3"};
+  launcher.insert(launcher.end(), job.flags.begin(), job.flags.end());
+  out << kBeforeLaunch << "    " << bash_words(launcher) << " -- \\\n    "
+      << bash_words(job.program) << kAfterLaunch;
+  return out.str();
+}
+
+}  // namespace xlaunch::slurm

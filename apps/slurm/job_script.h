@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/slurm/directives.h"
+#include "lib/settings.h"
+
+namespace xlaunch::slurm {
+
+/// A file that the job compares with what it was at submission.
+struct WatchedFile {
+  std::string name;
+  bool is_on_path = false;
+  std::string checksum;  // as `cksum` prints it
+};
+
+/// All that goes into a job's script.
+struct BatchJob {
+  std::vector<Directive> directives;
+  std::filesystem::path folder;      // where it runs
+  std::filesystem::path log_folder;  // as given to make_directives
+  Settings settings;
+  std::filesystem::path launcher;  // the xlaunch program
+  std::vector<std::string> flags;  // of `xlaunch run`, each one word
+  std::vector<std::string> program;
+  std::optional<WatchedFile> watched;
+};
+
+/// A pure function. The script needs no other file, so it can also be given to sbatch by hand.
+std::string job_script(const BatchJob& job);
+
+}  // namespace xlaunch::slurm

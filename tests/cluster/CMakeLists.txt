@@ -1,0 +1,3 @@
+add_executable(print_hosts print_hosts.cpp)
+xlaunch_target(print_hosts)
+target_link_libraries(print_hosts PRIVATE xlaunch_contract)

@@ -1,0 +1,11 @@
+// Prints the hosts of each argument on a line, to be compared with `scontrol show hostnames`.
+#include <iostream>
+
+#include "lib/hostlist.h"
+#include "lib/text.h"
+
+int main(int argc, char** argv) {
+  for (int index = 1; index < argc; ++index) {
+    std::cout << xlaunch::join(xlaunch::expand_hostlist(argv[index], "the argument"), " ") << '\n';
+  }
+}
