@@ -46,24 +46,22 @@ constexpr std::string_view kAfterLaunch = R"sh( &
   status=$?
 fi
 
+job=$SLURM_JOB_ID
+[[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 # 75 means that the program has saved its state and can go on from it.
 if ((status != 75)); then
   if [[ -n $warned ]] && ((status != 0)); then
     say "the program did not save when SIGUSR1 warned of the time limit, so the job is not requeued." \
       "If it has no checkpoints, use --save-before 0."
   fi
+elif [[ $(squeue --noheader --jobs="$job" --format=%T) == COMPLETING ]]; then
+  say "SLURM is ending this run, so the job does not requeue itself."
 elif ((requeues >= max_requeues)); then
   say "the job has been requeued $requeues time(s), which is the limit; submit it again to go on."
 else
-  job=$SLURM_JOB_ID
-  [[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-  trap '' TERM
-  # With Incomplete, a job that has been cancelled stays so.
-  if answer=$(scontrol requeue Incomplete "$job" 2>&1); then
-    say "requeue $((requeues + 1)) of $max_requeues."
-  else
-    say "the job does not requeue itself ($answer)."
-  fi
+  say "requeue $((requeues + 1)) of $max_requeues."
+  # With Incomplete, a job that was cancelled a moment ago stays so.
+  scontrol requeue Incomplete "$job" || say "SLURM did not requeue the job; submit it again to go on."
 fi
 exit "$status"
 )sh";

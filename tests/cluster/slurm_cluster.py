@@ -100,7 +100,8 @@ class Slurm:
         assert state == "PENDING", log(job)
 
     def start_now(self, job):
-        self.run("scontrol", "update", f"job={job}", "StartTime=now")
+        # slurmd takes a run that starts in the second of a requeue for the one that was ended.
+        self.run("scontrol", "update", f"job={job}", "StartTime=now+2")
 
     def clear(self):
         self.run("scancel", "--user=root")
