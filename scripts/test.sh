@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: scripts/test.sh [PYTEST_ARGUMENT...]
 # Installs and builds everything, then runs the C++ tests (ctest) and the black-box tests (pytest).
-# With arguments, such as `-k config`, it runs only pytest.
+# With arguments, such as `-k config`, it runs only pytest. The tests in tests/cluster need root and
+# the packages that .ci/run lists; without them they are skipped, unless TEST_REQUIRE_CLUSTER=1.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -20,5 +21,13 @@ if (($# == 0)); then
   ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 900 || status=$?
 fi
 say "Running the black-box tests"
-python -m pytest "$@" || status=$?
+results=$(mktemp)
+trap 'rm -f "$results"' EXIT
+python -m pytest --junit-xml "$results" "$@" || status=$?
+skipped=$(sed -n 's/<skipped [^>]*message="cluster test \([^"]*\)"/\n@\1\n/gp' "$results" |
+  sed -n 's/^@//p' | sort | uniq -c)
+if [[ -n $skipped ]]; then
+  say "Skipped these cluster tests; as root, .ci/run installs what they need and runs them:"
+  echo "$skipped" >&2
+fi
 ((status == 0)) || fail "$status" "some tests failed; see above"
