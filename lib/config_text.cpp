@@ -23,17 +23,19 @@ constexpr std::chrono::seconds kLongestWaitForPipe{2};
   throw UsageError(concat(file.string(), ": ", why));
 }
 
-[[noreturn]] void refuse_unreadable(const fs::path& file, int error_number) {
-  if (error_number == EISDIR) refuse(file, "this is a folder; name a config file");
-  refuse(file, concat("cannot read the config file: ", error_text(error_number),
-                      error_number == ENOENT ? "; `xlaunch config` writes one" : ""));
+[[noreturn]] void refuse_unreadable(const fs::path& file, std::string_view kind, int error_number) {
+  if (error_number == EISDIR) refuse(file, concat("this is a folder; name a ", kind));
+  refuse(file,
+         concat("cannot read the ", kind, ": ", error_text(error_number),
+                error_number == ENOENT && kind == "config file" ? "; `xlaunch config` writes one"
+                                                                : ""));
 }
 
-std::string read_bytes(const fs::path& file) {
+std::string read_bytes(const fs::path& file, std::string_view kind) {
   using std::chrono::steady_clock;
   // Without O_NONBLOCK, opening a FIFO waits for a writer.
   pollfd input{open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK), POLLIN, 0};
-  if (input.fd < 0) refuse_unreadable(file, errno);
+  if (input.fd < 0) refuse_unreadable(file, kind, errno);
   const std::unique_ptr<pollfd, void (*)(pollfd*)> closer(&input, [](pollfd* p) { close(p->fd); });
 
   const auto deadline = steady_clock::now() + kLongestWaitForPipe;
@@ -51,10 +53,10 @@ std::string read_bytes(const fs::path& file) {
     if (count > 0) {
       bytes.append(block.data(), count);
     } else if (errno != EINTR && errno != EAGAIN) {
-      refuse_unreadable(file, errno);
+      refuse_unreadable(file, kind, errno);
     }
   }
-  refuse(file, "too large for a config file (the limit is 1 MiB); is it the right file?");
+  refuse(file, concat("too large for a ", kind, " (the limit is 1 MiB); is it the right file?"));
 }
 
 void append_utf8(std::string& text, char32_t code) {
@@ -101,11 +103,12 @@ std::string with_plain_line_ends(std::string_view text) {
 
 }  // namespace
 
-std::string read_config_text(const fs::path& file) {
-  std::string text = read_bytes(file);
+std::string read_config_text(const fs::path& file, std::string_view kind) {
+  std::string text = read_bytes(file, kind);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(text, file);
   if (text.find('\0') != std::string::npos) {
-    refuse(file, "this is not UTF-8 text (it holds NUL bytes); save the config file as UTF-8");
+    refuse(file,
+           concat("this is not UTF-8 text (it holds NUL bytes); save the ", kind, " as UTF-8"));
   }
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   std::string_view body = text;

@@ -10,6 +10,8 @@ inline constexpr std::size_t kLargestConfigBytes = std::size_t{1} << 20;
 
 /// A config file's text as UTF-8 with "\n" line ends, however an editor saved it. Throws
 /// UsageError for what is unreadable, too large or not text, and never waits long on a pipe.
-std::string read_config_text(const std::filesystem::path& file);
+/// `kind` is what those messages call it.
+std::string read_config_text(const std::filesystem::path& file,
+                             std::string_view kind = "config file");
 
 }  // namespace xlaunch

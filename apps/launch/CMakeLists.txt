@@ -17,6 +17,7 @@ add_library(xlaunch_launch STATIC
   # Supervision.
   child_process.cpp
   error_file.cpp
+  event_loop.cpp
   guardian.cpp
   hang.cpp
   held_port.cpp
@@ -28,6 +29,25 @@ add_library(xlaunch_launch STATIC
   supervisor.cpp
   worker.cpp
   worker_group.cpp
+  # Several nodes.
+  nodes/coordinator.cpp
+  nodes/dialer.cpp
+  nodes/door.cpp
+  nodes/introduction.cpp
+  nodes/link.cpp
+  nodes/message.cpp
+  nodes/network.cpp
+  nodes/node.cpp
+  nodes/rank_codec.cpp
+  nodes/rendezvous_conf.cpp
+  nodes/roster.cpp
+  nodes/round.cpp
+  nodes/secret.cpp
+  nodes/verdict.cpp
+  ssh/host_list.cpp
+  ssh/remote_node.cpp
+  ssh/sessions.cpp
+  ssh/ssh_plan.cpp
   # Presentation.
   console.cpp
   hang_report.cpp

@@ -90,7 +90,7 @@ ChildProcess::ChildProcess(const Options& options) {
   }
   const FileDescriptor nothing(
       checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"));
-  const Setup setup{options, tripwire_, options.inherits_input ? STDIN_FILENO : nothing.get(),
+  const Setup setup{options, tripwire_, options.input.value_or(nothing.get()),
                     c_strings(options.argv), c_strings(variables)};
 
   boost::asio::io_context context;

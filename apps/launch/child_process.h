@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,7 @@ class ChildProcess {
     std::string executable;
     std::vector<std::string> argv;
     Environment environment;
-    bool inherits_input = false;
+    std::optional<int> input;  // else an empty one
     int output = STDOUT_FILENO;
     int errors = STDERR_FILENO;
   };

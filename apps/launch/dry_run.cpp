@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "apps/launch/nodes/network.h"
 #include "lib/text.h"
 
 namespace xlaunch {
-namespace {
 
 std::string shell_word(std::string_view word) {
   constexpr std::string_view kPlain =
@@ -18,8 +18,6 @@ std::string shell_word(std::string_view word) {
   for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
   return quoted + "'";
 }
-
-}  // namespace
 
 std::string plan_as_text(const LaunchPlan& plan) {
   const WorkerPlace& first = plan.workers.front().place;
@@ -37,6 +35,11 @@ std::string plan_as_text(const LaunchPlan& plan) {
        << ".\n# Chosen at launch: " << (plan.picks_port ? "MASTER_PORT, " : "")
        << (plan.picks_run_id ? "TORCHELASTIC_RUN_ID, " : "")
        << "TORCHELASTIC_ERROR_FILE, XLAUNCH_STATUS_FILE.\n";
+  if (plan.has_other_nodes()) {
+    text << "# The launchers meet at "
+         << name_endpoint(plan.rendezvous.address, plan.rendezvous.port)
+         << ", and settle the ranks there.\n";
+  }
   for (const auto& [name, value] : shared) {
     text << "export " << name << '=' << shell_word(value) << '\n';
   }
@@ -51,12 +54,15 @@ std::string plan_as_text(const LaunchPlan& plan) {
   return text.str();
 }
 
-std::string plan_as_json(const LaunchPlan& plan) {
+std::string plan_as_json(const std::vector<LaunchPlan>& nodes) {
   using Json = nlohmann::json;
   Json workers = Json::array();
-  for (const WorkerPlan& worker : plan.workers) {
-    workers.push_back(
-        {{"rank", worker.place.rank}, {"argv", plan.argv}, {"env", plan.variables(worker.place)}});
+  for (const LaunchPlan& plan : nodes) {
+    for (const WorkerPlan& worker : plan.workers) {
+      workers.push_back({{"rank", worker.place.rank},
+                         {"argv", plan.argv},
+                         {"env", plan.variables(worker.place)}});
+    }
   }
   return Json{{"workers", workers}}.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }

@@ -6,10 +6,13 @@
 
 namespace xlaunch {
 
+/// The word as a shell must be given it.
+std::string shell_word(std::string_view word);
+
 /// For a person: the variables that all workers share, then each one's own, in shell syntax.
 std::string plan_as_text(const LaunchPlan& plan);
 
 /// {"workers": [{"rank": 0, "argv": [...], "env": {...}}]}
-std::string plan_as_json(const LaunchPlan& plan);
+std::string plan_as_json(const std::vector<LaunchPlan>& nodes);
 
 }  // namespace xlaunch

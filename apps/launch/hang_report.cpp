@@ -72,10 +72,10 @@ bool only_waits(const RankOutcome& rank) {
   return !rank.has_ended && !rank.status.waiting_in.empty() && !is_frozen && !has_own_error;
 }
 
-std::vector<std::string> name_culprits(const Ranks& culprits, std::string_view host) {
+std::vector<std::string> name_culprits(const Ranks& culprits) {
   std::vector<std::string> clauses;
   for (const RankOutcome* rank : culprits) {
-    clauses.push_back(concat(identify(*rank, host), ' ', what_it_does(*rank)));
+    clauses.push_back(concat(identify(*rank), ' ', what_it_does(*rank)));
   }
   return clauses;
 }
@@ -91,16 +91,14 @@ void quote_culprits(const Ranks& culprits, std::vector<std::string>& lines) {
   }
 }
 
-std::string_view why_nobody_is_missing(std::size_t places, bool has_other_nodes) {
+std::string_view why_nobody_is_missing(std::size_t places) {
   if (places > 1) return "every rank must join the same collectives in the same order";
-  if (has_other_nodes) return "the missing rank is on another node";
   return "no rank is missing, so the backend or a device is stuck";
 }
 
 }  // namespace
 
-std::string describe_hang(const std::vector<RankOutcome>& ranks, std::string_view host,
-                          bool has_other_nodes) {
+std::string describe_hang(const std::vector<RankOutcome>& ranks) {
   std::int64_t furthest = 0;
   for (const RankOutcome& rank : ranks) {
     if (!rank.has_ended) furthest = std::max(furthest, rank.status.collectives_entered);
@@ -112,16 +110,26 @@ std::string describe_hang(const std::vector<RankOutcome>& ranks, std::string_vie
     (only_waits(rank) ? waiters : culprits).push_back(&rank);
   }
   std::vector<std::string> clauses = name_waits(waiters);
-  if (culprits.empty())
-    clauses.emplace_back(why_nobody_is_missing(clauses.size(), has_other_nodes));
-  std::ranges::move(name_culprits(culprits, host), std::back_inserter(clauses));
+  if (culprits.empty()) clauses.emplace_back(why_nobody_is_missing(clauses.size()));
+  std::ranges::move(name_culprits(culprits), std::back_inserter(clauses));
   std::vector<std::string> lines = {join(clauses, "; ") + '.'};
   quote_culprits(culprits, lines);
   return join(lines, "\n");
 }
 
+std::string warn_of_hang(const std::vector<RankOutcome>& ranks, std::string_view seconds,
+                         std::string_view timeout) {
+  return concat("warning: after ", seconds, " s, ", describe_hang(ranks),
+                "\nThe job counts as hung at ", timeout, " s (--hang-timeout).");
+}
+
+std::string announce_hang(const std::vector<RankOutcome>& ranks, std::string_view timeout) {
+  return concat("the job has hung: after ", timeout, " s, ", describe_hang(ranks),
+                "\nIf that is only slowness, raise --hang-timeout.");
+}
+
 std::string describe_early_exit(const std::vector<RankOutcome>& ranks,
-                                const std::vector<int>& leavers, std::string_view host) {
+                                const std::vector<int>& leavers) {
   Ranks waiters;
   Ranks culprits;
   for (const RankOutcome& rank : ranks) {
@@ -131,7 +139,7 @@ std::string describe_early_exit(const std::vector<RankOutcome>& ranks,
       waiters.push_back(&rank);
     }
   }
-  std::vector<std::string> lines = {concat(join(name_culprits(culprits, host), " and "), ", while ",
+  std::vector<std::string> lines = {concat(join(name_culprits(culprits), " and "), ", while ",
                                            join(name_waits(waiters), " and "), '.'),
                                     "Every rank must join every collective."};
   quote_culprits(culprits, lines);

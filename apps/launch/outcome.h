@@ -5,12 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "apps/launch/clock.h"
 #include "apps/launch/oom_kills.h"
 #include "apps/launch/process_tree.h"
 #include "lib/status_page.h"
 
 // How the workers ended, and which of them is to blame.
 namespace xlaunch {
+
+// Stopping the rank that is to blame while it unwinds would lose its message and its exit code.
+inline constexpr Seconds kLongestWaitForCause{3};
 
 struct RankOutcome {
   int rank = 0;
@@ -26,6 +30,7 @@ struct RankOutcome {
   std::vector<std::string> last_lines;
   ProcessState state = ProcessState::kUnknown;  // in a snapshot of one that has not ended
   OomKills oom_kills;                           // during its life, if SIGKILL ended it
+  std::string host;
 
   /// It exited with 0 of its own accord.
   [[nodiscard]] bool has_finished() const;

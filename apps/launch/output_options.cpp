@@ -111,7 +111,8 @@ OutputOptions read_output_options(const CommandLine& line, const Environment& en
   OutputOptions options{
       .prefix_template = lookup(environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"),
       .redirects = parse_streams(line.find("redirects")),
-      .tee = parse_streams(line.find("tee"))};
+      .tee = parse_streams(line.find("tee")),
+      .reports_once = line.has("report-once")};
   if (line.has("rank-prefix")) options.prefix_template = "[rank ${rank}] ";
   if (const auto flag = line.find("log-line-prefix-template")) options.prefix_template = flag->text;
   if (const auto flag = line.find("local-ranks-filter")) {

@@ -33,6 +33,7 @@ struct OutputOptions {
   std::optional<std::filesystem::path> log_dir;
   StreamChoice redirects;
   StreamChoice tee;
+  bool reports_once = false;  // what concerns all nodes is left to node 0
 
   [[nodiscard]] bool writes_files() const;
   /// `stream` is STDOUT_FILENO or STDERR_FILENO.

@@ -10,6 +10,7 @@ namespace xlaunch {
 namespace {
 
 constexpr int kUsualPort = 29500;
+constexpr int kUsualC10dPort = 29400;
 
 int small_integer(const Settings& settings, std::string_view key) {
   return static_cast<int>(settings.integer(key));
@@ -26,11 +27,6 @@ void check_node_count(const WorkerPlace& place, const Settings& settings) {
                             " node(s); nodes are numbered from 0, and --nnodes says how many"));
   }
   if (place.nodes == 1) return;
-  if (place.max_restarts > 0) {
-    throw UsageError(concat(origin_of(settings, "recovery.max_restarts"),
-                            ": restarts work on one node only, and this job has ", place.nodes,
-                            "; use --max-restarts 0"));
-  }
   if (settings.text("hardware.backend") == "shm") {
     throw UsageError(concat(origin_of(settings, "hardware.backend"),
                             ": shm works on one node only, ", "and this job has ", place.nodes,
@@ -61,6 +57,41 @@ void choose_master(const Devices& devices, WorkerPlace& place, LaunchPlan& plan)
         concat("a job on ", place.nodes, " nodes needs the address of node 0; give every node the ",
                "same --master-addr and its own --node-rank, or run on this one with --nnodes 1"));
   }
+}
+
+Rendezvous plan_rendezvous(const RunOptions& options, const Devices& devices,
+                           const WorkerPlace& place) {
+  const Settings& settings = options.settings;
+  Rendezvous rendezvous{.address = place.master_addr,
+                        .port = place.master_port,
+                        .job_id = place.run_id,
+                        .min_nodes = place.nodes,
+                        .max_nodes = place.nodes,
+                        .is_host = options.is_host};
+  if (settings.text("cluster.min_nodes") != "all") {
+    rendezvous.min_nodes = small_integer(settings, "cluster.min_nodes");
+  }
+  if (rendezvous.min_nodes > place.nodes) {
+    throw UsageError(concat(origin_of(settings, "cluster.min_nodes"), ": the job needs at least ",
+                            rendezvous.min_nodes, " nodes but has at most ", place.nodes,
+                            "; write --nnodes MIN:MAX, the smaller first"));
+  }
+  rendezvous.numbers_nodes = place.nodes > 1 && (options.uses_c10d || rendezvous.is_elastic());
+  if (rendezvous.numbers_nodes && devices.tpu) {
+    throw UsageError(
+        "a TPU slice needs all its hosts and numbers them itself; leave out --rdzv-backend c10d "
+        "and --nnodes MIN:MAX");
+  }
+  if (options.is_host && !options.uses_c10d) {
+    throw UsageError("is_host in --rdzv-conf needs --rdzv-backend c10d; otherwise node 0 hosts");
+  }
+  if (!options.uses_c10d && settings.origin("cluster.node_rank")) {
+    rendezvous.is_host = place.node_rank == 0;
+  }
+  if (options.uses_c10d && settings.text("cluster.master_port") == "auto") {
+    rendezvous.port = kUsualC10dPort;
+  }
+  return rendezvous;
 }
 
 /// The place of this node's first worker.
@@ -101,6 +132,15 @@ Environment node_variables(const WorkerPlace& place, const Devices& devices, int
 
 }  // namespace
 
+void LaunchPlan::assign(const NodeShare& share) {
+  for (WorkerPlan& worker : workers) {
+    worker.place.node_rank = share.node_rank;
+    worker.place.nodes = share.nodes;
+    worker.place.rank = share.first_rank + worker.place.local_rank;
+    worker.place.world_size = share.world_size;
+  }
+}
+
 Environment LaunchPlan::variables(const WorkerPlace& place) const {
   Environment all = write_worker_env(place, settings);
   const Environment& further = workers.at(place.local_rank).variables;
@@ -119,6 +159,11 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
   if (devices.obstacle) plan.obstacles.push_back(*devices.obstacle);
   WorkerPlace place = place_node(options, devices);
   choose_master(devices, place, plan);
+  plan.rendezvous = plan_rendezvous(options, devices, place);
+  if (plan.rendezvous.numbers_nodes) {
+    plan.picks_port = true;
+    place.master_port = kUsualPort;
+  }
   plan.picks_run_id = !options.run_id && place.nodes == 1;
 
   const Environment shared =

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/launch/nodes/rendezvous.h"
 #include "apps/launch/run_options.h"
 #include "lib/hardware.h"
 #include "lib/worker_env.h"
@@ -20,12 +21,16 @@ struct LaunchPlan {
   Settings settings;  // with the device resolved
   std::vector<std::string> argv;
   std::vector<WorkerPlan> workers;
+  Rendezvous rendezvous;
   bool picks_port = false;    // each attempt takes a free one
   bool picks_run_id = false;  // each launch makes a unique one
   std::vector<std::string> notes;
   /// Why this machine cannot run the job as it stands; a dry run goes on regardless.
   std::vector<std::string> obstacles;
 
+  [[nodiscard]] bool has_other_nodes() const { return rendezvous.max_nodes > 1; }
+  /// Until this is called, the plan supposes that every node comes and is like this one.
+  void assign(const NodeShare& share);
   /// What is set on top of the launcher's own environment for a worker at `place`.
   [[nodiscard]] Environment variables(const WorkerPlace& place) const;
 };

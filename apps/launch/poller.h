@@ -12,6 +12,8 @@ namespace xlaunch {
 class Poller {
  public:
   void watch(int descriptor);
+  /// Also makes it ready when a write will not block.
+  void watch_for_room(int descriptor);
   void wake_at(Instant time);
   void wait();
   /// Whether a read will not block: there is data, or the other end has gone.

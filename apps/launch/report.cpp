@@ -48,15 +48,14 @@ std::string fate_of_others(const std::vector<RankOutcome>& ranks, const RankOutc
   return text;
 }
 
-std::string where_to_look(const std::vector<RankOutcome>& ranks, bool has_other_nodes) {
+std::string where_to_look(const std::vector<RankOutcome>& ranks) {
   const std::string early =
       name_ranks_that(ranks, [](const RankOutcome& rank) { return rank.has_finished(); });
   if (!early.empty()) {
     return concat("It lost a peer, and ", early,
                   " had exited with code 0; every rank must join every collective.");
   }
-  return has_other_nodes ? "It lost a peer, so the cause may be in another node's output."
-                         : "It lost a peer or gave up waiting, and no other rank failed by itself.";
+  return "It lost a peer or gave up waiting, and no other rank failed by itself.";
 }
 
 void explain_sigkill(const RankOutcome& rank, std::vector<std::string>& lines) {
@@ -70,21 +69,19 @@ void explain_sigkill(const RankOutcome& rank, std::vector<std::string>& lines) {
 }
 
 void describe_failure(const std::vector<RankOutcome>& ranks, const RankOutcome& cause,
-                      std::string_view host, bool has_other_nodes,
                       std::vector<std::string>& lines) {
-  lines.push_back(concat(identify(cause, host), ' ', how_it_ended(cause),
+  lines.push_back(concat(identify(cause), ' ', how_it_ended(cause),
                          cause.status.attached ? concat(" at step ", cause.status.step) : "",
                          fate_of_others(ranks, cause), '.'));
   quote_exception(cause, lines);
-  if (cause.blames_peer()) lines.push_back(where_to_look(ranks, has_other_nodes));
+  if (cause.blames_peer()) lines.push_back(where_to_look(ranks));
   explain_sigkill(cause, lines);
   quote_last_lines(cause, "Its last lines:", lines);
 }
 
 }  // namespace
 
-std::string describe_outcome(const std::vector<RankOutcome>& ranks, std::string_view host,
-                             bool has_other_nodes) {
+std::string describe_outcome(const std::vector<RankOutcome>& ranks) {
   const bool was_saving = std::ranges::any_of(ranks, &RankOutcome::has_saved);
   const RankOutcome* cause = first_cause(ranks);
   const RankOutcome* bad = first_bad_end(ranks);
@@ -92,7 +89,7 @@ std::string describe_outcome(const std::vector<RankOutcome>& ranks, std::string_
   if (cause == nullptr && bad != nullptr && (was_saving || bad->oom_kills.count > 0)) cause = bad;
 
   std::vector<std::string> lines;
-  if (cause != nullptr) describe_failure(ranks, *cause, host, has_other_nodes, lines);
+  if (cause != nullptr) describe_failure(ranks, *cause, lines);
   if (std::string kills = describe_kills(ranks); !kills.empty()) lines.push_back(std::move(kills));
   if (broke_save)
     lines.emplace_back("The job was being preempted, and its last save may not have finished.");
@@ -123,8 +120,8 @@ std::string name_ranks(const std::vector<int>& numbers) {
   return (numbers.size() == 1 ? "rank " : "ranks ") + join(numbers, ", ");
 }
 
-std::string identify(const RankOutcome& rank, std::string_view host) {
-  return concat("rank ", rank.rank, " (", host, ", pid ", rank.pid, ')');
+std::string identify(const RankOutcome& rank) {
+  return concat("rank ", rank.rank, " (", rank.host, ", pid ", rank.pid, ')');
 }
 
 void quote_exception(const RankOutcome& rank, std::vector<std::string>& lines) {

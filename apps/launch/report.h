@@ -7,9 +7,8 @@
 
 namespace xlaunch {
 
-/// What went wrong in one attempt on this node, in lines for Console::say; empty if nothing did.
-std::string describe_outcome(const std::vector<RankOutcome>& ranks, std::string_view host,
-                             bool has_other_nodes);
+/// What went wrong in one attempt, in lines for Console::say; empty if nothing did.
+std::string describe_outcome(const std::vector<RankOutcome>& ranks);
 
 /// The ranks that needed SIGKILL or outlived it; empty if none did.
 std::string describe_kills(const std::vector<RankOutcome>& ranks);
@@ -20,7 +19,7 @@ std::string describe_preemption(const std::vector<RankOutcome>& ranks);
 /// "rank 1" or "ranks 0, 2".
 std::string name_ranks(const std::vector<int>& numbers);
 /// "rank 1 (node2, pid 77)".
-std::string identify(const RankOutcome& rank, std::string_view host);
+std::string identify(const RankOutcome& rank);
 /// Adds the start of the rank's exception, if it has one.
 void quote_exception(const RankOutcome& rank, std::vector<std::string>& lines);
 /// Adds the heading and the rank's last lines, if it wrote any.

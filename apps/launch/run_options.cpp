@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "apps/launch/nodes/rendezvous_conf.h"
+#include "apps/launch/nodes/secret.h"
 #include "apps/launch/program.h"
 #include "apps/launch/signals.h"
 #include "lib/config_file.h"
@@ -16,12 +18,17 @@ namespace {
 }
 
 /// torchrun writes the number of nodes as N or as MIN:MAX.
-std::string fixed_node_count(const FlagValue& nodes) {
-  const auto range = split(nodes.text, ':');
-  if (range.size() != 2) return nodes.text;
-  if (range[0] != range[1]) refuse(nodes, "a job cannot grow or shrink, so give one number");
-  return range[0];
-}
+struct NodeRange {
+  std::string min = "all";
+  std::string max;
+
+  explicit NodeRange(const std::string& text) : max(text) {
+    const auto ends = split(text, ':');
+    if (ends.size() != 2) return;
+    if (ends[0] != ends[1]) min = ends[0];
+    max = ends[1];
+  }
+};
 
 /// Applies torchrun's other names for settings. One that a PET_* variable gave is weaker than the
 /// setting's own flag and XLAUNCH_* variable.
@@ -34,6 +41,7 @@ class Aliases {
     if (const auto timeout = line_.find("shutdown-timeout")) {
       set("recovery.grace_period", timeout->text, *timeout);
     }
+    if (const auto conf = line_.find("rdzv-conf")) apply_conf(*conf);
     if (const auto standalone = line_.find("standalone")) {
       apply_standalone(*standalone);
     } else if (const auto endpoint = line_.find("rdzv-endpoint")) {
@@ -57,9 +65,17 @@ class Aliases {
 
   void apply_standalone(const FlagValue& flag) {
     set("cluster.nodes", "1", flag);
+    set("cluster.min_nodes", "all", flag);
     set("cluster.node_rank", "0", flag);
+    set("cluster.hosts", "none", flag);
+    set("cluster.hostfile", "", flag);
     if (!line_.has("master-addr")) set("cluster.master_addr", "", flag);
     if (!line_.has("master-port")) set("cluster.master_port", "auto", flag);
+  }
+
+  void apply_conf(const FlagValue& flag) {
+    const RendezvousConf conf = read_rendezvous_conf(flag);
+    for (const auto& [key, text] : conf.settings) set(key, text, flag);
   }
 
   void apply_endpoint(const FlagValue& flag) {
@@ -81,19 +97,31 @@ class Aliases {
 };
 
 Settings read_settings(const CommandLine& line, Environment environment) {
-  if (const auto nodes = lookup(environment, "PET_NNODES")) {
-    environment["PET_NNODES"] = fixed_node_count({*nodes, "PET_NNODES"});
+  std::optional<FlagValue> nodes;
+  for (const char* name : {"PET_NNODES", "XLAUNCH_NNODES"}) {
+    if (const auto text = lookup(environment, name)) {
+      nodes = FlagValue{*text, name};
+      environment[name] = NodeRange(*text).max;
+    }
   }
   std::optional<std::filesystem::path> file;
   if (const auto flag = line.find("config")) file = flag->text;
   Settings settings = load_settings(file, environment);
+  if (line.has("nnodes")) nodes = line.find("nnodes");
+  if (nodes && (line.has("nnodes") || !lookup(environment, "XLAUNCH_MIN_NODES"))) {
+    settings.set("cluster.min_nodes", NodeRange(nodes->text).min, nodes->origin);
+  }
   for (const SettingSpec& spec : settings_table()) {
     const auto flag = line.find(spec.flag);
     if (!flag) continue;
-    settings.set(spec.key, spec.key == "cluster.nodes" ? fixed_node_count(*flag) : flag->text,
+    settings.set(spec.key, spec.key == "cluster.nodes" ? NodeRange(flag->text).max : flag->text,
                  flag->origin);
   }
   Aliases(line, environment, settings).apply();
+  if (settings.worker_variables.contains(kSecretVariable)) {
+    throw UsageError(concat("env.", kSecretVariable, " would reach the workers and not the ",
+                            "launcher; remove it from the config file, and export it"));
+  }
   return settings;
 }
 
@@ -107,11 +135,10 @@ void check_signals(const FlagValue& flag) {
 }
 
 /// These flags of torchrun's are accepted with the values that describe what xlaunch does.
-void check_fixed_behaviour(const CommandLine& line, const Settings& settings) {
-  if (const auto flag = line.find("rdzv-backend"); flag && flag->text != "static") {
-    if (flag->text != "c10d" || settings.integer("cluster.nodes") > 1) {
-      refuse(*flag, "nodes are not numbered for you, so use static and give each its --node-rank");
-    }
+void check_fixed_behaviour(const CommandLine& line) {
+  if (const auto flag = line.find("rdzv-backend");
+      flag && flag->text != "static" && flag->text != "c10d") {
+    refuse(*flag, "the launchers need no outside store, so use static or c10d");
   }
   if (const auto flag = line.find("start-method"); flag && flag->text != "spawn") {
     refuse(*flag, "each process is a fresh program, so use spawn");
@@ -150,9 +177,12 @@ RunOptions read_run_options(const CommandLine& line, const Environment& environm
                      .is_dry_run = line.has("dry-run"),
                      .prints_json = line.has("json")};
   if (options.prints_json && !options.is_dry_run) throw UsageError("--json needs --dry-run");
-  check_fixed_behaviour(line, options.settings);
+  check_fixed_behaviour(line);
   if (const auto flag = line.find("role")) options.role = flag->text;
   if (const auto flag = line.find("rdzv-id")) options.run_id = flag->text;
+  if (const auto flag = line.find("rdzv-backend")) options.uses_c10d = flag->text == "c10d";
+  if (const auto flag = line.find("rdzv-conf"))
+    options.is_host = read_rendezvous_conf(*flag).is_host;
   read_program(line, with_env_table(environment, options.settings), options);
   return options;
 }

@@ -17,6 +17,8 @@ struct RunOptions {
   std::optional<std::string> python_script;
   std::string role = "default";
   std::optional<std::string> run_id;
+  bool uses_c10d = false;       // --rdzv-backend
+  std::optional<bool> is_host;  // from --rdzv-conf
   OutputOptions output;
   bool is_dry_run = false;
   bool prints_json = false;

@@ -16,7 +16,7 @@ constexpr std::size_t kLastErrorLines = 8;
 // The layout is torchrun's.
 std::optional<fs::path> make_log_folder(const Attempt& attempt, int local_rank) {
   if (!attempt.log_folder) return std::nullopt;
-  fs::path folder = *attempt.log_folder / ("attempt_" + std::to_string(attempt.restart_count)) /
+  fs::path folder = *attempt.log_folder / ("attempt_" + std::to_string(attempt.number)) /
                     std::to_string(local_rank);
   fs::create_directories(folder);
   return folder;
@@ -32,7 +32,7 @@ Worker::Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place,
       errors_(STDERR_FILENO, job.output.route(place, STDERR_FILENO, job.host), log_folder_,
               console),
       process_(start(job, attempt, place)),
-      outcome_{.rank = place.rank, .pid = process_.pid()} {}
+      outcome_{.rank = place.rank, .pid = process_.pid(), .host = job.host} {}
 
 ChildProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace place) {
   place.restart_count = attempt.restart_count;
@@ -48,7 +48,7 @@ ChildProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace p
   return ChildProcess({.executable = job.executable,
                        .argv = job.plan.argv,
                        .environment = std::move(environment),
-                       .inherits_input = place.rank == 0,
+                       .input = place.rank == 0 ? std::optional(STDIN_FILENO) : std::nullopt,
                        .output = output.get(),
                        .errors = errors.get()});
 }

@@ -18,10 +18,12 @@ struct Job {
   Environment inherited;
   OutputOptions output;
   std::string host;
+  std::string secret;  // shared by the job's launchers, and kept from its workers
 };
 
 /// What differs between one start of the workers and the next.
 struct Attempt {
+  int number = 0;  // also counts the starts for a change of nodes
   int restart_count = 0;
   int port = 0;
   std::string run_id;

@@ -12,8 +12,7 @@
 namespace xlaunch {
 namespace {
 
-// Stopping the rank that is to blame while it unwinds would lose its message and its exit code.
-constexpr Seconds kLongestWaitForCause{3};
+constexpr Seconds kSlowStop{2};
 // A worker's `| tee` or `| gzip` needs a moment to finish after it.
 constexpr Seconds kLeftoverDelay{0.5};
 // Freeing a large GPU or host allocation can take many seconds.
@@ -34,8 +33,7 @@ bool is_unwinding(const Worker& worker) {
 
 WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& console)
     : console_(console),
-      host_(job.host),
-      has_other_nodes_(job.plan.workers.front().place.nodes > 1),
+      has_other_nodes_(job.plan.has_other_nodes()),
       grace_period_(job.plan.settings.number("recovery.grace_period")),
       hangs_(Seconds(job.plan.settings.number("recovery.hang_warning")),
              Seconds(job.plan.settings.number("recovery.hang_timeout"))) {
@@ -48,7 +46,7 @@ WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& consol
 
 void WorkerGroup::prepare(Poller& poller) const {
   for (const Worker& worker : workers_) worker.prepare(poller);
-  poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, next_look()}));
+  poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, slow_stop_at_, next_look()}));
   if (phase_ <= Phase::kAwaitingCause) poller.wake_at(save_deadline_);
   if (phase_ == Phase::kKilling) poller.wake_at(from_now(kKillInterval));
 }
@@ -66,6 +64,7 @@ void WorkerGroup::advance(const Poller& poller) {
     }
     see_to_leftovers();
   }
+  if (Clock::now() >= slow_stop_at_) explain_slow_stop();
   if (phase_ == Phase::kKilling && is_late) {
     phase_ = Phase::kOver;
   } else if (phase_ == Phase::kKilling || (phase_ == Phase::kStopping && is_late)) {
@@ -74,6 +73,7 @@ void WorkerGroup::advance(const Poller& poller) {
 }
 
 void WorkerGroup::stop(int signal) {
+  slow_stop_at_ = kNever;
   if (phase_ >= Phase::kStopping) return;
   collect_exits();  // a rank that has already died was not stopped by us
   for (Worker& worker : workers_) worker.ask_to_stop(signal);
@@ -137,12 +137,12 @@ void WorkerGroup::judge_exits() {
   if (phase_ == Phase::kRunning) enter(Phase::kAwaitingCause, kLongestWaitForCause);
   const bool have_all_ended = std::ranges::all_of(workers_, has_ended);
   const bool is_last_word = have_all_ended || Clock::now() >= phase_deadline_;
-  if (!knows_cause) {
+  if (!knows_cause && !has_other_nodes_) {
     const std::vector<RankOutcome> ranks = snapshots();
     // With no other suspect left, a rank that finished is to blame whatever its count.
-    const auto leavers = left_before_failure(ranks, is_last_word && !has_other_nodes_);
+    const auto leavers = left_before_failure(ranks, is_last_word);
     if (!leavers.empty()) {
-      end_hang(ranks, describe_early_exit(ranks, leavers, host_));
+      report_stall({true, leavers});
       return;
     }
   }
@@ -173,38 +173,54 @@ void WorkerGroup::look_at_progress() {
   const HangWatch::Finding finding = hangs_.look(ranks, elapsed);
   if (finding == HangWatch::Finding::kNothing) return;
 
-  const std::vector<int> leavers = left_before_wait(ranks);
-  ranks = snapshots();
-  if (finding == HangWatch::Finding::kDeserted) {
-    end_hang(ranks, describe_early_exit(ranks, leavers, host_));
-    return;
-  }
-  const std::string waits = describe_hang(ranks, host_, has_other_nodes_);
-  if (finding == HangWatch::Finding::kSlow) {
-    console_.say(concat("warning: after ", hangs_.warning().count(), " s, ", waits,
-                        "\nThe job counts as hung at ", hangs_.timeout().count(),
-                        " s (--hang-timeout)."));
+  Stall stall{.is_fatal = finding != HangWatch::Finding::kSlow};
+  if (finding == HangWatch::Finding::kDeserted) stall.leavers = left_before_wait(ranks);
+  if (has_other_nodes_) {
+    stall_ = std::move(stall);
   } else {
-    end_hang(ranks, concat("the job has hung: after ", hangs_.timeout().count(), " s, ", waits,
-                           "\nIf that is only slowness, raise --hang-timeout."));
+    report_stall(stall);
   }
 }
 
-void WorkerGroup::end_hang(const std::vector<RankOutcome>& ranks, std::string_view report) {
+void WorkerGroup::report_stall(const Stall& stall) {
+  const std::vector<RankOutcome> ranks = snapshots();
+  const std::string timeout = concat(hangs_.timeout().count());
+  if (!stall.is_fatal) {
+    console_.say(warn_of_hang(ranks, concat(hangs_.warning().count()), timeout));
+    return;
+  }
+  console_.say(stall.leavers.empty() ? announce_hang(ranks, timeout)
+                                     : describe_early_exit(ranks, stall.leavers));
+  end_hang();
+}
+
+void WorkerGroup::end_hang() {
   has_hung_ = true;
-  console_.say(report);
   // A stopped rank may be held by a debugger, and would then sit out the grace period.
-  auto rank = ranks.begin();
-  for (const Worker& worker : workers_) {
-    if ((rank++)->state == ProcessState::kStopped) worker.signal(SIGKILL);
+  for (Worker& worker : workers_) {
+    if (worker.snapshot().state == ProcessState::kStopped) worker.signal(SIGKILL);
   }
   abort();
 }
 
 void WorkerGroup::abort() {
+  has_aborted_ = true;
   // All are told before any is signalled, so that none starts a save that the others will not join.
   for (Worker& worker : workers_) worker.request_abort();
-  if (!std::ranges::all_of(workers_, has_ended)) stop(SIGTERM);
+  if (phase_ >= Phase::kStopping || std::ranges::all_of(workers_, has_ended)) return;
+  stop(SIGTERM);
+  slow_stop_at_ = from_now(kSlowStop);
+}
+
+void WorkerGroup::explain_slow_stop() {
+  slow_stop_at_ = kNever;
+  if (phase_ != Phase::kStopping) return;
+  const std::vector<RankOutcome> ranks = outcomes();
+  std::string why = has_aborted_ ? "the job has failed on another node" : "the ranks have ended";
+  if (const RankOutcome* cause = first_cause(ranks)) why = concat("rank ", cause->rank, " failed");
+  console_.say(concat(has_hung_ ? "the job has hung" : why,
+                      "; what is still running has the rest of the grace period (",
+                      grace_period_.count(), " s) to stop."));
 }
 
 std::vector<RankOutcome> WorkerGroup::snapshots() {
@@ -218,7 +234,10 @@ std::vector<RankOutcome> WorkerGroup::snapshots() {
 void WorkerGroup::see_to_leftovers() {
   if (!std::exchange(has_noticed_leftovers_, true)) {
     leftovers_deadline_ = from_now(kLeftoverDelay);
-    if (phase_ < Phase::kStopping) enter(Phase::kStopping, kLeftoverDelay + grace_period_);
+    if (phase_ < Phase::kStopping) {
+      enter(Phase::kStopping, kLeftoverDelay + grace_period_);
+      slow_stop_at_ = from_now(kSlowStop);
+    }
   }
   if (Clock::now() < leftovers_deadline_) return;
   leftovers_deadline_ = kNever;

@@ -14,6 +14,12 @@ namespace xlaunch {
 /// end when one fails or hangs. It collects the exit of every child of this process.
 class WorkerGroup {
  public:
+  /// Ranks here wait in vain.
+  struct Stall {
+    bool is_fatal = false;
+    std::vector<int> leavers;  // see left_before_wait
+  };
+
   WorkerGroup(const Job& job, const Attempt& attempt, Console& console);
 
   void prepare(Poller& poller) const;
@@ -21,6 +27,10 @@ class WorkerGroup {
 
   /// Sends the signal, and SIGKILL after the grace period.
   void stop(int signal);
+  /// Stops the ranks with no attempt to save.
+  void abort();
+  /// The same, with no patience for ranks that are frozen.
+  void end_hang();
   void kill();
   void forward(int signal) const;
   /// For Ctrl-Z and `fg`. The time in between does not count towards a hang.
@@ -28,10 +38,13 @@ class WorkerGroup {
   void resume();
   void copy_window_size() const;
 
-  [[nodiscard]] bool is_stopping() const { return phase_ == Phase::kStopping; }
   [[nodiscard]] bool is_over() const { return phase_ == Phase::kOver; }
   [[nodiscard]] std::vector<RankOutcome> outcomes() const;
-  /// Ranks waited in vain; the report has been given.
+  std::vector<RankOutcome> snapshots();
+  /// With other nodes a stall is only noted, as the rank to blame may be on any of them.
+  std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
+  [[nodiscard]] bool has_aborted() const { return has_aborted_; }
+  /// Ranks waited in vain; on one node, the report has been given.
   [[nodiscard]] bool has_hung() const { return has_hung_; }
   [[nodiscard]] std::optional<Straggler> straggler() const { return stragglers_.verdict(); }
 
@@ -48,15 +61,13 @@ class WorkerGroup {
   void judge_exits();
   void await_saves();
   void look_at_progress();
-  void end_hang(const std::vector<RankOutcome>& ranks, std::string_view report);
-  void abort();
-  std::vector<RankOutcome> snapshots();
+  void report_stall(const Stall& stall);
+  void explain_slow_stop();
   void see_to_leftovers();
   [[nodiscard]] Instant next_look() const;
   void enter(Phase phase, Seconds longest);
 
   Console& console_;
-  std::string host_;
   bool has_other_nodes_;
   OomWatch memory_;
   std::list<Worker> workers_;
@@ -72,6 +83,9 @@ class WorkerGroup {
   Instant last_look_ = Clock::now();
   bool is_suspended_ = false;
   bool has_hung_ = false;
+  bool has_aborted_ = false;
+  std::optional<Stall> stall_;
+  Instant slow_stop_at_ = kNever;  // for a stop that the user did not ask for
 };
 
 }  // namespace xlaunch

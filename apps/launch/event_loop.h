@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "apps/launch/worker_group.h"
+
+namespace xlaunch {
+
+/// What a supervisor attends to whatever else it does: signals, its guardian and the console.
+class EventLoop {
+ public:
+  /// `lifeline` is run_guarded's.
+  EventLoop(const Settings& settings, int lifeline);
+
+  /// Waits for one round of events, the caller's in `poller` among them, and acts on its own.
+  /// `group` is null between attempts.
+  void turn(Poller& poller, WorkerGroup* group);
+  void turn(WorkerGroup* group, Instant deadline = kNever);
+  /// A slow reader gets everything, unless we have been told to go.
+  void finish_writing();
+
+  Console& console() { return console_; }
+  [[nodiscard]] std::optional<int> stop_signal() const { return stop_signal_; }
+  /// There has been a second Ctrl-C.
+  [[nodiscard]] bool is_in_a_hurry() const { return is_in_a_hurry_; }
+  /// The signals that the last turn received.
+  [[nodiscard]] const std::vector<int>& signals() const { return received_; }
+
+ private:
+  void on_signal(int signal, WorkerGroup* group);
+  void on_stop_signal(int signal, WorkerGroup* group);
+
+  std::string grace_period_;
+  int lifeline_;
+  FileDescriptor signals_;
+  Console console_;
+  std::vector<int> received_;
+  std::optional<int> stop_signal_;
+  Instant interrupt_counts_from_;
+  bool is_in_a_hurry_ = false;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "apps/launch/nodes/message.h"
+#include "apps/launch/worker.h"
+
+namespace xlaunch {
+
+/// Launchers work together only when this is the same. Raise it with any change to a message.
+inline constexpr int kProtocolVersion = 1;
+
+/// What a launcher tells the coordinator of itself.
+struct Introduction {
+  std::string host;
+  int node_rank = 0;  // as given; where nodes are numbered for it, only a wish for an order
+  int processes = 1;
+  Environment settings;  // those that every node must share
+
+  static Introduction of(const Job& job);
+  static Introduction read(const Message& message);
+  void write(Message& message) const;
+
+  /// Each setting in which it differs from the coordinator's, by name; empty when none does.
+  [[nodiscard]] std::string differences_from(const Introduction& coordinator) const;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace xlaunch {
+
+/// The other side sent what no launcher would.
+class ProtocolError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Each string as LENGTH:BYTES. Unlike JSON this carries any bytes, as argv and output may hold.
+std::string pack(const std::vector<std::string>& items);
+std::vector<std::string> unpack(std::string_view bytes);
+
+/// Named fields. Reading one that is absent or out of range throws ProtocolError.
+class Message {
+ public:
+  explicit Message(std::string type) { set("type", std::move(type)); }
+  static Message decode(std::string_view bytes);
+  [[nodiscard]] std::string encode() const;
+
+  Message& set(const std::string& name, std::string text);
+  Message& set(const std::string& name, std::int64_t number);
+
+  [[nodiscard]] bool is(std::string_view type) const { return text("type") == type; }
+  [[nodiscard]] bool has(std::string_view name) const { return fields_.contains(name); }
+  [[nodiscard]] const std::string& text(std::string_view name) const;
+  [[nodiscard]] std::int64_t wide_number(std::string_view name) const;
+  [[nodiscard]] int number(std::string_view name, int min = 0,
+                           int max = std::numeric_limits<int>::max()) const;
+
+ private:
+  std::map<std::string, std::string, std::less<>> fields_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/launch/outcome.h"
+
+// A node's ranks, on their way to the coordinator.
+namespace xlaunch {
+
+std::string encode_ranks(const std::vector<RankOutcome>& ranks);
+
+/// Moves their times by `clock_offset_ns`, as the nodes' clocks differ. Throws ProtocolError.
+std::vector<RankOutcome> decode_ranks(std::string_view bytes, std::int64_t clock_offset_ns);
+
+}  // namespace xlaunch

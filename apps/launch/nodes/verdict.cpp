@@ -1,0 +1,62 @@
+#include "apps/launch/nodes/verdict.h"
+
+#include <algorithm>
+
+#include "apps/launch/hang.h"
+#include "apps/launch/hang_report.h"
+#include "apps/launch/report.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+/// With a node gone or stopping, a rank that lost its peer is no news.
+void excuse_bereaved(std::vector<RankOutcome>& ranks) {
+  for (RankOutcome& rank : ranks) {
+    if (rank.has_failed() && rank.blames_peer()) rank.was_stopped = true;
+  }
+}
+
+void find_early_exit(AttemptRecord& record) {
+  const std::vector<int> leavers = left_before_failure(record.ranks, true);
+  if (leavers.empty()) return;
+  record.has_hung = true;
+  record.events.push_back(describe_early_exit(record.ranks, leavers));
+}
+
+Verdict::Next choose_next(const AttemptRecord& record, bool is_elastic) {
+  using enum Verdict::Next;
+  if (record.must_end) return kEnd;
+  if (record.loss_code && is_elastic) return kRegroup;
+  if (!record.stop_signal && is_preempted(record.ranks)) return kEnd;
+  if (record.loss_code || record.has_hung || first_cause(record.ranks) != nullptr) return kRestart;
+  return record.stop_signal ? kRegroup : kEnd;
+}
+
+}  // namespace
+
+Verdict judge_attempt(AttemptRecord record, bool is_elastic) {
+  std::vector<RankOutcome>& ranks = record.ranks;
+  if (!record.loss_code && std::ranges::all_of(ranks, &RankOutcome::has_finished)) return {};
+  if (record.loss_code || record.stop_signal) {
+    excuse_bereaved(ranks);
+  } else if (!record.has_hung) {
+    find_early_exit(record);
+  }
+
+  Verdict verdict{.exit_code = job_exit_code(ranks, record.stop_signal),
+                  .next = choose_next(record, is_elastic)};
+  if (record.has_hung) {
+    verdict.exit_code = kExitHang;
+  } else if (record.loss_code && first_cause(ranks) == nullptr) {
+    verdict.exit_code = *record.loss_code;
+  }
+  std::string outcome = record.has_hung ? describe_kills(ranks) : describe_outcome(ranks);
+  if (!outcome.empty()) record.events.push_back(std::move(outcome));
+  verdict.report = join(record.events, "\n");
+  if (verdict.exit_code == kExitPreempted) verdict.last_words = describe_preemption(ranks);
+  return verdict;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,104 @@
+#include "apps/launch/ssh/remote_node.h"
+
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <filesystem>
+
+#include "apps/launch/child_process.h"
+#include "apps/launch/guardian.h"
+#include "apps/launch/nodes/introduction.h"
+#include "apps/launch/nodes/link.h"
+#include "apps/launch/process_tree.h"
+#include "apps/launch/signals.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr Seconds kLongestWaitForOrder{60};
+
+Message await_order(Link& link) {
+  link.trust({.longest_silence = kLongestWaitForOrder});
+  while (true) {
+    if (auto order = link.receive()) return *order;
+    if (const auto& loss = link.loss()) {
+      throw UsageError(concat(kRemoteNodeFlag,
+                              " is for `xlaunch run --hosts` to use, and no order ",
+                              "came from that: ", *loss));
+    }
+    Poller poller;
+    link.prepare(poller);
+    poller.wait();
+    link.advance(poller);
+  }
+}
+
+ChildProcess start_node(const Message& order) {
+  if (order.number("protocol") != kProtocolVersion) {
+    throw UsageError("this host has another version of xlaunch; install the same on every host");
+  }
+  const std::string& folder = order.text("folder");
+  if (chdir(folder.c_str()) != 0) {
+    const std::string why = error_text(errno);
+    throw UsageError(concat("cannot enter ", quote(folder), " on this host (", why,
+                            "); start the job in a folder that every host has"));
+  }
+  ChildProcess::Options options{.executable = own_program(),
+                                .argv = unpack(order.text("arguments")),
+                                .environment = current_environment()};
+  options.argv.insert(options.argv.begin(), {options.executable, "run"});
+  drop_launcher_variables(options.environment);
+  options.environment["PWD"] = folder;
+  const std::vector<std::string> items = unpack(order.text("variables"));
+  for (std::size_t index = 0; index + 1 < items.size(); index += 2) {
+    options.environment[items[index]] = items[index + 1];
+  }
+  return ChildProcess(options);
+}
+
+}  // namespace
+
+Message RemoteOrder::as_message() const {
+  std::string packed;
+  for (const auto& [name, value] : variables) packed += pack({name, value});
+  Message order("order");
+  order.set("protocol", kProtocolVersion).set("folder", folder).set("arguments", pack(arguments));
+  return order.set("variables", packed).set("timeout", node_timeout);
+}
+
+int run_remote_node() {
+  Link link{FileDescriptor(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "cannot read input"))};
+  const Message order = await_order(link);
+  link.trust({.longest_silence = Seconds(parse_number(order.text("timeout")).value_or(0))});
+
+  const sigset_t relayed = relayed_signals();
+  pthread_sigmask(SIG_BLOCK, &relayed, nullptr);
+  const FileDescriptor signals(
+      checked(signalfd(-1, &relayed, SFD_CLOEXEC | SFD_NONBLOCK), "cannot receive signals"));
+  const ChildProcess node = start_node(order);
+  int status = 0;
+  while (reap_child(&status) != node.pid()) {
+    while (const auto message = link.receive()) node.signal_group(message->number("signal"));
+    if (link.loss()) node.signal_group(SIGKILL);  // its supervisor then kills the ranks
+    Poller poller;
+    link.prepare(poller);
+    poller.watch(signals.get());
+    poller.wait();
+    link.advance(poller);
+    for (signalfd_siginfo info{}; read(signals.get(), &info, sizeof info) > 0;) {
+      if (info.ssi_signo != SIGCHLD) node.signal_group(static_cast<int>(info.ssi_signo));
+    }
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status));
+}
+
+void drop_launcher_variables(Environment& environment) {
+  std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("PET_"); });
+  for (const SettingSpec& spec : settings_table()) environment.erase(spec.variable());
+}
+
+std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+}  // namespace xlaunch

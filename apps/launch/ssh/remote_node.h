@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/launch/nodes/message.h"
+#include "lib/environment.h"
+
+// The far end of an ssh session. Killing ssh does not end its command, so this end watches its
+// standard input, on which the order, signals and heartbeats come.
+namespace xlaunch {
+
+inline constexpr std::string_view kRemoteNodeFlag = "--ssh-node";
+
+struct RemoteOrder {
+  std::string folder;
+  std::vector<std::string> arguments;  // of `xlaunch run`
+  Environment variables;
+  std::string node_timeout;
+
+  [[nodiscard]] Message as_message() const;
+};
+
+/// Runs the node that is ordered, kills it if the first launcher goes, and returns its exit code.
+int run_remote_node();
+
+/// Removes those that would configure a launcher, as the first one has settled everything.
+void drop_launcher_variables(Environment& environment);
+
+/// The path of this program, which the other hosts must share.
+std::string own_program();
+
+}  // namespace xlaunch

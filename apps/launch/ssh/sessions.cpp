@@ -1,0 +1,172 @@
+#include "apps/launch/ssh/sessions.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <list>
+
+#include "apps/launch/nodes/link.h"
+#include "apps/launch/nodes/secret.h"
+#include "apps/launch/process_tree.h"
+#include "apps/launch/program.h"
+#include "apps/launch/signals.h"
+#include "apps/launch/ssh/remote_node.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr int kExitOfSsh = 255;
+// Nodes that have met end together by themselves; a node that never came must be reported to them.
+constexpr Seconds kTimeToFollow{2};
+
+/// One ssh process.
+class Session {
+ public:
+  Session(const SshPlan::Node& node, const Environment& inherited, Console& console,
+          std::pair<FileDescriptor, FileDescriptor> input = make_socket_pair())
+      : host(node.host.name()),
+        link(std::move(input.first)),
+        output(STDOUT_FILENO, {}, std::nullopt, console),
+        errors(STDERR_FILENO, {}, std::nullopt, console),
+        process({.executable = find_executable(node.command.front(), inherited),
+                 .argv = node.command,
+                 .environment = inherited,
+                 .input = input.second.get(),
+                 .output = output.take_write_end().get(),
+                 .errors = errors.take_write_end().get()}) {}
+
+  std::string host;
+  Link link;
+  WorkerOutput output;
+  WorkerOutput errors;
+  ChildProcess process;
+  std::optional<int> exit_code;
+};
+
+class Sessions {
+ public:
+  Sessions(const SshPlan& plan, EventLoop& loop) : plan_(plan), loop_(loop) {}
+
+  int run(const Environment& inherited, const std::string& secret) {
+    RemoteOrder order{.folder = plan_.folder,
+                      .variables = plan_.variables,
+                      .node_timeout = plan_.settings.text("cluster.node_timeout")};
+    order.variables[kSecretVariable] = secret;
+    for (const SshPlan::Node& node : plan_.nodes) {
+      Session& session = sessions_.emplace_back(node, inherited, loop_.console());
+      order.arguments = node.arguments;
+      session.link.trust({.peer_patience = setting("cluster.node_timeout")});
+      session.link.send(order.as_message());
+    }
+    for (collect_exits(); count_running() > 0; collect_exits()) turn();
+    if (failure_) return failure_->exit_code.value_or(0);
+    return sessions_.front().exit_code.value_or(0);
+  }
+
+ private:
+  [[nodiscard]] Seconds setting(std::string_view key) const {
+    return Seconds(plan_.settings.number(key));
+  }
+
+  [[nodiscard]] std::ptrdiff_t count_running() const {
+    return std::ranges::count_if(sessions_, [](const Session& one) { return !one.exit_code; });
+  }
+
+  void turn() {
+    Poller poller;
+    poller.wake_at(std::min(stop_at_, kill_at_));
+    for (const Session& session : sessions_) {
+      session.link.prepare(poller);
+      session.output.prepare(poller);
+      session.errors.prepare(poller);
+    }
+    loop_.turn(poller, nullptr);
+    for (Session& session : sessions_) {
+      session.link.advance(poller);
+      session.output.advance(poller);
+      session.errors.advance(poller);
+    }
+    pass_signals();
+    if (Clock::now() >= stop_at_) stop_after_failure();
+    if (Clock::now() >= kill_at_) {
+      kill_at_ = kNever;
+      for (const Session& session : sessions_) {
+        if (!session.exit_code) session.process.signal_group(SIGKILL);
+      }
+    }
+  }
+
+  void pass_signals() {
+    for (const int signal : loop_.signals()) {
+      if (std::ranges::count(kUserSignals, signal) > 0) send(signal);
+      if (signal == SIGTSTP) loop_.console().say("Ctrl-Z does not reach the hosts; they go on.");
+    }
+    if (const auto signal = loop_.stop_signal(); signal && !is_stopping_) {
+      stop(*signal == SIGPIPE ? SIGTERM : *signal);
+    }
+    if (loop_.is_in_a_hurry() && !std::exchange(has_hurried_, true)) send(SIGKILL);
+  }
+
+  void send(int signal) {
+    for (Session& session : sessions_) session.link.send(Message("signal").set("signal", signal));
+  }
+
+  void stop(int signal) {
+    is_stopping_ = true;
+    stop_at_ = kNever;
+    kill_at_ = from_now(setting("recovery.grace_period") + setting("cluster.node_timeout"));
+    send(signal);
+  }
+
+  void stop_after_failure() {
+    loop_.console().say(concat("the node on ", failure_->host, " ended with code ",
+                               failure_->exit_code.value_or(0), "; stopping the others."));
+    stop(SIGTERM);
+  }
+
+  void collect_exits() {
+    int status = 0;
+    while (const pid_t pid = reap_child(&status)) {
+      for (Session& session : sessions_) {
+        if (session.process.pid() == pid && !session.exit_code) record_exit(session, status);
+      }
+    }
+  }
+
+  void record_exit(Session& session, int status) {
+    const int exit_code =
+        WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status));
+    session.exit_code = exit_code;
+    session.output.drain();
+    session.errors.drain();
+    if (exit_code == 0) return;
+    if (exit_code == kExitOfSsh) {
+      loop_.console().say(concat("ssh to ", session.host, " ended with code 255; unless that is ",
+                                 "the program's, check that it logs in there with no question."));
+    }
+    const bool is_needed = &session == &sessions_.front() || count_running() < plan_.min_nodes;
+    const bool is_over = sessions_.front().exit_code == 0;
+    if (!is_needed || is_over || failure_ != nullptr) return;
+    failure_ = &session;
+    if (!is_stopping_) stop_at_ = from_now(kTimeToFollow);
+  }
+
+  const SshPlan& plan_;
+  EventLoop& loop_;
+  std::list<Session> sessions_;
+  const Session* failure_ = nullptr;  // the first that the job could not do without
+  Instant stop_at_ = kNever;
+  Instant kill_at_ = kNever;
+  bool is_stopping_ = false;
+  bool has_hurried_ = false;
+};
+
+}  // namespace
+
+int run_sessions(const SshPlan& plan, const Environment& inherited, const std::string& secret,
+                 EventLoop& loop) {
+  return Sessions(plan, loop).run(inherited, secret);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "apps/launch/event_loop.h"
+#include "apps/launch/ssh/ssh_plan.h"
+
+namespace xlaunch {
+
+/// Starts every node through ssh, carries their output here and our signals there, and returns the
+/// job's exit code.
+int run_sessions(const SshPlan& plan, const Environment& inherited, const std::string& secret,
+                 EventLoop& loop);
+
+}  // namespace xlaunch
