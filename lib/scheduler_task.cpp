@@ -135,6 +135,11 @@ bool is_given_directly(const Settings& settings, std::string_view key) {
 std::optional<std::string> apply_allocation(const Environment& environment, Settings& settings) {
   const bool has_nodes = is_given_directly(settings, "cluster.nodes");
   if (has_nodes && settings.text("cluster.nodes") == "1") return std::nullopt;
+  // As for a node of ssh or Ray, which may themselves be running in a step.
+  if (has_nodes && is_given_directly(settings, "cluster.node_rank") &&
+      is_given_directly(settings, "cluster.master_addr")) {
+    return std::nullopt;
+  }
   const auto task = find_scheduler_task(environment);
   if (!task) return std::nullopt;
   const WorkerPlace& place = task->place;
@@ -150,6 +155,7 @@ std::optional<std::string> apply_allocation(const Environment& environment, Sett
     if (!is_given_directly(settings, key)) settings.set(key, text, task->starter);
   };
   offer("cluster.nodes", std::to_string(place.world_size));
+  offer("cluster.min_nodes", "all");
   offer("cluster.node_rank", std::to_string(place.rank));
   if (place.world_size == 1) {
     offer("cluster.master_addr", "");

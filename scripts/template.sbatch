@@ -21,4 +21,4 @@ export XLAUNCH_JOB_SECRET
 # One launcher on each node; it learns the rest from SLURM. In some versions srun does not inherit
 # --cpus-per-task.
 srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} --kill-on-bad-exit=0 \
-  xlaunch run "$@"
+  xlaunch run --report-once "$@"

@@ -15,10 +15,15 @@ namespace fs = std::filesystem;
 namespace {
 
 void refuse_what_slurm_decides(const CommandLine& line, const Settings& settings) {
-  for (const char* key : {"cluster.node_rank", "cluster.master_addr"}) {
+  for (const char* key : {"cluster.node_rank", "cluster.master_addr", "cluster.hosts",
+                          "cluster.hostfile", "cluster.ssh_command", "cluster.export"}) {
     if (!is_given_directly(settings, key)) continue;
     throw UsageError(concat(settings.origin(key).value_or(""), " sets ", key,
-                            ", but SLURM chooses the nodes and their order; remove it"));
+                            ", but SLURM chooses and starts the nodes; remove it"));
+  }
+  if (settings.text("cluster.min_nodes") != "all") {
+    throw UsageError(concat(settings.origin("cluster.min_nodes").value_or(""),
+                            ": a SLURM job cannot grow or shrink; give --nnodes one number"));
   }
   if (line.has("gpus")) {
     throw UsageError(
@@ -37,7 +42,7 @@ void check_plan(RunOptions options, const Environment& environment) {
 }
 
 std::vector<std::string> flags_for_nodes(const CommandLine& line) {
-  constexpr std::array kOurs = {"config", "dry-run", "wait"};
+  constexpr std::array kOurs = {"config", "dry-run", "report-once", "wait"};
   const auto is_slurm_setting = [](std::string_view flag) {
     return std::ranges::any_of(settings_table(), [&](const SettingSpec& spec) {
       return spec.flag == flag && spec.key.starts_with("slurm.");

@@ -142,7 +142,7 @@ std::string job_script(const BatchJob& job) {
   out << "\n# The settings at submission; the config file is not read again.\n"
       << "export FROZEN_CONFIG=" << in_single_quotes(frozen_config(job.settings)) << '\n';
 
-  std::vector<std::string> launcher = {job.launcher, "run", "--config=/dev/fd/3"};
+  std::vector<std::string> launcher = {job.launcher, "run", "--config=/dev/fd/3", "--report-once"};
   launcher.insert(launcher.end(), job.flags.begin(), job.flags.end());
   out << kBeforeLaunch << "    " << bash_words(launcher) << " -- \\\n    "
       << bash_words(job.program) << kAfterLaunch;

@@ -1,11 +1,11 @@
 """What `xlaunch slurm` asks of a real SLURM, and what reaches the nodes."""
 
+import contextlib
 import json
-import os
 import re
 from pathlib import Path
 
-from jobs import python, sh, wait_for
+from jobs import python, sh, wait_for_files
 from slurm_cluster import finish, log
 
 HELD = "--directive=hold"
@@ -63,7 +63,7 @@ def test_text_stays_text_and_every_rank_finds_its_place(slurm, xlaunch, monkeypa
     Path("xlaunch.toml").write_text(f"env.NOTE = {json.dumps(NASTY + '\n')}")
     words = [NASTY, "", "$$", "--help", "-n", "x\r\n#SBATCH --hold\n", "\\'\t", "*", "\udcff"]
     flags = ["--nnodes", 2, "-n", 2, "--cpus-per-task", 3, "--role", NASTY, "--wait"]
-    flags += ["--setup", "set -x; export A=1,2", "--setup", "export B=$A; env"]
+    flags += ["--setup", "export A=1,2", "--setup", "export B=$A"]
     output = slurm.run(xlaunch, "slurm", *flags, *REPORT, *words, errors="replace").stdout
     assert output.count("reported\n") == 4
 
@@ -74,9 +74,6 @@ def test_text_stays_text_and_every_rank_finds_its_place(slurm, xlaunch, monkeypa
         assert (rank["NOTE"], rank["ROLE_NAME"], rank["B"]) == (NASTY + "\n", NASTY, "1,2")
         assert (rank["WORLD_SIZE"], rank["SLURM_CPUS_ON_NODE"]) == ("4", "3")
     assert not Path("ran").exists()
-    assert not re.search(
-        r"XLAUNCH_JOB_SECRET|\b[0-9a-f]{64}\b", output.replace(os.environ["PATH"], "")
-    )
 
 
 def test_a_queued_job_keeps_its_settings_and_notices_a_new_program(slurm, xlaunch):
@@ -111,6 +108,29 @@ def test_wait_returns_the_exit_code(slurm, xlaunch):
     assert (code, "CANCELLED" in output) == (1, True), output
 
 
+def test_a_failure_restarts_every_node_within_the_job(slurm, xlaunch):
+    work = sh("test $RANK$TORCHELASTIC_RESTART_COUNT != 10 && echo ran $TORCHELASTIC_RESTART_COUNT")
+    output = slurm.run(xlaunch, "slurm", "--wait", "--nnodes", 2, "--max-restarts", 1, *work).stdout
+    assert output.count("ran 1\n") == 2
+    assert output.count("rank 1 (node2") == 1
+
+
+def test_the_launchers_share_a_secret_that_is_written_nowhere(slurm, xlaunch):
+    work = sh("touch started-$RANK; sleep 600")
+    job = slurm.run(xlaunch, "slurm", "--nnodes", 2, "--setup", "set -x; env", *work).stdout.strip()
+    wait_for_files("started-0", "started-1")
+    written = log(job) + slurm.run("scontrol", "write", "batch_script", job, "-").stdout
+    secrets = []
+    for pid in (pid for host in slurm.hosts for pid in host.processes()):
+        with contextlib.suppress(OSError):
+            written += Path(f"/proc/{pid}/cmdline").read_text()
+            if Path(f"/proc/{pid}/comm").read_text() == "xlaunch\n":
+                secrets += re.findall(r"JOB_SECRET=(\w*)", Path(f"/proc/{pid}/environ").read_text())
+    first, second = secrets
+    assert (first, len(first)) == (second, 64)
+    assert first not in written
+
+
 def test_slurms_refusal_is_passed_on(slurm, xlaunch):
     result = slurm.run(xlaunch, "slurm", "--partition", "nowhere", "true", check=False)
     assert result.returncode == 2
@@ -124,7 +144,7 @@ def test_a_job_submitted_by_a_worker_inherits_nothing_of_its_parent(slurm, xlaun
     output = slurm.run(xlaunch, "slurm", "--wait", *parent, *child).stdout
     job = re.search(r"submitted job (\d+)", output)[1]
     assert slurm.wait_for_end(job) == "COMPLETED", log(job)
-    ranks = wait_for(reports)
+    ranks = reports()
     assert [(rank["WORLD_SIZE"], rank["XLAUNCH_SEED"]) for rank in ranks] == [("2", "5")] * 2
     for rank in ranks:
         assert not {"SLURM_CPUS_PER_TASK", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"} & set(rank)

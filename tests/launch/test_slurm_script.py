@@ -69,6 +69,8 @@ def test_the_script_passes_shellcheck_and_a_dry_run_writes_nothing(slurm):
         (["--directive", "array=1-3", "--wait"], "follows one job"),
         (["--node-rank", "0"], "SLURM chooses"),
         (["--rdzv-endpoint", "a:1"], "SLURM chooses"),
+        (["--hosts", "a,b"], "SLURM chooses"),
+        (["--nnodes", "2:4"], "one number"),
         (["--gpus", "4"], "--gpus-per-node"),
         (["--nnodes", "2", "--backend", "shm"], "one node only"),
         (["--precision", "bf17"], "bf16"),
@@ -100,6 +102,8 @@ def test_the_allocation_ranks_between_variables_and_the_file(launcher):
     assert place(launcher) == ("2", "3", "c042")
     assert place(launcher, PET_MASTER_ADDR="pet", XLAUNCH_NODE_RANK="1") == ("1", "3", "pet")
     assert place(launcher, "--master-addr", "flag") == ("2", "3", "flag")
+    by_hand = ["--nnodes", 4, "--node-rank", 3, "--master-addr", "flag"]
+    assert place(launcher, *by_hand, SLURM_STEP_TASKS_PER_NODE="2(x3)") == ("3", "4", "flag")
     assert place(launcher, "--standalone") == ("0", "1", "127.0.0.1")
     assert place(launcher, SLURM_STEP_ID="4294967290") == ("7", "9", "file")
 
