@@ -167,10 +167,12 @@ class Node {
     const bool is_beside_coordinator = own.empty() || is_loopback(own);
     if (is_beside_coordinator) own = outward.empty() ? "127.0.0.1" : outward;
     const std::string& given = job_.plan.rendezvous.address;
-    const bool replaces = is_beside_coordinator && !outward.empty() && !leads_off_loopback(given);
+    const bool replaces =
+        is_beside_coordinator &&
+        (outward.empty() ? resolve(given).addresses.empty() : !leads_off_loopback(given));
     const auto interface = interface_led_by(own);
     for (WorkerPlan& worker : job.plan.workers) {
-      if (replaces) worker.place.master_addr = outward;
+      if (replaces) worker.place.master_addr = own;
       if (interface && !lookup(job.inherited, "GLOO_SOCKET_IFNAME")) {
         worker.variables.try_emplace("GLOO_SOCKET_IFNAME", *interface);
       }

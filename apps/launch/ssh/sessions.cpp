@@ -88,7 +88,7 @@ class Sessions {
       session.errors.advance(poller);
     }
     pass_signals();
-    if (Clock::now() >= stop_at_) stop_after_failure();
+    if (Clock::now() >= stop_at_) stop_the_rest();
     if (Clock::now() >= kill_at_) {
       kill_at_ = kNever;
       for (const Session& session : sessions_) {
@@ -119,9 +119,11 @@ class Sessions {
     send(signal);
   }
 
-  void stop_after_failure() {
-    loop_.console().say(concat("the node on ", failure_->host, " ended with code ",
-                               failure_->exit_code.value_or(0), "; stopping the others."));
+  void stop_the_rest() {
+    if (failure_) {
+      loop_.console().say(concat("the node on ", failure_->host, " ended with code ",
+                                 failure_->exit_code.value_or(0), "; stopping the others."));
+    }
     stop(SIGTERM);
   }
 
@@ -140,7 +142,13 @@ class Sessions {
     session.exit_code = exit_code;
     session.output.drain();
     session.errors.drain();
-    if (exit_code == 0) return;
+    if (exit_code == 0) {
+      // An elastic job can be over before its slowest host has joined.
+      const bool is_elastic = plan_.min_nodes < std::ssize(sessions_);
+      if (is_elastic && !is_stopping_)
+        stop_at_ = std::min(stop_at_, from_now(setting("cluster.node_timeout")));
+      return;
+    }
     if (exit_code == kExitOfSsh) {
       loop_.console().say(concat("ssh to ", session.host, " ended with code 255; unless that is ",
                                  "the program's, check that it logs in there with no question."));

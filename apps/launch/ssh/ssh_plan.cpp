@@ -20,8 +20,9 @@ using Words = std::vector<std::string>;
 constexpr int kKeepAlives = 3;
 
 // What a login without a terminal lacks, and what must be alike on all nodes.
-constexpr std::array<std::string_view, 7> kAlwaysExported = {
-    "PATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS", "PYTHON*", "TORCH_*", "NCCL_*", "GLOO_*"};
+constexpr std::array<std::string_view, 8> kAlwaysExported = {
+    "PATH",    "LD_LIBRARY_PATH", "OMP_NUM_THREADS", "PYTHON*",
+    "TORCH_*", "NCCL_*",          "GLOO_*",          "TORCHELASTIC_LOG_*"};
 
 // These have had their effect here, or have become settings.
 constexpr std::array<std::string_view, 7> kFlagsUsedUp = {
