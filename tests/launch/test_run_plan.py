@@ -93,6 +93,7 @@ def test_tpu_slice(launcher):
     assert column(workers, "MASTER_ADDR") == ["a"] * 4
     assert column(workers, "WORLD_SIZE") == ["16"] * 4
     assert "4 TPU chips needs one" in launcher.run(*flags, "-n", 2, "true", env=variables).stderr
+    assert "needs all its" in launcher.run(*flags, "--nnodes=2:4", "true", env=variables).stderr
 
 
 def test_one_node_stays_on_loopback(launcher):

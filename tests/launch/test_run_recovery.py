@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import PROGRAMS, free_port, status_fields, wait_for, wait_for_files
+from jobs import PROGRAMS, status_fields, wait_for, wait_for_files
 
 # Far beyond the tests' patience, so that a test which sits out the grace period fails.
 LONG_GRACE = ("--grace-period", 9999)
@@ -120,13 +120,6 @@ def test_hang_restarts_the_group(launcher):
     assert result.returncode == 0
     assert "the job has hung" in result.stderr
     assert "restart 1 of 1." in result.stderr
-
-
-def test_missing_rank_is_on_another_node(launcher):
-    nodes = ("--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port())
-    result = launcher.run(*QUICK_HANG, *nodes, *ranks("enter(); stay()"))
-    assert result.returncode == 124
-    assert "the missing rank is on another node" in result.stderr
 
 
 @pytest.mark.parametrize("then", ["stay()", "lose_peer()"])

@@ -51,12 +51,7 @@ def test_script_fails_is_reported_and_restarts(launcher):
 
 def test_two_nodes_on_loopback(launcher):
     flags = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
-    jobs = [
-        launcher.start(
-            *flags, "--node-rank", node, SCRIPT, env=PYTHON | {"GLOO_SOCKET_IFNAME": "lo"}
-        )
-        for node in (0, 1)
-    ]
+    jobs = [launcher.start(*flags, "--node-rank", node, SCRIPT, env=PYTHON) for node in (0, 1)]
     for node, job in enumerate(jobs):
         result = launcher.finish(job)
         assert result.returncode == 0, result.stderr

@@ -13,7 +13,8 @@ RankOutcome exited(int rank, int code, std::int64_t time) {
           .pid = 70 + rank,
           .has_ended = true,
           .exit_code = code,
-          .end_unix_time_ns = time};
+          .end_unix_time_ns = time,
+          .host = "h"};
 }
 
 RankOutcome threw(RankOutcome rank, std::int64_t time, bool caused_by_peer) {
@@ -33,8 +34,8 @@ TEST_CASE("the cause is not the rank that a broken collective took down first") 
   const std::vector ranks = {threw(exited(0, 1, 10), 5, true), threw(exited(1, 7, 30), 20, false),
                              stopped(exited(2, 0, 40))};
   CHECK(job_exit_code(ranks, {}) == 7);
-  CHECK(describe_outcome(ranks, "node2", false) ==
-        "rank 1 (node2, pid 71) exited with code 7 at step 12; 2 other ranks were stopped.\n"
+  CHECK(describe_outcome(ranks) ==
+        "rank 1 (h, pid 71) exited with code 7 at step 12; 2 other ranks were stopped.\n"
         "bad batch");
 }
 
@@ -47,14 +48,12 @@ TEST_CASE("a rank that threw and then hung is still the cause") {
   const std::vector ranks = {threw(exited(0, 9, 10), 8, true),
                              stopped(threw(exited(1, 0, 30), 5, false))};
   CHECK(job_exit_code(ranks, {}) == 1);
-  CHECK(describe_outcome(ranks, "h", false).starts_with("rank 1 (h, pid 71) reported an error"));
+  CHECK(describe_outcome(ranks).starts_with("rank 1 (h, pid 71) reported an error"));
 }
 
-TEST_CASE("a lost peer points to a rank that left early, or to another node") {
+TEST_CASE("a lost peer points to a rank that left early") {
   const RankOutcome victim = threw(exited(0, 1, 10), 5, true);
-  CHECK(describe_outcome({victim, exited(1, 0, 1)}, "h", false).find("rank 1 had exited") !=
-        std::string::npos);
-  CHECK(describe_outcome({victim}, "h", true).find("another node") != std::string::npos);
+  CHECK(describe_outcome({victim, exited(1, 0, 1)}).find("rank 1 had exited") != std::string::npos);
 }
 
 TEST_CASE("a job is preempted only if no rank ends badly") {
@@ -74,7 +73,7 @@ TEST_CASE("a kill for lack of memory is reported as one") {
   RankOutcome rank = exited(0, 137, 10);
   rank.signal = SIGKILL;
   rank.oom_kills = {.count = 1, .is_under_limit = true};
-  CHECK(describe_outcome({rank}, "h", false) ==
+  CHECK(describe_outcome({rank}) ==
         "rank 0 (h, pid 70) was killed by SIGKILL.\n"
         "The memory limit of its cgroup was reached (oom_kill rose by 1).");
 }

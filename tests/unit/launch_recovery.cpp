@@ -18,7 +18,8 @@ RankOutcome waiting(int rank, const char* name = "all_reduce", std::int64_t numb
       .rank = rank,
       .pid = 70 + rank,
       .status = {.attached = true, .step = 203, .collectives_entered = number, .waiting_in = name},
-      .state = ProcessState::kSleeping};
+      .state = ProcessState::kSleeping,
+      .host = "h"};
 }
 
 RankOutcome finished(int rank, std::int64_t entered) {
@@ -93,14 +94,14 @@ TEST_CASE("a rank that finished is blamed only for a collective that needs it") 
 
 TEST_CASE("a hang in which every rank waits") {
   std::vector ranks = {waiting(0), waiting(1), finished(2, 812)};
-  CHECK(describe_hang(ranks, "h", false) ==
+  CHECK(describe_hang(ranks) ==
         "ranks 0, 1 wait in all_reduce #812 at step 203; no rank is missing, so the backend or a "
         "device is stuck.");
   ranks[1].state = ProcessState::kInDiskWait;
-  CHECK(describe_hang(ranks, "h", true) ==
+  CHECK(describe_hang(ranks) ==
         "rank 0 waits in all_reduce #812 at step 203; rank 1 (h, pid 71) is in disk wait inside "
         "all_reduce #812 at step 203.");
-  CHECK(describe_hang({waiting(0), waiting(1, "barrier")}, "h", false) ==
+  CHECK(describe_hang({waiting(0), waiting(1, "barrier")}) ==
         "rank 0 waits in all_reduce #812 at step 203; rank 1 waits in barrier #812 at step 203; "
         "every rank must join the same collectives in the same order.");
 }
