@@ -78,6 +78,19 @@ def test_train_gpt_is_warned_of_its_time_limit_requeued_and_finished(slurm, xlau
     assert_as_undisturbed(launcher, "out", step + 10)
 
 
+def test_a_killed_jobs_successor_takes_over_its_folder(slurm, submit, xlaunch):
+    train = small_gpt(xlaunch, "out")
+    job = submit(*train, "--steps", 1000000)
+    wait_for_files("out/checkpoints/.xlaunch-lock")
+    for pid in training_ranks(slurm):
+        with contextlib.suppress(ProcessLookupError):  # its launcher may be quicker
+            os.kill(pid, signal.SIGKILL)
+    assert slurm.wait_for_end(job) == "FAILED"
+    assert Path("out/checkpoints/.xlaunch-lock").exists()
+    successor = submit(*train, "--steps", 2)
+    assert slurm.wait_for_end(successor) == "COMPLETED", log(successor)
+
+
 def test_requeues_are_bounded(slurm, submit):
     job = submit("--max-requeues", 1, *sh(SAVER))
     started()
