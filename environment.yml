@@ -8,6 +8,7 @@ dependencies:
   - cli11=2.7
   - tomlplusplus=3.3
   - nlohmann_json=3.12
+  - yaml-cpp-static=0.8
   - doctest=2.5
   - zlib=1
   - gxx=14

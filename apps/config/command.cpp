@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 #include <iostream>
 
+#include "apps/config/import/accelerate.h"
 #include "apps/config/interview.h"
 #include "apps/config/output_file.h"
 #include "apps/config/settings_toml.h"
@@ -23,6 +25,8 @@ constexpr int kExitInterrupted = 128 + SIGINT;
 struct Options {
   bool use_defaults = false;
   bool show = false;
+  bool imports = false;
+  std::optional<fs::path> import_from;  // otherwise accelerate's own default
   std::optional<fs::path> config;
   std::optional<fs::path> output;
 };
@@ -42,6 +46,10 @@ std::optional<Options> parse_options(const std::vector<std::string>& arguments) 
   };
   app.add_flag("--default", options.use_defaults, "Ask nothing, and take what is detected");
   app.add_flag("--show", options.show, "Print the settings that `xlaunch run` would use, as TOML");
+  const CLI::Option* import =
+      app.add_option("--import", "Convert an accelerate config; by default, your own")
+          ->expected(0, 1)
+          ->type_name("[FILE]");
   add_file("--config", options.config, "The file to show or edit");
   add_file("--output", options.output,
            "The file to write; otherwise --config, XLAUNCH_CONFIG or ./xlaunch.toml");
@@ -52,6 +60,20 @@ std::optional<Options> parse_options(const std::vector<std::string>& arguments) 
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     throw UsageError(concat(error.what(), "; see `xlaunch config --help`"));
+  }
+  options.imports = !import->empty();
+  if (options.imports && !import->results().front().empty()) {
+    options.import_from = import->results().front();
+  }
+  // An unset shell variable must not import another file than was meant.
+  if (options.imports && std::ranges::count(arguments, "") > 0) {
+    throw UsageError("--import was given an empty name; name a file, or leave the name out");
+  }
+  if (options.imports && options.use_defaults) {
+    throw UsageError("--import and --default both choose the settings; leave one out");
+  }
+  if (options.imports && options.config && (options.output || options.show)) {
+    throw UsageError("--import starts afresh, so --config would do nothing; leave one out");
   }
   if (options.use_defaults && options.config && (options.output || options.show)) {
     throw UsageError("--default reads no file, so --config would do nothing; leave one out");
@@ -75,9 +97,24 @@ void report_sources(const Settings& settings, const std::optional<fs::path>& fil
   }
 }
 
+Settings import_settings(const Options& options, const Environment& environment,
+                         std::ostream& report) {
+  const fs::path file =
+      options.import_from ? *options.import_from : default_accelerate_config(environment);
+  if (std::error_code missing; fs::equivalent(file, destination(options, environment), missing)) {
+    throw UsageError(concat("this would overwrite ", file.string(), "; choose another --output"));
+  }
+  Imported imported = import_accelerate_config(file);
+  report << "Converted " << file.string() << (imported.notes.empty() ? ".\n" : ". To note:\n");
+  for (const std::string& note : imported.notes) report << "  " << note << '\n';
+  return std::move(imported.settings);
+}
+
 void show(const Options& options, const Environment& environment) {
   Settings settings;
-  if (options.use_defaults) {
+  if (options.imports) {
+    settings = import_settings(options, environment, std::cerr);
+  } else if (options.use_defaults) {
     settings = detected_settings(detect_hardware(environment), environment);
   } else {
     settings = load_settings(options.config, environment);
@@ -111,18 +148,20 @@ std::unique_ptr<Prompter> suitable_prompter(const Environment& environment) {
   return has_terminal ? terminal_prompter() : line_prompter(std::cin, std::cout);
 }
 
+Settings choose_settings(const Options& options, const Environment& environment,
+                         const fs::path& file) {
+  if (options.imports) return import_settings(options, environment, std::cout);
+  const Hardware hardware = detect_hardware(environment);
+  std::cout << "This machine has " << describe_hardware(hardware) << ".\n";
+  if (options.use_defaults) return detected_settings(hardware, environment);
+  const Settings earlier = earlier_settings(options, file);
+  return interview(*suitable_prompter(environment), earlier, hardware, environment);
+}
+
 void write_config(const Options& options, const Environment& environment) {
   const fs::path file = destination(options, environment);
   check_writable(file);  // before the user has spent time on answers
-  const Hardware hardware = detect_hardware(environment);
-  std::cout << "This machine has " << describe_hardware(hardware) << ".\n";
-  Settings settings;
-  if (options.use_defaults) {
-    settings = detected_settings(hardware, environment);
-  } else {
-    const Settings earlier = earlier_settings(options, file);
-    settings = interview(*suitable_prompter(environment), earlier, hardware, environment);
-  }
+  const Settings settings = choose_settings(options, environment, file);
 
   const bool existed = fs::exists(file);
   write_atomically(file, settings_toml(settings, Defaults::kCommentedOut));

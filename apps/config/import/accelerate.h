@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "lib/settings.h"
+
+namespace xlaunch {
+
+struct Imported {
+  Settings settings;
+  std::vector<std::string> notes;  // what was left out, and why that is harmless
+};
+
+/// The file that `accelerate launch` reads when it is given none. Throws UsageError if it is
+/// absent.
+std::filesystem::path default_accelerate_config(const Environment& environment);
+
+/// Throws a UsageError that names every key which has no equivalent and would change the run.
+Imported import_accelerate_config(const std::filesystem::path& file);
+
+}  // namespace xlaunch

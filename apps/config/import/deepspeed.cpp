@@ -1,0 +1,181 @@
+#include <algorithm>
+
+#include "apps/config/import/sharding.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::string_view kSection = "deepspeed_config.";
+
+/// "auto" leaves a value to the other file, or to the program.
+std::optional<Field> unless_auto(std::optional<Field> field) {
+  return field && to_lower(field->text) == "auto" ? std::nullopt : std::move(field);
+}
+
+/// accelerate looks in the folder that it is started in; a file may also have moved with its
+/// config.
+std::vector<Field> read_named_file(const Field& name, const fs::path& accelerate_file,
+                                   Conversion& conversion) {
+  for (const fs::path& file : {fs::path(name.text), accelerate_file.parent_path() / name.text}) {
+    std::error_code unreadable;
+    if (!fs::exists(file, unreadable)) continue;
+    conversion.note(name, concat("its settings were read from ", file.string()));
+    return read_yaml_fields(file);
+  }
+  conversion.refuse(name,
+                    "it holds the ZeRO stage, but is neither in this folder nor beside the "
+                    "config; correct the path");
+  return {};
+}
+
+class DeepSpeed {
+ public:
+  DeepSpeed(Source& accelerate, std::vector<Field> file, Conversion& conversion)
+      : accelerate_(accelerate),
+        has_file_(!file.empty()),
+        file_(std::move(file), conversion),
+        conversion_(conversion) {}
+
+  void convert(const Field& type) {
+    convert_stage(type);
+    convert_precision();
+    if (const auto steps = either("gradient_accumulation_steps", "gradient_accumulation_steps")) {
+      if (conversion_.integer(*steps, 1)) {
+        conversion_.set("training.accumulation_steps", steps->text, *steps);
+      }
+    }
+    if (const auto norm = either("gradient_clipping", "gradient_clipping")) {
+      conversion_.set("training.max_grad_norm", norm->text, *norm);
+    }
+    if (const auto sent = unless_auto(file_.take("communication_data_type"))) {
+      conversion_.set("ddp.compression", sent->text == "fp32" ? "none" : sent->text, *sent);
+    }
+    refuse_what_is_missing();
+    leave_out_the_harmless();
+    file_.refuse_rest("xlaunch has no such DeepSpeed feature; remove it if the run can do without");
+  }
+
+ private:
+  std::optional<Field> either(std::string_view accelerate_key, std::string_view file_key) {
+    auto outer = unless_auto(accelerate_.take(concat(kSection, accelerate_key)));
+    auto inner = unless_auto(file_.take(file_key));
+    if (outer && inner && parse_number(outer->text) != parse_number(inner->text)) {
+      conversion_.refuse(*outer, concat(inner->place, " says ", quote(inner->text), "; keep one"));
+    }
+    return inner ? inner : outer;
+  }
+
+  void convert_stage(const Field& type) {
+    // Where nothing says, accelerate takes stage 2, but DeepSpeed's own file means stage 0.
+    const bool file_is_silent =
+        has_file_ && std::ranges::count(file_.rest(), "zero_optimization.stage", &Field::key) == 0;
+    conversion_.set("training.sharding", file_is_silent ? "ddp" : "zero2", type);
+    const auto field = either("zero_stage", "zero_optimization.stage");
+    if (!field) return;
+    const auto stage = conversion_.integer(*field, 0).value_or(0);
+    if (stage > 3) {
+      conversion_.refuse(*field, "the stages are 0 to 3");
+    } else {
+      conversion_.set("training.sharding", stage == 0 ? "ddp" : concat("zero", stage), *field);
+    }
+  }
+
+  void convert_precision() {
+    for (const std::string_view section : {"fp16", "bf16", "bfloat16"}) {
+      const std::string precision = section == "fp16" ? "fp16" : "bf16";
+      const auto enabled = unless_auto(file_.take(concat(section, ".enabled")));
+      const bool is_enabled = conversion_.is_on(enabled);
+      file_.leave_out({section}, "xlaunch scales an fp16 loss in its own way");
+      if (!enabled) continue;
+      const auto earlier = conversion_.settings.origin("training.precision");
+      const std::string chosen = conversion_.settings.text("training.precision");
+      if (earlier && (chosen == precision) != is_enabled) {
+        conversion_.refuse(*enabled, concat(*earlier, " asks for ", chosen, "; keep one"));
+      } else if (is_enabled) {
+        conversion_.set("training.precision", precision, *enabled);
+      }
+    }
+  }
+
+  void refuse_unless_off(std::optional<Field> field, std::string_view why) {
+    field = unless_auto(std::move(field));
+    if (field && !is_off(*field)) conversion_.refuse(*field, why);
+  }
+
+  void refuse_what_is_missing() {
+    const auto outer = [&](std::string_view key) {
+      return accelerate_.take(concat(kSection, key));
+    };
+    for (const std::string name : {"offload_optimizer", "offload_param"}) {
+      refuse_unless_off(outer(name + "_device"), kNoOffload);
+      refuse_unless_off(file_.take(concat("zero_optimization.", name, ".device")), kNoOffload);
+      accelerate_.leave_out({name + "_nvme_path"}, "offload is off", kSection);
+      file_.leave_out({name}, "offload is off", "zero_optimization.");
+    }
+    refuse_unless_off(file_.take("zero_optimization.cpu_offload"), kNoOffload);
+    refuse_unless_off(file_.take("activation_checkpointing.cpu_checkpointing"), kNoOffload);
+    refuse_unless_off(outer("deepspeed_moe_layer_cls_names"),
+                      "xlaunch has no mixture-of-experts layers; remove it");
+    for (const char* filter : {"deepspeed_inclusion_filter", "deepspeed_exclusion_filter"}) {
+      if (const auto field = outer(filter)) {
+        conversion_.refuse(*field, "remove it, and choose with --hosts and --gpus");
+      }
+    }
+  }
+
+  void leave_out_the_harmless() {
+    accelerate_.leave_out({"deepspeed_multinode_launcher"}, "xlaunch is the launcher", kSection);
+    accelerate_.leave_out({"deepspeed_hostfile"}, "give it to `xlaunch run --hostfile`", kSection);
+    accelerate_.leave_out({"zero3_init_flag"}, "runtime.shard(...) builds a model in shards",
+                          kSection);
+    constexpr std::string_view kSaving = "model.save(...) writes the whole weights as they are";
+    accelerate_.leave_out({"zero3_save_16bit_model"}, kSaving, kSection);
+    file_.leave_out(
+        {"stage3_gather_16bit_weights_on_model_save", "stage3_gather_fp16_weights_on_model_save"},
+        kSaving, "zero_optimization.");
+    file_.leave_out({"optimizer", "scheduler", "train_batch_size", "train_micro_batch_size_per_gpu",
+                     "activation_checkpointing"},
+                    "the program chooses this; check that it agrees");
+    file_.leave_out(
+        {"allgather_partitions", "allgather_bucket_size", "overlap_comm", "reduce_scatter",
+         "reduce_bucket_size", "contiguous_gradients", "round_robin_gradients", "sub_group_size",
+         "stage3_prefetch_bucket_size", "stage3_param_persistence_threshold",
+         "stage3_max_live_parameters", "stage3_max_reuse_distance", "memory_efficient_linear",
+         "ignore_unused_parameters"},
+        "it only tunes DeepSpeed", "zero_optimization.");
+    file_.leave_out({"zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer",
+                     "prescale_gradients", "gradient_predivide_factor", "aio"},
+                    "it only tunes DeepSpeed");
+    file_.leave_out({"steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state",
+                     "flops_profiler", "comms_logger", "tensorboard", "wandb", "csv_monitor"},
+                    "it is DeepSpeed's reporting");
+    // DeepSpeed has many more features; one that is switched off needs no equivalent.
+    for (const Field& field : std::vector(file_.rest())) {
+      if (!is_off(field)) continue;
+      file_.take(field.key);
+      if (field.key.ends_with(".enabled")) {
+        file_.leave_out({field.key.substr(0, field.key.rfind('.'))}, "it is not enabled");
+      }
+    }
+  }
+
+  Source& accelerate_;
+  bool has_file_;
+  Source file_;
+  Conversion& conversion_;
+};
+
+}  // namespace
+
+void convert_deepspeed(Source& source, const Field& type, const fs::path& accelerate_file,
+                       Conversion& conversion) {
+  std::vector<Field> file;
+  if (const auto name = source.take(concat(kSection, "deepspeed_config_file"))) {
+    file = read_named_file(*name, accelerate_file, conversion);
+  }
+  DeepSpeed(source, std::move(file), conversion).convert(type);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "apps/config/import/conversion.h"
+
+// accelerate's two ways to shard.
+namespace xlaunch {
+
+/// Converts fsdp_config and parallelism_config. `world_size` is unknown if the file leaves it open.
+void convert_fsdp(Source& source, const Field& type, std::optional<std::int64_t> world_size,
+                  Conversion& conversion);
+
+/// Converts deepspeed_config and the file that it names, which may lie beside `accelerate_file`.
+void convert_deepspeed(Source& source, const Field& type,
+                       const std::filesystem::path& accelerate_file, Conversion& conversion);
+
+inline constexpr std::string_view kNoOffload =
+    "xlaunch has no offload; turn it off, and save memory with more ranks or accumulation";
+inline constexpr std::string_view kNoRecomputeSetting =
+    "no setting does this; turn it off, and call xlaunch::recompute in the model";
+
+}  // namespace xlaunch
