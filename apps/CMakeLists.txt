@@ -1,6 +1,9 @@
 add_subdirectory(checkpoint)
 add_subdirectory(config)
+add_subdirectory(doctor)
 add_subdirectory(launch)
+add_subdirectory(ray)
 
 # Here, so that the launcher's own build file need not know each command.
 target_link_libraries(xlaunch PRIVATE xlaunch_checkpoint_command)
+target_link_libraries(xlaunch PRIVATE xlaunch_doctor_command xlaunch_ray_command)

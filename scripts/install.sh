@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/install.sh cpu|cuda|checks|tensorboard...
+# Usage: scripts/install.sh cpu|cuda|checks|tensorboard|ray...
 # Installs dependencies from conda-forge under ${XLAUNCH_CACHE:-~/.cache/xlaunch}/envs. The other
 # scripts call it themselves. It does nothing while an environment matches its file.
 # shellcheck source=scripts/common.sh
@@ -73,15 +73,15 @@ install_environment() {
   exec 9>&-
 }
 
-(($# > 0)) || fail 2 "name an environment: cpu, cuda, checks or tensorboard"
+(($# > 0)) || fail 2 "name an environment: cpu, cuda, checks, tensorboard or ray"
 for environment in "$@"; do
   case $environment in
     cpu) install_environment "$repo/environment.yml" ;;
-    checks | tensorboard) install_environment "$repo/environments/$environment.yml" ;;
+    checks | tensorboard | ray) install_environment "$repo/environments/$environment.yml" ;;
     # The override lets a machine with no GPU driver, such as a login node, install it.
     cuda) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
       install_environment "$repo/environments/cuda.yml" ;;
     -h | --help) usage ;;
-    *) fail 2 "unknown environment \"$environment\"; name cpu, cuda, checks or tensorboard" ;;
+    *) fail 2 "unknown environment \"$environment\"; name cpu, cuda, checks, tensorboard or ray" ;;
   esac
 done >&2

@@ -89,7 +89,8 @@ check() {
 all_files=$(git ls-files --cached --others --exclude-standard | grep -vxFf <(git ls-files --deleted))
 mapfile -t cpp < <(files_matching '\.(cpp|h)$')
 mapfile -t python < <(files_matching '\.py$')
-mapfile -t typed_python < <(files_matching '\.py$' | grep -v '^tests/')
+mapfile -t typed_python < <(files_matching '\.py$' | grep -Ev '^(tests|python)/')
+mapfile -t ray_driver < <(files_matching '^python/.*\.py$')
 mapfile -t shell < <(files_matching '\.sh$|^\.ci/run$')
 mapfile -t sources < <(sources_to_tidy)
 
@@ -98,11 +99,14 @@ if ((${#sources[@]} > 0)); then
   cmake --build "$build" --target build.ninja >/dev/null # lists the sources added since
 fi
 use_checks
+if ((${#ray_driver[@]} > 0)); then "$repo/scripts/install.sh" ray; fi
 
 check clang-format clang-format --dry-run --Werror -- "${cpp[@]}"
 check ruff ruff check --quiet -- "${python[@]}"
 check "ruff format" ruff format --quiet --diff -- "${python[@]}"
 check mypy mypy --no-error-summary -- "${typed_python[@]}"
+check "mypy with Ray" mypy --no-error-summary \
+  --python-executable "$cache/envs/xlaunch-ray/bin/python" -- "${ray_driver[@]}"
 check shellcheck shellcheck --external-sources -- "${shell[@]}"
 check clang-tidy tidy -- "${sources[@]}"
 

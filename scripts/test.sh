@@ -13,6 +13,8 @@ configure cpu
 use_checks
 "$repo/scripts/install.sh" tensorboard
 export TEST_TENSORBOARD_PYTHON=$cache/envs/xlaunch-tensorboard/bin/python
+"$repo/scripts/install.sh" ray
+export TEST_RAY_PYTHON=$cache/envs/xlaunch-ray/bin/python
 
 cd "$repo"
 status=0

@@ -5,9 +5,11 @@
 
 #include "apps/checkpoint/command.h"
 #include "apps/config/command.h"
+#include "apps/doctor/command.h"
 #include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
 #include "apps/launch/run_command.h"
+#include "apps/ray/command.h"
 #include "lib/error.h"
 #include "lib/text.h"
 
@@ -20,9 +22,11 @@ struct Command {
   int (*run)(const std::vector<std::string>&);
 };
 
-constexpr std::array<Command, 3> kCommands = {{
+constexpr std::array<Command, 5> kCommands = {{
     {"config", "Detect the hardware and write a config file", config_command},
     {"run", "Start one process for each device, and watch over them", run_command},
+    {"ray", "Run a job on a Ray cluster", ray_command},
+    {"doctor", "Check this machine and the settings, with a real all-reduce", doctor_command},
     {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
 }};
 

@@ -1,0 +1,4 @@
+add_library(xlaunch_doctor_command STATIC command.cpp machine.cpp)
+xlaunch_target(xlaunch_doctor_command)
+target_compile_definitions(xlaunch_doctor_command PRIVATE XLAUNCH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(xlaunch_doctor_command PRIVATE xlaunch_config xlaunch_launch)

@@ -1,0 +1,16 @@
+# The driver is built into the program as a zip file, so that one binary is all there is to copy.
+set(python_dir ${PROJECT_SOURCE_DIR}/python)
+file(GLOB driver_files CONFIGURE_DEPENDS ${python_dir}/xlaunch_ray/*.py)
+add_custom_command(OUTPUT driver_zip.cpp
+  COMMAND ${CMAKE_COMMAND} -E chdir ${python_dir} ${CMAKE_COMMAND} -E tar cf
+    ${CMAKE_CURRENT_BINARY_DIR}/driver.zip --format=zip --mtime=2020-01-01 ${driver_files}
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/embed_driver.cmake
+  DEPENDS ${driver_files} embed_driver.cmake
+  VERBATIM)
+
+add_library(xlaunch_ray_command STATIC command.cpp options.cpp plan.cpp driver_zip.cpp)
+xlaunch_target(xlaunch_ray_command)
+target_link_libraries(xlaunch_ray_command PRIVATE xlaunch_config xlaunch_launch)
+
+# For Ray programs that import it.
+install(FILES ${driver_files} DESTINATION share/xlaunch/python/xlaunch_ray)

@@ -1,0 +1,65 @@
+#include "apps/ray/command.h"
+
+#include <sys/mman.h>
+
+#include <filesystem>
+#include <iostream>
+
+#include "apps/launch/file_descriptor.h"
+#include "apps/launch/program.h"
+#include "apps/ray/driver_zip.h"
+#include "apps/ray/plan.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+// The first line keeps a user's ray.py or json.py in the working folder from being imported.
+constexpr const char* kStartDriver = R"(import sys; sys.path[:] = filter(None, sys.path)
+import importlib.util, runpy
+if sys.version_info < (3, 10) or not importlib.util.find_spec("ray"):
+    sys.stderr.write("xlaunch: %s is not a Python 3.10 or later with Ray; activate the "
+                     "environment of your Ray cluster, or set PYTHON_EXEC\n" % sys.executable)
+    sys.exit(2)
+sys.path.insert(0, sys.argv.pop(1))
+runpy.run_module("xlaunch_ray", run_name="__main__")
+)";
+
+/// The path of a file that outlives exec, and vanishes with this process.
+std::string file_in_memory(std::string_view bytes) {
+  constexpr const char* kFailure = "cannot hand the job to the Ray driver";
+  const int file = checked(memfd_create("xlaunch-ray", 0), kFailure);
+  while (!bytes.empty()) {
+    bytes.remove_prefix(
+        checked(static_cast<int>(write(file, bytes.data(), bytes.size())), kFailure));
+  }
+  return concat("/proc/self/fd/", file);
+}
+
+/// With no process between the shell and Ray, Ray sees any death of ours, and releases the job.
+[[noreturn]] void become_driver(const std::string& plan, const Environment& environment) {
+  const std::string python = find_executable(python_interpreter(environment), environment);
+  execl(python.c_str(), python.c_str(), "-c", kStartDriver,
+        file_in_memory(ray_driver_zip()).c_str(), file_in_memory(plan).c_str(), nullptr);
+  throw ProgramError(python, errno);
+}
+
+}  // namespace
+
+int ray_command(const std::vector<std::string>& arguments) {
+  const Environment environment = current_environment();
+  const RayOptions options = read_ray_options(arguments, environment);
+  if (options.line.has("help")) {
+    std::cout << ray_help();
+    return 0;
+  }
+  const RayPlan plan = make_ray_plan(options, read_run_options(options.line, environment).settings,
+                                     std::filesystem::read_symlink("/proc/self/exe"),
+                                     std::filesystem::current_path());
+  for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
+  if (!options.line.has("dry-run")) become_driver(plan.json, environment);
+  std::cout << plan.json;
+  return 0;
+}
+
+}  // namespace xlaunch

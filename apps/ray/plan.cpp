@@ -1,0 +1,139 @@
+#include "apps/ray/plan.h"
+
+#include <algorithm>
+#include <array>
+#include <iomanip>
+
+#include "apps/config/settings_toml.h"
+#include "apps/launch/devices.h"
+#include "apps/launch/run_flags.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr std::array<std::string_view, 7> kDecidedByRay = {
+    "gpus", "node-rank", "master-addr", "rdzv-endpoint", "standalone", "hosts", "hostfile"};
+constexpr std::array<std::string_view, 3> kUsedHere = {"config", "dry-run", "json"};
+
+bool is_decided_by_ray(std::string_view flag) {
+  return std::ranges::count(kDecidedByRay, flag) > 0;
+}
+
+/// Bytes that are not UTF-8 stay as they are, which no JSON library allows: arguments may hold any.
+std::string json_string(std::string_view text) {
+  std::ostringstream out;
+  out << '"' << std::hex << std::setfill('0');
+  for (const char c : text) {
+    if (c == '\n') {
+      out << "\\n";
+    } else if (static_cast<unsigned char>(c) < ' ') {
+      out << "\\u" << std::setw(4) << static_cast<int>(c);
+    } else {
+      out << (c == '"' || c == '\\' ? "\\" : "") << c;
+    }
+  }
+  out << '"';
+  return out.str();
+}
+
+std::string member(std::string_view name, std::string_view json) {
+  return concat(json_string(name), ": ", json);
+}
+
+/// What every node's launcher is given as its config file.
+Settings node_settings(const Settings& settings, std::vector<std::string>& notes) {
+  Settings kept;
+  for (const SettingSpec& spec : settings_table()) {
+    const auto origin = settings.origin(spec.key);
+    if (!origin) continue;
+    if (is_decided_by_ray(spec.flag)) {
+      notes.push_back(concat(*origin, ": ", spec.key, " is not used, as Ray decides it"));
+    } else {
+      kept.set(spec.key, settings.text(spec.key), *origin);
+    }
+  }
+  kept.worker_variables = settings.worker_variables;
+  if (kept.worker_variables.erase("CUDA_VISIBLE_DEVICES") > 0) {
+    notes.emplace_back("env.CUDA_VISIBLE_DEVICES is not used, as Ray decides it");
+  }
+  return kept;
+}
+
+std::string without_comments(std::string_view toml) {
+  std::vector<std::string> lines = split(toml, '\n');
+  std::erase_if(lines, [](const std::string& line) { return line.empty() || line[0] == '#'; });
+  return join(lines, "\n") + '\n';
+}
+
+std::vector<std::string> node_arguments(const CommandLine& line) {
+  std::vector<std::string> words;
+  for (const RunFlag& flag : run_flags()) {
+    const auto value = line.find(flag.name);
+    if (!value || std::ranges::count(kUsedHere, flag.name) > 0) continue;
+    words.push_back(concat("--", flag.name, flag.value_name.empty() ? "" : '=' + value->text));
+  }
+  words.emplace_back("--");
+  words.insert(words.end(), line.program.begin(), line.program.end());
+  return words;
+}
+
+/// "auto" unless the settings choose the same device on a machine with a GPU and on one without.
+std::string device_of(const Settings& settings) {
+  if (settings.text("hardware.device") == "tpu") {
+    throw UsageError(
+        "xlaunch ray places CPUs and GPUs; on a TPU, start `xlaunch run` on each host");
+  }
+  const std::string without = choose_devices(settings, {}, {}).kind;
+  return without == choose_devices(settings, {.gpus = {Gpu{"0"}}}, {}).kind ? without : "auto";
+}
+
+}  // namespace
+
+RayPlan make_ray_plan(const RayOptions& options, const Settings& settings,
+                      const std::filesystem::path& launcher, const std::filesystem::path& folder) {
+  for (const auto& [name, value] : options.line.flags) {
+    if (is_decided_by_ray(name) || name.starts_with("tpu-")) {
+      throw UsageError(concat(value.origin,
+                              " cannot be used, as Ray chooses the hosts and the "
+                              "devices; say how many with --nnodes and -n"));
+    }
+  }
+  RayPlan plan;
+  const Settings kept = node_settings(settings, plan.notes);
+
+  std::vector<std::string> arguments = node_arguments(options.line);
+  std::ranges::transform(arguments, arguments.begin(), json_string);
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : kept.worker_variables) {
+    variables.push_back(member(name, json_string(value)));
+  }
+  std::vector<std::string> resources;
+  for (const auto& [name, amount] : options.resources) resources.push_back(member(name, amount));
+  const std::string port = kept.text("cluster.master_port");
+
+  const std::vector<std::string> members = {
+      member("launcher", json_string(launcher.string())),
+      member("folder", json_string(folder.string())),
+      member("arguments", concat('[', join(arguments, ", "), ']')),
+      member("variables", concat('{', join(variables, ", "), '}')),
+      member("address", options.address ? json_string(*options.address) : "null"),
+      member("nodes", kept.text("cluster.nodes")),
+      member("device", json_string(device_of(kept))),
+      member("processes", json_string(kept.text("hardware.processes"))),
+      member("cpus_per_process", options.cpus_per_process),
+      member("resources", concat('{', join(resources, ", "), '}')),
+      member("master_port", port == "auto" ? "null" : port),
+      member("placement_timeout", options.placement_timeout),
+      member("max_restarts", kept.text("recovery.max_restarts")),
+      member("grace_period", kept.text("recovery.grace_period")),
+      member("results",
+             options.results ? json_string((folder / *options.results).string()) : "null"),
+      member("config",
+             json_string(without_comments(settings_toml(kept, Defaults::kCommentedOut))))};
+  plan.json = concat("{\n  ", join(members, ",\n  "), "\n}\n");
+  return plan;
+}
+
+}  // namespace xlaunch

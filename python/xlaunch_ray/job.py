@@ -1,0 +1,225 @@
+"""One job, from its placement group to its result."""
+
+import contextlib
+import secrets
+import signal
+import sys
+import time
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import ray
+from ray.exceptions import RayError
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from . import node
+from .placement import Resources, Share, choose_share, why_waiting
+from .plan import EXIT_FAILURE, EXIT_PREEMPTED, LaunchError, Plan
+
+KEPT_OUTPUT = 1 << 20
+QUIET_WAIT_SECONDS = 2
+REPORT_SECONDS = 5  # for a launcher to tell what happened, beyond its workers' grace period
+
+
+@dataclass(frozen=True)
+class Result:
+    exit_code: int  # as of `xlaunch run`
+    output: str  # the last MiB of standard output, from all nodes
+    errors: str  # the same of standard error
+    metrics: dict[str, float | None]  # with --results: the latest value of each; None is NaN
+    checkpoint: Path | None  # with --results: the newest one
+
+
+class Transcript:
+    """Keeps the end of a stream, and may show all of it."""
+
+    def __init__(self, shown_on: TextIO | None) -> None:
+        self.shown_on = shown_on
+        self.kept = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self.kept += data
+        del self.kept[:-KEPT_OUTPUT]
+        if not data or self.shown_on is None:
+            return
+        self.shown_on.flush()
+        if hasattr(self.shown_on, "buffer"):
+            self.shown_on.buffer.write(data)
+        else:  # as in a notebook
+            self.shown_on.write(data.decode(errors="replace"))
+        self.shown_on.flush()
+
+    def __str__(self) -> str:
+        return self.kept.decode(errors="replace")
+
+
+class NodeLost(Exception):
+    pass
+
+
+def living_nodes() -> list[Resources]:
+    return [entry["Resources"] for entry in ray.nodes() if entry["Alive"]]
+
+
+class Job:
+    def __init__(self, plan: Plan, *, echo: bool) -> None:
+        self.plan = plan
+        self.output = Transcript(sys.stdout if echo else None)
+        self.errors = Transcript(sys.stderr if echo else None)
+        self.signals: deque[int] = deque()
+        self.is_stopping = False
+        self.actors: list[Any] = []
+        self.hosts: list[str] = []
+
+    def send_signal(self, number: int) -> None:
+        """Passes it on to every launcher. Safe in a signal handler."""
+        self.signals.append(number)
+        self.is_stopping |= number not in (signal.SIGUSR1, signal.SIGUSR2)
+
+    def run(self) -> Result:
+        """The launchers restart failed workers themselves, but only Ray can replace a node."""
+        share = choose_share(self.plan, living_nodes())
+        restarts = self.plan.max_restarts
+        while True:
+            # Neither the group nor the actors are detached, so Ray removes them if we are killed.
+            group = placement_group([share.bundle] * self.plan.nodes, strategy="STRICT_SPREAD")
+            try:
+                try:
+                    exit_code = self.attempt(group, share, restarts)
+                except NodeLost as loss:
+                    self.say(str(loss))
+                    if restarts > 0 and not self.is_stopping:
+                        restarts -= 1
+                        self.say(f"starting again on new actors; {restarts} restart(s) are left")
+                        continue
+                    exit_code = EXIT_FAILURE
+                metrics, checkpoint = self.read_results()
+                return Result(exit_code, str(self.output), str(self.errors), metrics, checkpoint)
+            finally:
+                remove_placement_group(group)  # and with it the actors
+
+    def attempt(self, group: PlacementGroup, share: Share, restarts: int) -> int:
+        self.await_placement(group, share)
+        self.create_actors(group, share)
+        try:
+            self.start_launchers(share, restarts)
+        except RayError as error:
+            raise NodeLost(f"Ray could not start a node. It says: {error}") from error
+        return self.follow()
+
+    def say(self, text: str) -> None:
+        self.errors.write(f"xlaunch: {text}\n".encode(errors="replace"))
+
+    def stop_if_signalled(self) -> None:
+        if self.signals:
+            name = signal.Signals(self.signals[0]).name
+            raise LaunchError(f"stopped by {name} before the job started", 128 + self.signals[0])
+
+    def await_placement(self, group: PlacementGroup, share: Share) -> None:
+        began = time.monotonic()
+        has_told = False
+        while not group.wait(node.POLL_SECONDS):
+            self.stop_if_signalled()
+            waited = time.monotonic() - began
+            if waited > self.plan.placement_timeout:
+                raise LaunchError(
+                    f"Ray did not give {why_waiting(share, self.plan.nodes, living_nodes())}. "
+                    "Ask for less with --nnodes and -n, or raise --placement-timeout",
+                    EXIT_FAILURE,
+                )
+            if waited > QUIET_WAIT_SECONDS and not has_told:
+                self.say(f"waiting for {why_waiting(share, self.plan.nodes, living_nodes())}")
+                has_told = True
+
+    def create_actors(self, group: PlacementGroup, share: Share) -> None:
+        ray.cloudpickle.register_pickle_by_value(node)  # the nodes need not have this package
+        actor_class: Any = ray.remote(node.Node)
+        self.actors = [
+            actor_class.options(
+                num_cpus=share.bundle["CPU"],
+                num_gpus=share.bundle.get("GPU", 0),
+                resources=self.plan.resources,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
+            ).remote()
+            for index in range(self.plan.nodes)
+        ]
+
+    def start_launchers(self, share: Share, restarts: int) -> None:
+        plan = self.plan
+        identities = ray.get([actor.identify.remote() for actor in self.actors])
+        self.hosts = [name for name, _ in identities]
+        flags = [f"--nnodes={plan.nodes}", f"-n={share.processes}", f"--device={share.device}"]
+        flags.append(f"--max-restarts={restarts}")
+        if plan.nodes > 1:
+            port = plan.master_port or ray.get(self.actors[0].hold_ports.remote())
+            flags += [f"--master-addr={identities[0][1]}", f"--master-port={port}"]
+            flags += [f"--rdzv-id=ray-{secrets.token_hex(6)}"]  # the user's own comes later
+        variables = {"OMP_NUM_THREADS": str(plan.cpus_per_process)} | plan.variables
+        variables["XLAUNCH_JOB_SECRET"] = secrets.token_hex(32)
+
+        self.stop_if_signalled()
+        starts = [
+            actor.start.remote(
+                plan.launcher,
+                [*flags, f"--node-rank={rank}", *plan.arguments],
+                plan.folder,
+                plan.config,
+                variables,
+            )
+            for rank, actor in enumerate(self.actors)
+        ]
+        for rank, obstacle in enumerate(ray.get(starts)):
+            if obstacle is not None:
+                raise LaunchError(
+                    f"{self.describe(rank)} cannot start: {obstacle}. Every node needs xlaunch, "
+                    "the program and this folder at the same paths as here"
+                )
+
+    def describe(self, rank: int) -> str:
+        return f"node {rank} ({self.hosts[rank]})"
+
+    def follow(self) -> int:
+        """Relays output and signals until the launchers have ended, and returns the exit code."""
+        polls = {actor.poll.remote(): rank for rank, actor in enumerate(self.actors)}
+        failures: list[int] = []
+        deadline = float("inf")
+        while polls and time.monotonic() < deadline:
+            while self.signals:
+                number = self.signals.popleft()
+                for rank in polls.values():
+                    self.actors[rank].send_signal.remote(number)
+            for answer in ray.wait(list(polls), timeout=node.POLL_SECONDS)[0]:
+                rank = polls.pop(answer)
+                exit_code = self.relay(rank, answer)
+                if exit_code is None:
+                    polls[self.actors[rank].poll.remote()] = rank
+                elif exit_code != 0:
+                    failures.append(exit_code)
+                    patience = self.plan.grace_period + REPORT_SECONDS
+                    deadline = min(deadline, time.monotonic() + patience)
+        for rank in sorted(polls.values()):
+            self.say(f"{self.describe(rank)} did not end with the others, and is killed")
+            failures.append(128 + signal.SIGKILL)
+        # The state is saved only if no node failed.
+        return min(failures, key=lambda code: code == EXIT_PREEMPTED, default=0)
+
+    def relay(self, rank: int, answer: Any) -> int | None:
+        exit_code: int | None
+        try:
+            output, errors, exit_code = ray.get(answer)
+        except RayError as error:
+            raise NodeLost(f"Ray lost {self.describe(rank)}. It says: {error}") from error
+        self.output.write(output)
+        self.errors.write(errors)
+        return exit_code
+
+    def read_results(self) -> tuple[dict[str, float | None], Path | None]:
+        """Node 0 writes the log. If it is lost, another may see the same folder."""
+        for actor in self.actors if self.plan.results is not None else []:
+            with contextlib.suppress(RayError):
+                metrics, checkpoint = ray.get(actor.read_results.remote(self.plan.results))
+                return metrics, checkpoint and Path(checkpoint)
+        return {}, None
