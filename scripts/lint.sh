@@ -91,7 +91,7 @@ mapfile -t cpp < <(files_matching '\.(cpp|h)$')
 mapfile -t python < <(files_matching '\.py$')
 mapfile -t typed_python < <(files_matching '\.py$' | grep -Ev '^(tests|python)/')
 mapfile -t ray_driver < <(files_matching '^python/.*\.py$')
-mapfile -t shell < <(files_matching '\.sh$|^\.ci/run$')
+mapfile -t shell < <(files_matching '\.(sh|sbatch)$|^\.ci/run$')
 mapfile -t sources < <(sources_to_tidy)
 
 if ((${#sources[@]} > 0)); then
