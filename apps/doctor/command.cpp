@@ -6,7 +6,9 @@
 #include <filesystem>
 
 #include "apps/doctor/machine.h"
+#include "apps/launch/nodes/network.h"
 #include "apps/launch/run_command.h"
+#include "apps/launch/ssh/ssh_plan.h"
 #include "lib/config_path.h"
 #include "lib/error.h"
 #include "lib/text.h"
@@ -22,12 +24,19 @@ the ranks meet and check an all-reduce. Exits with 1 if there is something to fi
 Usage: xlaunch doctor [OPTIONS]
 
 It takes the config file and the options of `xlaunch run`, such as -n 2 or --config FILE.
-For a job on several nodes, start it on each, as you would `xlaunch run`.
+For a job on several nodes, start it on each as you would `xlaunch run`, or give --hosts.
 )";
 
 constexpr std::string_view kTopic = "all-reduce";
 // Nobody would sit out the half hour that a training job is allowed.
 constexpr std::string_view kPatience = "60";
+
+/// The job that checks the all-reduce.
+struct Trial {
+  Settings settings;
+  std::string probe;
+  std::string remedy;  // for a failure whose exit code tells no more
+};
 
 void report_config(const CommandLine& line, const Environment& environment, Findings& findings) {
   const auto flag = line.find("config");
@@ -50,27 +59,48 @@ void check_plan(const LaunchPlan& plan, const Hardware& hardware, Findings& find
   for (const std::string& obstacle : plan.obstacles) findings.problem("settings", obstacle);
 }
 
-std::string remedy_for(int exit_code, const LaunchPlan& plan) {
-  const WorkerPlace& place = plan.workers.front().place;
+std::string remedy_for(int exit_code, const Trial& trial) {
   if (exit_code == kExitUsage) return "change the setting that is named above";
   if (exit_code == 126 || exit_code == 127) {
-    return "the probe or one of its libraries cannot be loaded; build it again on this machine";
+    return concat(trial.probe,
+                  " or one of its libraries is missing on the node that is named above");
   }
-  if (place.nodes == 1) return "the cause is named above";
-  return concat("start the doctor on all ", place.nodes,
-                " nodes with the same settings, and let "
-                "them reach each other, and ",
-                place.master_addr, " on ports ", place.master_port, " and ", place.master_port + 1);
+  return trial.remedy;
+}
+
+Trial examine_this_node(const RunOptions& options, const Hardware& hardware,
+                        const Environment& inherited, Findings& findings) {
+  const LaunchPlan plan = make_plan(options, hardware, inherited);
+  check_plan(plan, hardware, findings);
+  check_limits(plan, findings);
+  check_network(plan, with_env_table(inherited, options.settings), findings);
+  Trial trial{plan.settings, options.argv.front(), "the cause is named above"};
+  if (plan.has_other_nodes()) {
+    trial.remedy = concat("start the doctor on all ", plan.rendezvous.max_nodes,
+                          " nodes with the same settings, and let them reach each other on any "
+                          "port, and ",
+                          name_endpoint(plan.rendezvous.address, plan.rendezvous.port));
+  }
+  return trial;
+}
+
+/// This machine need not be one of the hosts, so its devices and limits say nothing about the job.
+Trial examine_ssh_job(const SshPlan& ssh, const RunOptions& options, Findings& findings) {
+  findings.fact("job", concat(ssh.nodes.size(),
+                              " node(s) through ssh; for a host's own limits, "
+                              "run `xlaunch doctor --standalone` on it"));
+  return {options.settings, options.argv.front(),
+          "every host must let ssh in without a password, and reach the others on any port"};
 }
 
 /// Returns the job's exit code, or 0 if none was started.
-int try_all_reduce(std::vector<std::string> arguments, const LaunchPlan& plan, Findings& findings) {
-  const std::string& probe = plan.argv.front();
+int try_all_reduce(std::vector<std::string> arguments, const Trial& trial, Findings& findings) {
+  const std::string& probe = trial.probe;
   if (findings.problems() > 0) {
     findings.warning(kTopic, "not tried, as the job would not start");
     return 0;
   }
-  if (plan.settings.text("hardware.device") == "tpu") {
+  if (trial.settings.text("hardware.device") == "tpu") {
     findings.warning(kTopic, "not tried, as the probe uses libtorch, which has no TPU device");
     return 0;
   }
@@ -80,11 +110,13 @@ int try_all_reduce(std::vector<std::string> arguments, const LaunchPlan& plan, F
                                     "is built with the runtime: scripts/build.sh xlaunch-probe"));
     return 0;
   }
-  // The first failure is the answer.
+  // The first failure is the answer, unless a flag of the user's, which comes later, says more.
   std::vector<std::string> flags = {"--max-restarts=0"};
-  if (!plan.settings.origin("recovery.hang_timeout")) {
-    flags.push_back(concat("--hang-timeout=", kPatience));
+  for (const char* key : {"recovery.hang_timeout", "cluster.join_timeout"}) {
+    if (trial.settings.origin(key)) continue;
+    flags.push_back(concat("--", find_setting(key)->flag, '=', kPatience));
   }
+  arguments.push_back(probe);
   arguments.insert(arguments.begin(), flags.begin(), flags.end());
   int exit_code = kExitUsage;
   try {
@@ -97,7 +129,7 @@ int try_all_reduce(std::vector<std::string> arguments, const LaunchPlan& plan, F
     findings.fact(kTopic, "the ranks met, and every one got the right sums");
   } else if (exit_code != 128 + SIGINT) {
     findings.problem(
-        kTopic, concat("failed with exit code ", exit_code, "; ", remedy_for(exit_code, plan)));
+        kTopic, concat("failed with exit code ", exit_code, "; ", remedy_for(exit_code, trial)));
   }
   return exit_code;
 }
@@ -106,7 +138,7 @@ int try_all_reduce(std::vector<std::string> arguments, const LaunchPlan& plan, F
 
 int doctor_command(const std::vector<std::string>& arguments) {
   const Environment inherited = current_environment();
-  CommandLine line = parse_command_line(arguments, inherited);
+  CommandLine line = parse_command_line(arguments, inherited, {.command = "doctor"});
   if (line.has("help")) {
     std::cout << kHelp;
     return 0;
@@ -122,21 +154,16 @@ int doctor_command(const std::vector<std::string>& arguments) {
   }
   line.program = {fs::read_symlink("/proc/self/exe").replace_filename("xlaunch-probe").string()};
   const RunOptions options = read_run_options(line, inherited);
-  const Environment environment = with_env_table(inherited, options.settings);
-  const Hardware hardware = detect_hardware(environment);
+  const Hardware hardware = detect_hardware(with_env_table(inherited, options.settings));
 
   Findings findings;
   report_versions(findings);
   report_hardware(hardware, findings);
   report_config(line, inherited, findings);
-  const LaunchPlan plan = make_plan(options, hardware, inherited);
-  check_plan(plan, hardware, findings);
-  check_limits(plan, findings);
-  check_network(plan, environment, findings);
-
-  std::vector<std::string> words = arguments;
-  words.push_back(line.program.front());
-  if (try_all_reduce(words, plan, findings) == 128 + SIGINT) return 128 + SIGINT;
+  const auto ssh = make_ssh_plan(line, options, inherited);
+  const Trial trial = ssh ? examine_ssh_job(*ssh, options, findings)
+                          : examine_this_node(options, hardware, inherited, findings);
+  if (try_all_reduce(arguments, trial, findings) == 128 + SIGINT) return 128 + SIGINT;
   std::cout << '\n'
             << (findings.problems() == 0 ? "Nothing" : concat(findings.problems(), " thing(s)"))
             << " to fix, and " << findings.warnings() << " warning(s).\n";

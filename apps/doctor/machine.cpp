@@ -1,17 +1,16 @@
 #include "apps/doctor/machine.h"
 
 #include <net/if.h>
-#include <netdb.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 #include <memory>
 
 #include "apps/config/interview.h"
+#include "apps/launch/nodes/network.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -98,21 +97,16 @@ void check_interface(const std::string& variable, const Environment& environment
   }
 }
 
-void check_master(const WorkerPlace& place, Findings& findings) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(place.master_addr.c_str(), nullptr, &hints, &found)) {
-    findings.problem("network", concat("cannot resolve ", quote(place.master_addr), " (",
-                                       gai_strerror(error), "); give --master-addr an address"));
+void check_master(const Rendezvous& rendezvous, Findings& findings) {
+  const Resolved resolved = resolve(rendezvous.address);
+  if (resolved.addresses.empty()) {
+    findings.problem("network", concat("cannot resolve ", quote(rendezvous.address), " (",
+                                       resolved.error, "); give --master-addr an address"));
     return;
   }
-  std::array<char, NI_MAXHOST> digits{};
-  getnameinfo(found->ai_addr, found->ai_addrlen, digits.data(), digits.size(), nullptr, 0,
-              NI_NUMERICHOST);
-  freeaddrinfo(found);
-  const std::string address = digits.data();
-  const std::string text = concat("node 0 is at ", address, ", port ", place.master_port);
-  if (place.node_rank > 0 && (address.starts_with("127.") || address == "::1")) {
+  const std::string& address = resolved.addresses.front();
+  const std::string text = "the nodes meet at " + name_endpoint(address, rendezvous.port);
+  if (rendezvous.is_host == false && is_loopback(address)) {
     findings.warning("network", text + ", which is this machine; check --master-addr");
   } else {
     findings.fact("network", text);
@@ -159,8 +153,7 @@ void check_limits(const LaunchPlan& plan, Findings& findings) {
 
 void check_network(const LaunchPlan& plan, const Environment& environment, Findings& findings) {
   check_interface("GLOO_SOCKET_IFNAME", environment, findings);
-  const WorkerPlace& place = plan.workers.front().place;
-  if (place.nodes > 1 && plan.obstacles.empty()) check_master(place, findings);
+  if (plan.has_other_nodes() && plan.obstacles.empty()) check_master(plan.rendezvous, findings);
 }
 
 }  // namespace xlaunch

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <iostream>
+#include <memory>
 
 #include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
@@ -44,18 +45,33 @@ std::string file_in_memory(std::string_view bytes) {
   throw ProgramError(python, errno);
 }
 
+/// A Ray cluster may itself run under srun or mpirun, whose tasks say nothing about this job.
+Environment without_allocation(Environment environment) {
+  std::erase_if(environment, [](const auto& variable) {
+    const std::string& name = variable.first;
+    return name.starts_with("SLURM_") || name.starts_with("OMPI_") || name.starts_with("PMI_");
+  });
+  return environment;
+}
+
+/// As PWD names it, since a link may lead elsewhere on each node.
+std::filesystem::path working_folder() {
+  const std::unique_ptr<char, void (*)(void*)> name(get_current_dir_name(), std::free);
+  return name ? std::filesystem::path(name.get()) : std::filesystem::current_path();
+}
+
 }  // namespace
 
 int ray_command(const std::vector<std::string>& arguments) {
-  const Environment environment = current_environment();
+  const Environment environment = without_allocation(current_environment());
   const RayOptions options = read_ray_options(arguments, environment);
   if (options.line.has("help")) {
     std::cout << ray_help();
     return 0;
   }
-  const RayPlan plan = make_ray_plan(options, read_run_options(options.line, environment).settings,
-                                     std::filesystem::read_symlink("/proc/self/exe"),
-                                     std::filesystem::current_path());
+  const RayPlan plan =
+      make_ray_plan(options, read_run_options(options.line, environment).settings,
+                    std::filesystem::read_symlink("/proc/self/exe"), working_folder());
   for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
   if (!options.line.has("dry-run")) become_driver(plan.json, environment);
   std::cout << plan.json;

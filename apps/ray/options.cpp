@@ -1,8 +1,5 @@
 #include "apps/ray/options.h"
 
-#include <algorithm>
-#include <array>
-
 #include "lib/error.h"
 #include "lib/settings.h"
 #include "lib/text.h"
@@ -10,8 +7,14 @@
 namespace xlaunch {
 namespace {
 
-constexpr std::array<std::string_view, 5> kOwnFlags = {
-    "--address", "--cpus-per-process", "--placement-timeout", "--resource", "--results"};
+Syntax ray_syntax() {
+  Syntax syntax{.command = "ray"};
+  for (const char* name :
+       {"address", "cpus-per-process", "placement-timeout", "resources", "results"}) {
+    syntax.flags.push_back({.name = name, .value_name = "VALUE"});
+  }
+  return syntax;
+}
 
 std::string number(std::string_view flag, std::string_view text, const SettingSpec& spec) {
   const auto value = spec.canonical(text);
@@ -25,59 +28,45 @@ void add_resource(const std::string& text, RayOptions& options) {
   const std::size_t equals = text.rfind('=');
   const std::string name = text.substr(0, equals);
   if (equals == std::string::npos || name.empty()) {
-    throw UsageError(concat("--resource cannot be ", quote(text), "; write NAME=AMOUNT"));
+    throw UsageError(concat("--resources cannot be ", quote(text), "; write NAME=AMOUNT"));
   }
   if (name == "CPU" || name == "GPU" || name == "memory" || name == "object_store_memory" ||
       name == "bundle") {
-    throw UsageError(concat("--resource takes custom resources, and ", name,
+    throw UsageError(concat("--resources takes custom resources, and ", name,
                             " is Ray's own; -n and --cpus-per-process size a node's share"));
   }
-  const std::string amount = number("--resource " + name, text.substr(equals + 1),
+  const std::string amount = number("--resources " + name, text.substr(equals + 1),
                                     {.type = SettingType::kNumber, .min = 0.0001, .max = 1e9});
   if (parse_number(amount) > 1 && !parse_integer(amount)) {
-    throw UsageError(concat("--resource cannot be ", quote(text), "; above 1 it must be whole"));
+    throw UsageError(concat("--resources cannot be ", quote(text), "; above 1 it must be whole"));
   }
   options.resources[name] = amount;
 }
 
-void apply(const std::string& flag, const std::string& text, RayOptions& options) {
-  if (flag == "--address") options.address = text;
-  if (flag == "--results") options.results = text;
-  if (flag == "--resource") add_resource(text, options);
-  if (flag == "--cpus-per-process") {
-    options.cpus_per_process =
-        number(flag, text, {.type = SettingType::kInteger, .min = 1, .max = 4096});
-  }
-  if (flag == "--placement-timeout") {
-    options.placement_timeout =
-        number(flag, text, {.type = SettingType::kNumber, .min = 0, .max = 1e9});
-  }
-}
-
 }  // namespace
 
-RayOptions read_ray_options(std::vector<std::string> words, const Environment& environment) {
-  RayOptions options;
-  for (auto word = words.begin(); word != words.end() && *word != "--";) {
-    const std::size_t equals = word->find('=');
-    std::string flag = word->substr(0, equals);
-    std::ranges::replace(flag, '_', '-');
-    if (std::ranges::count(kOwnFlags, flag) == 0) {
-      ++word;
-      continue;
+RayOptions read_ray_options(const std::vector<std::string>& words, const Environment& environment) {
+  const Syntax syntax = ray_syntax();
+  RayOptions options{.line = parse_command_line(words, environment, syntax)};
+  const CommandLine& line = options.line;
+  for (const RunFlag& own : syntax.flags) {
+    if (const auto flag = line.find(own.name); flag && trim(flag->text).empty()) {
+      throw UsageError(concat(flag->origin, " needs a value; see `xlaunch ray --help`"));
     }
-    // Only the parser of `xlaunch run` knows where the program's own words begin.
-    if (!parse_command_line({words.begin(), word}, {}).program.empty()) break;
-    std::string value = equals == std::string::npos ? "" : word->substr(equals + 1);
-    word = words.erase(word);
-    if (equals == std::string::npos && word != words.end() && !word->starts_with("--")) {
-      value = *word;
-      word = words.erase(word);
-    }
-    if (value.empty()) throw UsageError(concat(flag, " needs a value; see `xlaunch ray --help`"));
-    apply(flag, value, options);
   }
-  options.line = parse_command_line(words, environment);
+  if (const auto flag = line.find("address")) options.address = flag->text;
+  if (const auto flag = line.find("results")) options.results = flag->text;
+  if (const auto flag = line.find("resources")) {
+    for (const std::string& item : split(flag->text, ',')) add_resource(item, options);
+  }
+  if (const auto flag = line.find("cpus-per-process")) {
+    options.cpus_per_process =
+        number(flag->origin, flag->text, {.type = SettingType::kInteger, .min = 1, .max = 4096});
+  }
+  if (const auto flag = line.find("placement-timeout")) {
+    options.placement_timeout =
+        number(flag->origin, flag->text, {.type = SettingType::kNumber, .min = 0, .max = 1e9});
+  }
   return options;
 }
 
@@ -90,7 +79,7 @@ Usage: xlaunch ray [OPTIONS] PROGRAM [ARGUMENTS...]
   --nnodes N                   Ray nodes to use [1]
   -n, --nproc-per-node N       Processes on each; by default one for each GPU, or one on the CPU
   --cpus-per-process N         Ray CPUs, and threads, for each process [1]
-  --resource NAME=AMOUNT       A custom resource to take on each node; may be repeated
+  --resources NAME=AMOUNT,...  Custom resources to take on each node
   --placement-timeout SECONDS  How long to wait for Ray to give the nodes [600]
   --results DIR                Where the program writes metrics.jsonl and its checkpoints; the
                                latest of both are reported at the end

@@ -20,7 +20,7 @@ struct RayOptions {
 };
 
 /// Throws UsageError.
-RayOptions read_ray_options(std::vector<std::string> words, const Environment& environment);
+RayOptions read_ray_options(const std::vector<std::string>& words, const Environment& environment);
 
 std::string ray_help();
 

@@ -13,8 +13,9 @@
 namespace xlaunch {
 namespace {
 
-constexpr std::array<std::string_view, 7> kDecidedByRay = {
-    "gpus", "node-rank", "master-addr", "rdzv-endpoint", "standalone", "hosts", "hostfile"};
+constexpr std::array<std::string_view, 9> kDecidedByRay = {
+    "gpus",       "node-rank", "master-addr", "rdzv-endpoint", "rdzv-backend",
+    "standalone", "hosts",     "hostfile",    "ssh-command"};
 constexpr std::array<std::string_view, 3> kUsedHere = {"config", "dry-run", "json"};
 
 bool is_decided_by_ray(std::string_view flag) {
@@ -50,6 +51,8 @@ Settings node_settings(const Settings& settings, std::vector<std::string>& notes
     if (!origin) continue;
     if (is_decided_by_ray(spec.flag)) {
       notes.push_back(concat(*origin, ": ", spec.key, " is not used, as Ray decides it"));
+    } else if (spec.key == "cluster.export") {
+      notes.push_back(concat(*origin, ": cluster.export is for ssh; on Ray, use [env]"));
     } else {
       kept.set(spec.key, settings.text(spec.key), *origin);
     }
@@ -59,12 +62,6 @@ Settings node_settings(const Settings& settings, std::vector<std::string>& notes
     notes.emplace_back("env.CUDA_VISIBLE_DEVICES is not used, as Ray decides it");
   }
   return kept;
-}
-
-std::string without_comments(std::string_view toml) {
-  std::vector<std::string> lines = split(toml, '\n');
-  std::erase_if(lines, [](const std::string& line) { return line.empty() || line[0] == '#'; });
-  return join(lines, "\n") + '\n';
 }
 
 std::vector<std::string> node_arguments(const CommandLine& line) {
@@ -100,6 +97,15 @@ RayPlan make_ray_plan(const RayOptions& options, const Settings& settings,
                               "devices; say how many with --nnodes and -n"));
     }
   }
+  if (options.line.has("export")) {
+    throw UsageError("--export is for ssh; give the variables under [env] in the config file");
+  }
+  if (const std::string least = settings.text("cluster.min_nodes");
+      least != "all" && least != settings.text("cluster.nodes")) {
+    throw UsageError(concat(settings.origin("cluster.min_nodes").value_or(""),
+                            ": a job on Ray cannot grow or shrink; give --nnodes one number, and "
+                            "--max-restarts to have a lost node replaced"));
+  }
   RayPlan plan;
   const Settings kept = node_settings(settings, plan.notes);
 
@@ -130,8 +136,7 @@ RayPlan make_ray_plan(const RayOptions& options, const Settings& settings,
       member("grace_period", kept.text("recovery.grace_period")),
       member("results",
              options.results ? json_string((folder / *options.results).string()) : "null"),
-      member("config",
-             json_string(without_comments(settings_toml(kept, Defaults::kCommentedOut))))};
+      member("config", json_string(settings_toml(kept, Defaults::kLeftOut)))};
   plan.json = concat("{\n  ", join(members, ",\n  "), "\n}\n");
   return plan;
 }

@@ -154,9 +154,9 @@ class Job:
         flags = [f"--nnodes={plan.nodes}", f"-n={share.processes}", f"--device={share.device}"]
         flags.append(f"--max-restarts={restarts}")
         if plan.nodes > 1:
-            port = plan.master_port or ray.get(self.actors[0].hold_ports.remote())
+            port = plan.master_port or ray.get(self.actors[0].hold_port.remote())
             flags += [f"--master-addr={identities[0][1]}", f"--master-port={port}"]
-            flags += [f"--rdzv-id=ray-{secrets.token_hex(6)}"]  # the user's own comes later
+            flags += ["--report-once", f"--rdzv-id=ray-{secrets.token_hex(6)}"]
         variables = {"OMP_NUM_THREADS": str(plan.cpus_per_process)} | plan.variables
         variables["XLAUNCH_JOB_SECRET"] = secrets.token_hex(32)
 

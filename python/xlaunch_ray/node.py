@@ -41,30 +41,16 @@ class Lines:
 
 
 class Node:
-    def __init__(self) -> None:
-        self.held_ports: list[socket.socket] = []
-
     def identify(self) -> tuple[str, str]:
         return socket.gethostname(), ray.util.get_node_ip_address()
 
-    def hold_ports(self) -> int:
-        """Two free ports in a row. They stay bound, so no other job is given them meanwhile."""
+    def hold_port(self) -> int:
+        """A free port. It stays bound, so that no other job is given it meanwhile."""
         address = ray.util.get_node_ip_address()
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        while True:
-            with contextlib.ExitStack() as attempt:
-                first, second = (attempt.enter_context(socket.socket(family)) for _ in range(2))
-                first.bind((address, 0))
-                port: int = first.getsockname()[1]
-                try:
-                    second.bind((address, port + 1))
-                except (OSError, OverflowError):
-                    continue
-                attempt.pop_all()
-            self.held_ports = [first, second]
-            for held in self.held_ports:
-                held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # lets the job listen
-            return port
+        self.held_port = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        self.held_port.bind((address, 0))
+        self.held_port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # lets the job listen
+        return int(self.held_port.getsockname()[1])
 
     def start(
         self,
@@ -75,11 +61,11 @@ class Node:
         variables: dict[str, str],
     ) -> str | None:
         """Starts `xlaunch run`, or returns why it cannot."""
-        # The job's settings are those that it was submitted with, not those of Ray's own shell.
+        # The job's settings are the submitted ones, not those that Ray was started under.
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("XLAUNCH_", "PET_"))
+            if not name.startswith(("XLAUNCH_", "PET_", "SLURM_", "OMPI_", "PMI_"))
         }
         gpus = ray.get_runtime_context().get_accelerator_ids().get("GPU", [])
         environment |= variables | {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "PWD": folder}

@@ -29,7 +29,8 @@ def cluster(require, module_network):
     ]
     cluster = RayCluster(python, host)
     try:
-        cluster.start(nodes, XLAUNCH_SEED="666")  # which no job may take for its own
+        # No job may take these for its own.
+        cluster.start(nodes, XLAUNCH_SEED="666", SLURM_STEP_ID="0")
         yield cluster
     finally:
         cluster.close()
@@ -140,7 +141,7 @@ def test_a_failure_on_one_node_ends_the_job_with_its_code(submit, cluster):
     script = "echo $$ >pid.$RANK; [ $RANK = 0 ] && exec sleep 999; "
     script += "until [ -s pid.0 ]; do sleep 0.05; done; exit 7"
     _, errors = finish(submit(*TWO_NODES, "--grace-period", "0", *sh(script)), 7)
-    assert "rank 1 (" in errors
+    assert errors.count("rank 1 (") == 1
     wait_until_gone([int(Path("pid.0").read_text())], cluster)
 
 
@@ -175,7 +176,7 @@ def test_a_closed_pipe_ends_the_job(submit):
 
 
 def test_a_job_that_does_not_fit_says_why_and_can_be_interrupted(submit):
-    flags = [*TWO_NODES, "--resource", "fast_disk=1"]
+    flags = [*TWO_NODES, "--resources", "fast_disk=1"]
     impatient = submit(*flags, "--placement-timeout", "0", "true")
     patient = submit(*flags, "true")
     why = "2 node(s) with 1 CPU, 1 fast_disk each; the cluster has 1 of that size"

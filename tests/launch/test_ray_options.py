@@ -38,9 +38,7 @@ def test_what_ray_decides_is_dropped_from_a_file_with_a_note(ray):
     result = ray("--dry-run", "true")
     assert "xlaunch.toml:2: hardware.gpus is not used" in result.stderr
     assert "env.CUDA_VISIBLE_DEVICES is not used" in result.stderr
-    assert not any(
-        tomllib.loads(json.loads(result.stdout)["config"])[t] for t in ("hardware", "env")
-    )
+    assert tomllib.loads(json.loads(result.stdout)["config"]) == {"version": 1}
 
 
 @pytest.mark.parametrize(
@@ -54,12 +52,14 @@ def test_the_device_is_left_to_the_cluster_unless_a_setting_needs_one(ray, flags
     ("flags", "named"),
     [
         (["--node-rank", "1"], "--node-rank"),
+        (["--nnodes", "2:3"], "cannot grow or shrink"),
+        (["--hosts", "a,b"], "--hosts"),
         (["--gpus", "0"], "--gpus"),
         (["--rdzv-endpoint", "h:1"], "--rdzv-endpoint"),
         (["--device", "tpu"], "TPU"),
         (["--cpus-per-process", "0"], "--cpus-per-process"),
-        (["--resource", "disk"], "NAME=AMOUNT"),
-        (["--resource", "GPU=1"], "Ray's own"),
+        (["--resources", "disk"], "NAME=AMOUNT"),
+        (["--resources", "GPU=1"], "Ray's own"),
         (["--address", "--results=x"], "--address needs a value"),
     ],
 )

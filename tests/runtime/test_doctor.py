@@ -58,8 +58,13 @@ def test_two_nodes_meet(doctor):
 
 
 def test_a_node_that_never_comes(doctor):
-    output = report(doctor(*on_node(0, free_port()), "--hang-timeout", 1), 1)
+    output = report(doctor(*on_node(0, free_port()), "--join-timeout", 1), 1)
     assert "start the doctor on all 2 nodes" in lines(output, "FIX")
+
+
+def test_hosts_that_ssh_cannot_reach(doctor):
+    output = report(doctor("--hosts", "a,b", "--ssh-command", "false", "--device", "cuda"), 1)
+    assert "every host must let ssh in" in lines(output, "FIX")
 
 
 def test_a_port_in_use(doctor):
