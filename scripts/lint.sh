@@ -105,7 +105,7 @@ check clang-format clang-format --dry-run --Werror -- "${cpp[@]}"
 check ruff ruff check --quiet -- "${python[@]}"
 check "ruff format" ruff format --quiet --diff -- "${python[@]}"
 check mypy mypy --no-error-summary -- "${typed_python[@]}"
-check "mypy with Ray" mypy --no-error-summary \
+check "mypy with Ray" mypy --no-error-summary --no-warn-unused-configs \
   --python-executable "$cache/envs/xlaunch-ray/bin/python" -- "${ray_driver[@]}"
 check shellcheck shellcheck --external-sources -- "${shell[@]}"
 check clang-tidy tidy -- "${sources[@]}"

@@ -116,6 +116,7 @@ RayPlan make_ray_plan(const RayOptions& options, const Settings& settings,
     variables.push_back(member(name, json_string(value)));
   }
   std::vector<std::string> resources;
+  resources.reserve(options.resources.size());
   for (const auto& [name, amount] : options.resources) resources.push_back(member(name, amount));
   const std::string port = kept.text("cluster.master_port");
 

@@ -21,6 +21,7 @@ from .plan import EXIT_FAILURE, EXIT_PREEMPTED, LaunchError, Plan
 
 KEPT_OUTPUT = 1 << 20
 QUIET_WAIT_SECONDS = 2
+ACTOR_START_SECONDS = 300
 REPORT_SECONDS = 5  # for a launcher to tell what happened, beyond its workers' grace period
 
 
@@ -147,9 +148,19 @@ class Job:
             for index in range(self.plan.nodes)
         ]
 
+    def await_actors(self) -> list[tuple[str, str]]:
+        """Each one's host name and address. If a node has just gone, Ray would wait for ever."""
+        answers = [actor.identify.remote() for actor in self.actors]
+        deadline = time.monotonic() + max(self.plan.placement_timeout, ACTOR_START_SECONDS)
+        while ray.wait(answers, num_returns=len(answers), timeout=node.POLL_SECONDS)[1]:
+            self.stop_if_signalled()
+            if time.monotonic() > deadline:
+                raise NodeLost("Ray reserved the nodes, but did not start an actor on each")
+        return ray.get(answers)
+
     def start_launchers(self, share: Share, restarts: int) -> None:
         plan = self.plan
-        identities = ray.get([actor.identify.remote() for actor in self.actors])
+        identities = self.await_actors()
         self.hosts = [name for name, _ in identities]
         flags = [f"--nnodes={plan.nodes}", f"-n={share.processes}", f"--device={share.device}"]
         flags.append(f"--max-restarts={restarts}")
