@@ -65,5 +65,8 @@ for precision in fp32 bf16 fp16; do
       --data docs --out "$(mktemp -d "$gpu_build/out-XXXXXX")" --steps 100
   done
 done
+say "Comparing steps with PyTorch's"
+"$python" tests/bench/compare.py --device cuda --ranks $((gpus < 2 ? gpus : 2)) --rounds 3 \
+  --seconds 0.5 --bin "$gpu_build/bin" --launcher "$kit/xlaunch" || failed+=("the benchmark")
 ((${#failed[@]} == 0)) || fail 1 "failed:$(printf '\n  %s' "${failed[@]}")"
 say "All passed on $gpus GPU(s)"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/install.sh cpu|cuda|checks|tensorboard|ray...
+# Usage: scripts/install.sh ENVIRONMENT...
 # Installs dependencies from conda-forge under ${XLAUNCH_CACHE:-~/.cache/xlaunch}/envs. The other
 # scripts call it themselves. It does nothing while an environment matches its file.
 # shellcheck source=scripts/common.sh
@@ -73,15 +73,16 @@ install_environment() {
   exec 9>&-
 }
 
-(($# > 0)) || fail 2 "name an environment: cpu, cuda, checks, tensorboard or ray"
+readonly names="cpu, cuda, checks, tensorboard, ray, peers or cuda-peers"
+(($# > 0)) || fail 2 "name an environment: $names"
 for environment in "$@"; do
   case $environment in
     cpu) install_environment "$repo/environment.yml" ;;
-    checks | tensorboard | ray) install_environment "$repo/environments/$environment.yml" ;;
+    checks | tensorboard | ray | peers) install_environment "$repo/environments/$environment.yml" ;;
     # The override lets a machine with no GPU driver, such as a login node, install it.
-    cuda) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
-      install_environment "$repo/environments/cuda.yml" ;;
+    cuda | cuda-peers) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
+      install_environment "$repo/environments/$environment.yml" ;;
     -h | --help) usage ;;
-    *) fail 2 "unknown environment \"$environment\"; name cpu, cuda, checks, tensorboard or ray" ;;
+    *) fail 2 "unknown environment \"$environment\"; name $names" ;;
   esac
 done >&2

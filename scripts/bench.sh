@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Usage: scripts/bench.sh [OPTION...]
+# Installs PyTorch and accelerate, runs them and xlaunch in turns, and prints the tables of
+# docs/performance.md. It takes about 10 minutes, and wants an idle machine. The options go to
+# tests/bench/compare.py: `--chart docs/steps.svg` also draws the chart.
+# If it finds a GPU, it then compares the steps there too.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then usage && exit; fi
+
+"$repo/scripts/build.sh" xlaunch bench_step bench_all_reduce bench_loader >&2
+"$repo/scripts/install.sh" peers
+unset PYTHONPATH PYTHONHOME
+export PYTHONNOUSERSITE=1
+"$cache/envs/xlaunch-peers/bin/python" "$repo/tests/bench/compare.py" "$@"
+"$cache/envs/xlaunch-peers/bin/python" "$repo/tests/bench/scaling.py"
+
+gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU' || true)
+if ((gpus > 0)); then
+  "$repo/scripts/build.sh" --cuda bench_step >&2
+  "$repo/scripts/install.sh" cuda-peers
+  "$cache/envs/xlaunch-cuda-peers/bin/python" "$repo/tests/bench/compare.py" --device cuda \
+    --ranks $((gpus < 2 ? gpus : 2)) --bin "$repo/build-cuda/bin" --launcher "$repo/build/bin/xlaunch"
+fi

@@ -1,0 +1,35 @@
+// Prints the time of one shuffled epoch over the given number of samples.
+#include <ATen/ops/full.h>
+#include <xlaunch/runtime.h>
+
+#include <chrono>
+
+namespace {
+
+struct Numbers {
+  using BatchType = at::Tensor;
+  static constexpr bool is_stateful = false;  // NOLINT(readability-identifier-naming): libtorch's
+
+  [[nodiscard]] std::optional<std::size_t> size() const { return samples; }
+  static at::Tensor get_batch(c10::ArrayRef<std::size_t> indices) {
+    return at::full({std::ssize(indices)}, static_cast<double>(indices.front()));
+  }
+
+  std::size_t samples;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  return xlaunch::run([&](xlaunch::Runtime& runtime) {
+    const auto start = std::chrono::steady_clock::now();
+    const auto loader =
+        runtime.prepare(Numbers{std::stoul(arguments.at(0))}, {.global_batch_size = 256});
+    std::int64_t seen = 0;
+    for (const auto& batch : loader) seen += batch.numel();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    runtime.print(R"({"samples": )", runtime.all_reduce(seen), R"(, "seconds": )", time.count(),
+                  '}');
+  });
+}
