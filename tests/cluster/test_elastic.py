@@ -86,6 +86,22 @@ def test_a_spare_stands_by_and_a_misfit_is_refused(launcher):
     assert exit_codes([first, spare]) == [0, 0]
 
 
+def test_a_node_whose_ranks_die_just_before_it_is_a_loss_and_no_failure(launcher):
+    slow_to_stop = f"trap 'touch asked; {until_exists('gone')} exit' TERM; touch ready; "
+    script = "[ $WORLD_SIZE = 1 ] && exit; "
+    script += (
+        f"[ $RANK = 1 ] && {{ echo $PPID > supervisor; {until_exists('ready')} kill -9 $$; }}; "
+    )
+    job = Job(launcher, "1:2", "--last-call", NEVER)
+    first, second = start(job, 2, *sh(script + slow_to_stop + until_exists("never")))
+    wait_for_files("asked")
+    second.process.kill()
+    wait_for(lambda: int(Path("supervisor").read_text()) not in launcher.living())
+    Path("gone").touch()
+    assert exit_codes([first]) == [0]
+    assert "starting 1 rank(s)" in first.text
+
+
 def test_without_the_coordinator_it_ends(launcher):
     first, *others = start(Job(launcher, "1:3", "--last-call", NEVER), 3, *WORK)
     wait_for_world(3)

@@ -55,19 +55,27 @@ void Coordinator::advance(const Poller& poller) {
   std::erase_if(peers_, [&](const Peer& peer) {
     return peer.link.loss() || (peer.is_dismissed && !has_ended_);
   });
-  if (door_) {
-    for (Door::Arrival& arrival : door_->advance(poller)) admit(*door_, std::move(arrival));
-  }
+  if (door_) admit_all(*door_, poller);
   if (has_ended_) {
     door_.reset();
-  } else if (!round_) {
-    hold_meeting();
-  } else if (round_->is_over()) {
-    conclude(judge_attempt(round_->record(), rendezvous_.is_elastic()));
+  } else if (round_) {
+    follow(*round_);
   } else {
-    consider_growing(*round_);
-    round_->advance();
+    hold_meeting();
   }
+}
+
+void Coordinator::follow(Round& round) {
+  if (round.is_over()) {
+    conclude(judge_attempt(round.record(), rendezvous_.is_elastic()));
+    return;
+  }
+  consider_growing(round);
+  round.advance();
+}
+
+void Coordinator::admit_all(Door& door, const Poller& poller) {
+  for (Door::Arrival& arrival : door.advance(poller)) admit(door, std::move(arrival));
 }
 
 void Coordinator::admit(Door& door, Door::Arrival arrival) {

@@ -13,7 +13,7 @@ namespace xlaunch {
 /// lives in node 0's launcher, which talks to it as every other launcher does.
 ///
 ///   to it:    hello, failed, stalled, snapshot, ended, leaving, quit
-///   from it:  challenge, welcome, refused, say, start, stop, abort, abort_hang, survey, exit
+///   from it:  challenge, welcome, refused, say, note, start, stop, abort, abort_hang, survey, exit
 class Coordinator {
  public:
   /// `own_node` leads to this launcher. Throws UsageError when the port is taken.
@@ -27,6 +27,8 @@ class Coordinator {
   [[nodiscard]] bool has_peers() const { return !peers_.empty(); }
 
  private:
+  void follow(Round& round);
+  void admit_all(Door& door, const Poller& poller);
   void admit(Door& door, Door::Arrival arrival);
   void listen_to(Peer& peer, const Poller& poller);
   void on_leaving(Peer& peer, int signal);

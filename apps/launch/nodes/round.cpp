@@ -31,8 +31,10 @@ void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns)
 }
 
 void Round::lose(int node, std::string report, int exit_code) {
-  if (nodes_.at(node).is_through) return;
-  nodes_[node] = {.is_through = true};
+  Node& lost = nodes_.at(node);
+  // A dying machine may report the death of its ranks just before its own.
+  if (lost.is_through && first_cause(lost.ranks) == nullptr) return;
+  if (!lost.is_through) lost = {.is_through = true};
   record_.events.push_back(std::move(report));
   if (!record_.loss_code) record_.loss_code = exit_code;
   survey_.reset();  // this is why they waited
