@@ -15,13 +15,10 @@ pack() {
   configure cpu
   scripts/build.sh xlaunch
   rm -rf "$kit"
-  mkdir -p "$kit/launcher"
+  mkdir -p "$kit"
   (cd "$toolchain" && cp -rL --parents include/{CLI,doctest,nlohmann} lib/cmake/doctest \
     share/cmake/{CLI11,nlohmann_json} "$kit")
-  cp "$build/bin/xlaunch" "$kit/launcher"
-  ldd "$build/bin/xlaunch" | awk -v ours="$toolchain" 'index($3, ours) == 1 { print $3 }' |
-    xargs -d '\n' cp -L -t "$kit/launcher"
-  strip "$kit"/launcher/*
+  cp "$build/bin/xlaunch" "$kit"
   say "Copy build-kit/ with the checkout, and run this script there"
 }
 
@@ -40,10 +37,7 @@ failed=()
 # on_gpus RANKS BACKEND [FLAG...] PROGRAM [ARGUMENT...]
 on_gpus() {
   say "$*"
-  # The kit's libraries are for the launcher alone, so they stay out of LD_LIBRARY_PATH.
-  "$(readelf -l "$kit/launcher/xlaunch" | sed -n 's/.*interpreter: \(.*\)]/\1/p')" \
-    --library-path "$kit/launcher" "$kit/launcher/xlaunch" run --device cuda --hang-timeout 120 \
-    -n "$1" --backend "${@:2}" || failed+=("$*")
+  "$kit/xlaunch" run --device cuda --hang-timeout 120 -n "$1" --backend "${@:2}" || failed+=("$*")
 }
 
 case ${1:-} in

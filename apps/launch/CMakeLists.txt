@@ -1,4 +1,4 @@
-find_package(Boost 1.88 CONFIG REQUIRED COMPONENTS process)
+find_package(Boost 1.88 CONFIG REQUIRED)
 find_package(CLI11 2.4 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
@@ -15,6 +15,7 @@ add_library(xlaunch_launch STATIC
   run_flags.cpp
   run_options.cpp
   # Supervision.
+  boost_process_support.cpp
   child_process.cpp
   error_file.cpp
   event_loop.cpp
@@ -59,12 +60,18 @@ xlaunch_target(xlaunch_launch)
 target_compile_options(xlaunch_launch PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_libraries(xlaunch_launch
   PUBLIC xlaunch_host
-  PRIVATE Boost::process CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+  PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 
 add_executable(xlaunch main.cpp)
 xlaunch_target(xlaunch)
 target_compile_definitions(xlaunch PRIVATE XLAUNCH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(xlaunch PRIVATE xlaunch_config xlaunch_launch)
 target_link_options(xlaunch PRIVATE LINKER:--as-needed LINKER:--gc-sections)
-set_target_properties(xlaunch PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# So that it runs on a machine that has only a C library.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;-static-libgcc" XLAUNCH_HAS_STATIC_LIBSTDCXX)
+if(XLAUNCH_HAS_STATIC_LIBSTDCXX)
+  target_link_options(xlaunch PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+
 install(TARGETS xlaunch)

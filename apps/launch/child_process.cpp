@@ -73,7 +73,7 @@ struct Setup {
       return {errno, boost::system::system_category()};
     }
     arm(tripwire, getpid());
-    close(STDERR_FILENO + 1);  // Boost needs a number under the limit, to list and close the rest
+    close(STDERR_FILENO + 1);  // close_all needs a number under the limit, to list the rest
     setrlimit(RLIMIT_NOFILE, &descriptor_limit);
     restore_signals();
     return {};

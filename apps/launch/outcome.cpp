@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <utility>
 
 #include "apps/launch/signals.h"
@@ -66,6 +67,10 @@ const RankOutcome* first_bad_end(const std::vector<RankOutcome>& ranks) {
 bool is_preempted(const std::vector<RankOutcome>& ranks) {
   return std::ranges::any_of(
       ranks, [](const RankOutcome& rank) { return rank.has_saved() && !rank.was_stopped; });
+}
+
+bool was_asked_to_leave(const std::vector<RankOutcome>& ranks) {
+  return is_preempted(ranks) || std::ranges::count(ranks, SIGUSR1, &RankOutcome::signal) > 0;
 }
 
 int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {

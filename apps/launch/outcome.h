@@ -51,6 +51,9 @@ const RankOutcome* first_bad_end(const std::vector<RankOutcome>& ranks);
 /// Whether a rank saved and left on a signal that did not come from the launcher's own stop.
 bool is_preempted(const std::vector<RankOutcome>& ranks);
 
+/// Whether it was, or a rank died of the request to save, as one does that is still starting.
+bool was_asked_to_leave(const std::vector<RankOutcome>& ranks);
+
 /// The launcher's exit code. `stop_signal` is the one that it was stopped with, if any.
 int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal);
 

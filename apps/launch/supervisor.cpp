@@ -38,7 +38,7 @@ Ending run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
     console.say(describe_straggler(*slow, job.host));
   }
   if (exit_code == kExitPreempted) console.say(describe_preemption(ranks));
-  return {exit_code, exit_code != 0 && !loop.stop_signal() && !is_preempted(ranks)};
+  return {exit_code, exit_code != 0 && !loop.stop_signal() && !was_asked_to_leave(ranks)};
 }
 
 }  // namespace
@@ -83,6 +83,7 @@ int run_alone(const Job& job, EventLoop& loop) {
     const Instant end = from_now(delay);
     do {
       loop.turn(nullptr, end);
+      if (std::ranges::count(loop.signals(), SIGUSR1) > 0) return exit_code;
     } while (!loop.stop_signal() && Clock::now() < end);
     if (loop.stop_signal()) return exit_code;
     // While the last one is still held, so that it differs.

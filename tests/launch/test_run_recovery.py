@@ -184,6 +184,15 @@ def test_save_that_outlasts_the_grace_period_is_not_75(launcher):
     assert "state saved" not in result.stderr
 
 
+def test_sigusr1_before_the_program_can_save_ends_the_job(launcher):
+    job = launcher.start("--max-restarts", 1, "sh", "-c", "touch ready; exec sleep 999")
+    wait_for_files("ready")
+    job.send_signal(signal.SIGUSR1)
+    result = launcher.finish(job)
+    assert result.returncode == 128 + signal.SIGUSR1
+    assert "restart" not in result.stderr
+
+
 def test_program_may_use_sigusr1_for_itself(launcher):
     job = launcher.start("--grace-period", 0, *ranks("train(None); time.sleep(1); print('on')"))
     wait_for_files("ready0")

@@ -29,7 +29,7 @@ Verdict::Next choose_next(const AttemptRecord& record, bool is_elastic) {
   using enum Verdict::Next;
   if (record.must_end) return kEnd;
   if (record.loss_code && is_elastic) return kRegroup;
-  if (!record.stop_signal && is_preempted(record.ranks)) return kEnd;
+  if (!record.stop_signal && was_asked_to_leave(record.ranks)) return kEnd;
   if (record.loss_code || record.has_hung || first_cause(record.ranks) != nullptr) return kRestart;
   return record.stop_signal ? kRegroup : kEnd;
 }
