@@ -140,7 +140,10 @@ std::optional<std::string> apply_allocation(const Environment& environment, Sett
       is_given_directly(settings, "cluster.master_addr")) {
     return std::nullopt;
   }
-  const auto task = find_scheduler_task(environment);
+  // Batch scripts often export RANK, which only matters here if another launcher set it.
+  Environment step = environment;
+  if (!lookup(step, "TORCHELASTIC_RUN_ID")) step.erase("RANK");
+  const auto task = find_scheduler_task(step);
   if (!task) return std::nullopt;
   const WorkerPlace& place = task->place;
   if (task->shares_nodes) {

@@ -19,7 +19,7 @@ const std::vector<SettingSpec>& settings_table() {
        .help = "Which of the visible GPUs to use, by index or UUID"},
       {.key = "hardware.backend", .flag = "backend", .type = kChoice, .default_value = "auto",
        .words = {"auto", "shm", "gloo", "nccl"}, .for_runtime = true,
-       .help = "What carries tensors; auto is nccl for CUDA, shm on one host, otherwise gloo"},
+       .help = "What carries tensors; auto is nccl for CUDA, shm within a host, gloo between hosts"},
 
       {.key = "cluster.nodes", .flag = "nnodes", .type = kInteger, .default_value = "1",
        .min = 1, .max = 65536, .in_torchrun = true,

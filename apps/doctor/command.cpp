@@ -163,7 +163,10 @@ int doctor_command(const std::vector<std::string>& arguments) {
   const auto ssh = make_ssh_plan(line, options, inherited);
   const Trial trial = ssh ? examine_ssh_job(*ssh, options, findings)
                           : examine_this_node(options, hardware, inherited, findings);
-  if (try_all_reduce(arguments, trial, findings) == 128 + SIGINT) return 128 + SIGINT;
+  // With the job's own id, the probe would join that job if it is running.
+  std::vector<std::string> apart = arguments;
+  apart.push_back("--rdzv-id=doctor-" + options.run_id.value_or("none"));
+  if (try_all_reduce(apart, trial, findings) == 128 + SIGINT) return 128 + SIGINT;
   std::cout << '\n'
             << (findings.problems() == 0 ? "Nothing" : concat(findings.problems(), " thing(s)"))
             << " to fix, and " << findings.warnings() << " warning(s).\n";

@@ -62,6 +62,10 @@ void EventLoop::turn(Poller& poller, WorkerGroup* group) {
   console_.advance(poller);
 }
 
+void EventLoop::heed_idle_preemption() {
+  if (!stop_signal_ && std::ranges::count(received_, SIGUSR1) > 0) stop_signal_ = SIGUSR1;
+}
+
 void EventLoop::finish_writing() {
   Instant deadline = kNever;
   while (!console_.has_written_everything() && Clock::now() < deadline) {

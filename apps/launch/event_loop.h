@@ -20,6 +20,9 @@ class EventLoop {
   /// A slow reader gets everything, unless we have been told to go.
   void finish_writing();
 
+  /// While no rank runs there is nothing to save, so a SIGUSR1 in the last turn is a stop signal.
+  void heed_idle_preemption();
+
   Console& console() { return console_; }
   [[nodiscard]] std::optional<int> stop_signal() const { return stop_signal_; }
   /// There has been a second Ctrl-C.

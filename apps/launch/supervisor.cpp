@@ -83,9 +83,9 @@ int run_alone(const Job& job, EventLoop& loop) {
     const Instant end = from_now(delay);
     do {
       loop.turn(nullptr, end);
-      if (std::ranges::count(loop.signals(), SIGUSR1) > 0) return exit_code;
+      loop.heed_idle_preemption();
     } while (!loop.stop_signal() && Clock::now() < end);
-    if (loop.stop_signal()) return exit_code;
+    if (loop.stop_signal()) return loop.stop_signal() == SIGUSR1 ? kExitPreempted : exit_code;
     // While the last one is still held, so that it differs.
     if (job.plan.picks_port) port = HeldPort::any_free();
   }

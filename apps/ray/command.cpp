@@ -49,7 +49,8 @@ std::string file_in_memory(std::string_view bytes) {
 Environment without_allocation(Environment environment) {
   std::erase_if(environment, [](const auto& variable) {
     const std::string& name = variable.first;
-    return name.starts_with("SLURM_") || name.starts_with("OMPI_") || name.starts_with("PMI_");
+    return name.starts_with("SLURM_") || name.starts_with("OMPI_") || name.starts_with("PMI_") ||
+           name.starts_with("MPI_LOCAL");
   });
   return environment;
 }

@@ -15,8 +15,7 @@ namespace fs = std::filesystem;
 namespace {
 
 void refuse_what_slurm_decides(const CommandLine& line, const Settings& settings) {
-  for (const char* key : {"cluster.node_rank", "cluster.master_addr", "cluster.hosts",
-                          "cluster.hostfile", "cluster.ssh_command", "cluster.export"}) {
+  for (const std::string_view key : kDecidedBySlurm) {
     if (!is_given_directly(settings, key)) continue;
     throw UsageError(concat(settings.origin(key).value_or(""), " sets ", key,
                             ", but SLURM chooses and starts the nodes; remove it"));

@@ -108,9 +108,12 @@ void add_hardware(const Settings& settings, const std::vector<Directive>& users,
   }
   if (const std::string cpus = settings.text("slurm.cpus_per_task"); cpus != "auto") {
     directives.push_back({"cpus-per-task", cpus});
-  } else if (processes && !has_directive(users, "exclusive") &&
-             !has_directive(users, "cpus-per-gpu")) {
-    directives.push_back({"cpus-per-task", std::to_string(*processes)});
+  } else if (!has_directive(users, "exclusive") && !has_directive(users, "cpus-per-gpu")) {
+    if (processes) {
+      directives.push_back({"cpus-per-task", std::to_string(*processes)});
+    } else if (asks_for_gpus(users) && !has_directive(users, "cpus-per-task")) {
+      directives.push_back({"cpus-per-gpu", "1"});
+    }
   }
 }
 

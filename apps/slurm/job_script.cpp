@@ -52,7 +52,7 @@ job=$SLURM_JOB_ID
 if ((status != 75)); then
   if [[ -n $warned ]] && ((status != 0)); then
     say "the program did not save when SIGUSR1 warned of the time limit, so the job is not requeued." \
-      "If it has no checkpoints, use --save-before 0."
+      "If it has no checkpoints, use --save-before 0. If a script starts it, that must use exec."
   fi
 elif [[ $(squeue --noheader --jobs="$job" --format=%T) == COMPLETING ]]; then
   say "SLURM is ending this run, so the job does not requeue itself."
@@ -105,7 +105,8 @@ std::string frozen_config(const Settings& settings) {
   frozen.worker_variables = settings.worker_variables;
   for (const SettingSpec& spec : settings_table()) {
     const auto origin = settings.origin(spec.key);
-    if (origin && !origin->starts_with("--") && !spec.key.starts_with("slurm.")) {
+    if (origin && !origin->starts_with("--") && !spec.key.starts_with("slurm.") &&
+        std::ranges::count(kDecidedBySlurm, spec.key) == 0) {
       frozen.set(spec.key, settings.text(spec.key), *origin);
     }
   }

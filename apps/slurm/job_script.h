@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -9,6 +10,10 @@
 #include "lib/settings.h"
 
 namespace xlaunch::slurm {
+
+inline constexpr std::array<std::string_view, 6> kDecidedBySlurm = {
+    "cluster.node_rank", "cluster.master_addr", "cluster.hosts",
+    "cluster.hostfile",  "cluster.ssh_command", "cluster.export"};
 
 /// A file that the job compares with what it was at submission.
 struct WatchedFile {

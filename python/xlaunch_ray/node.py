@@ -65,7 +65,7 @@ class Node:
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("XLAUNCH_", "PET_", "SLURM_", "OMPI_", "PMI_"))
+            if not name.startswith(("XLAUNCH_", "PET_", "SLURM_", "OMPI_", "PMI_", "MPI_LOCAL"))
         }
         gpus = ray.get_runtime_context().get_accelerator_ids().get("GPU", [])
         environment |= variables | {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "PWD": folder}

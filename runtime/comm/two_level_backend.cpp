@@ -22,11 +22,13 @@ struct Levels {
     c10d::AllreduceOptions options;
     options.reduceOp = op;
     try {
-    (*on_host)->allreduce(tensors, options)->wait();
-    if (leaders) (*leaders)->allreduce(tensors, options)->wait();
-    (*on_host)->broadcast(tensors)->wait();
+      (*on_host)->allreduce(tensors, options)->wait();
+      if (leaders) (*leaders)->allreduce(tensors, options)->wait();
+      (*on_host)->broadcast(tensors)->wait();
     } catch (const PeerError& error) {
       throw PeerError(std::string("on this host, local ") + error.what());
+    } catch (const MismatchError& error) {
+      throw std::runtime_error(std::string("on this host, by local rank, ") + error.what());
     }
   }
 

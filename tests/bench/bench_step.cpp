@@ -1,4 +1,5 @@
 // Times a training step, and prints one JSON line. compare_steps.py runs it beside the peers.
+#include <c10/core/CPUAllocator.h>
 #include <torch/optim/adamw.h>
 #include <xlaunch/xlaunch.h>
 
@@ -10,26 +11,35 @@
 namespace {
 
 using bench::Workload;
+using Step = std::function<void()>;
 using Tensors = std::vector<torch::Tensor>;
 
 torch::Tensor loss_of(const torch::Tensor& scores, const Workload& workload) {
   return torch::cross_entropy_loss(scores.flatten(0, -2), workload.target);
 }
 
-double time_xlaunch(xlaunch::Runtime& runtime, const Workload& workload, double seconds) {
-  torch::optim::AdamW adamw(workload.net->parameters());
-  const auto model = runtime.prepare(workload.net);
-  const auto optimizer = runtime.prepare(adamw);
-  return bench::median_microseconds(runtime, seconds, [&] {
-    optimizer.zero_grad();
-    runtime.backward(loss_of(model(workload.input), workload));
-    optimizer.step();
-  });
+Workload build(const std::string& name, torch::Device device) {
+  Workload workload = bench::workload_named(name);
+  workload.net->to(device);
+  workload.input = workload.input.to(device);
+  workload.target = workload.target.to(device);
+  return workload;
 }
 
-/// Plain libtorch with the fused kernel, each rank on its own. It has the runtime's allocator.
-double time_floor(const xlaunch::Runtime& runtime, Workload workload, double seconds) {
-  workload.net->to(runtime.device());
+Step xlaunch_step(xlaunch::Runtime& runtime, const Workload& workload) {
+  const auto adamw = std::make_shared<torch::optim::AdamW>(workload.net->parameters());
+  const auto model = runtime.prepare(workload.net);
+  const auto optimizer = runtime.prepare(*adamw);
+  // As a pair, so that the prepared optimizer goes first.
+  return [&runtime, workload, kept = std::pair(adamw, optimizer), model] {
+    kept.second.zero_grad();
+    runtime.backward(loss_of(model(workload.input), workload));
+    kept.second.step();
+  };
+}
+
+/// Plain libtorch with the fused kernel, each rank on its own.
+Step floor_step(Workload workload) {
   const Tensors parameters = workload.net->parameters();
   Tensors means;
   Tensors squares;
@@ -37,19 +47,38 @@ double time_floor(const xlaunch::Runtime& runtime, Workload workload, double sec
     means.push_back(torch::zeros_like(parameter));
     squares.push_back(torch::zeros_like(parameter));
   }
-  const torch::Tensor step = torch::zeros({}, runtime.device());
-  const Tensors steps(parameters.size(), step);
-  Tensors gradients;
-  return bench::median_microseconds(runtime, seconds, [&] {
-    gradients.clear();
+  const Tensors steps(parameters.size(), torch::zeros({}, workload.input.device()));
+  return [=]() mutable {
     for (const auto& parameter : parameters) parameter.mutable_grad().reset();
     loss_of(workload.net->forward(workload.input), workload).backward();
     const torch::NoGradGuard no_grad;
+    Tensors gradients;
+    gradients.reserve(parameters.size());
     for (const auto& parameter : parameters) gradients.push_back(parameter.grad());
-    step.add_(1);
+    steps.front().add_(1);
     at::_fused_adamw_(parameters, gradients, means, squares, {}, steps, 1e-3, 0.9, 0.999, 1e-2,
                       1e-8, false, false);
-  });
+  };
+}
+
+/// The median of floor / ours over single steps taken in turns, which the machine's drift cannot
+/// bias.
+double floor_ratio(const xlaunch::Runtime& runtime, const Step& floor, const Step& ours,
+                   double turns) {
+  const auto time = [&](const Step& step) {
+    runtime.barrier();
+    const auto start = std::chrono::steady_clock::now();
+    step();
+    if (runtime.device().is_cuda()) torch::cuda::synchronize();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  std::vector<double> ratios(static_cast<std::size_t>(turns) + 1);
+  for (double& ratio : ratios) {
+    ratio = time(floor);
+    ratio /= time(ours);
+  }
+  std::ranges::sort(ratios);
+  return runtime.all_reduce(ratios[ratios.size() / 2], xlaunch::Reduce::kMean);
 }
 
 }  // namespace
@@ -58,26 +87,35 @@ int main(int argc, char** argv) {
   std::string name;
   double seconds = 2;
   bool is_floor = false;
+  bool is_paired = false;
+  bool uses_malloc = false;
   CLI::App app("Times a training step");
   app.add_option("--workload", name)
       ->required()
       ->check(CLI::IsMember({"mlp", "wide", "gpt", "deep10", "deep100"}));
   app.add_option("--seconds", seconds, "How long to measure")->check(CLI::Range(0.0, 3600.0));
   app.add_flag("--floor", is_floor, "Time the plain step, with no communication");
+  app.add_flag("--beside-floor", is_paired, "Also give the floor's time over ours");
+  app.add_flag("--malloc", uses_malloc, "Use libtorch's CPU allocator, not the runtime's");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   return xlaunch::run([&](xlaunch::Runtime& runtime) {
-    Workload workload = bench::workload_named(name);
-    workload.input = workload.input.to(runtime.device());
-    workload.target = workload.target.to(runtime.device());
+    if (uses_malloc) c10::SetCPUAllocator(c10::GetDefaultCPUAllocator());
+    const Workload workload = build(name, runtime.device());
     std::int64_t parameters = 0;
     for (const auto& parameter : workload.net->parameters()) parameters += parameter.numel();
-    const double time = is_floor ? time_floor(runtime, workload, seconds)
-                                 : time_xlaunch(runtime, workload, seconds);
+    const Step step = is_floor ? floor_step(workload) : xlaunch_step(runtime, workload);
+    const double time = bench::median_microseconds(runtime, is_paired ? 0 : seconds, step);
+    std::string more;
+    if (is_paired) {
+      const Step floor = floor_step(build(name, runtime.device()));
+      more = R"(, "floor_ratio": )" +
+             std::to_string(floor_ratio(runtime, floor, step, seconds * 1e6 / time));
+    }
     runtime.print(R"({"workload": ")", name, R"(", "parameters": )", parameters, R"(, "step_us": )",
-                  std::fixed, time, '}');
+                  std::fixed, time, more, '}');
   });
 }

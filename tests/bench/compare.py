@@ -23,9 +23,9 @@ TARGETS = {
     ("accelerate", "xlaunch"): [8, 3, 1.45],
     ("tuned DDP", "xlaunch"): [5, 1.5, 1.15],
     ("FSDP2", "xlaunch zero3"): [8, 2, 1.7],
-    ("floor", "xlaunch"): [0.85, 0.90, 0.95],
-    ("floor, alone", "xlaunch, alone"): [0.98, 0.98, 0.98],
+    ("floor with malloc", "xlaunch"): [None] * 3,
 }
+FLOOR_TARGETS = {2: [0.85, 0.90, 0.95], 1: [0.98, 0.98, 0.98]}
 ALL_REDUCE_TARGETS = {4: 50, 1024: 6, 25600: 3.5}
 FIRST_ALL_REDUCE = """
 import torch, torch.distributed as dist
@@ -42,13 +42,13 @@ class Bench:
         self.launcher = [options.launcher, "run", "--device", options.device]
 
     def launch(self, ranks, *command):
-        words = [*self.launcher, "-n", ranks, *command]
-        output = subprocess.run(map(str, words), check=True, stdout=subprocess.PIPE, text=True)
+        words = [str(word) for word in (*self.launcher, "-n", ranks, *command)]
+        output = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True)
         return [json.loads(line) for line in output.stdout.splitlines() if line.startswith("{")]
 
-    def step(self, workload, *flags, ranks=None, floor=False):
+    def step(self, workload, *flags, ranks=None, arguments=()):
         program = [self.options.bin / "bench_step", "--workload", workload]
-        program += ["--seconds", self.options.seconds, *(["--floor"] if floor else [])]
+        program += ["--seconds", self.options.seconds, *arguments]
         return self.launch(ranks or self.options.ranks, *flags, *program)[0]
 
     def peer(self, peer, workloads):
@@ -61,12 +61,10 @@ class Bench:
             yield from ((name, report) for report in self.peer(peer, WORKLOADS))
         for workload in WORKLOADS:
             yield "xlaunch", self.step(workload)
-            yield "floor", self.step(workload, floor=True)
+            yield "floor", self.step(workload, arguments=["--floor"])
             yield "xlaunch zero3", self.step(workload, "--sharding", "zero3")
-            if self.options.ranks > 1:
-                yield "xlaunch zero1", self.step(workload, "--sharding", "zero1")
-                yield "xlaunch, alone", self.step(workload, ranks=1)
-                yield "floor, alone", self.step(workload, ranks=1, floor=True)
+            if self.options.device == "cpu":
+                yield "floor with malloc", self.step(workload, arguments=["--floor", "--malloc"])
 
     def steps(self):
         times, sizes = defaultdict(lambda: defaultdict(list)), {}
@@ -114,7 +112,10 @@ def spread(values):
 
 
 def against(slow, fast, target):
-    ratio = statistics.median(a / b for a, b in zip(slow, fast, strict=True))
+    return judge(statistics.median(a / b for a, b in zip(slow, fast, strict=True)), target)
+
+
+def judge(ratio, target):
     if target is None:
         return figure(ratio)
     return f"{figure(ratio)} ({'' if ratio >= target else '**missed** '}{target})"
@@ -132,11 +133,23 @@ def report_steps(times, has_targets):
     )
     rows = []
     for (slow, fast), targets in TARGETS.items():
-        if fast in times:
+        if fast in times and slow in times:
             cells = zip(WORKLOADS, targets if has_targets else [None] * 3, strict=True)
             ratios = [against(times[slow][w], times[fast][w], target) for w, target in cells]
             rows.append([f"{slow} / {fast}", *ratios])
     table(["Ratio (target)" if has_targets else "Ratio", *WORKLOADS], *rows)
+
+
+def report_floor(bench):
+    def ratio(workload, ranks):
+        runs = [bench.step(workload, ranks=ranks, arguments=["--beside-floor"]) for _ in range(3)]
+        return statistics.median(run["floor_ratio"] for run in runs)
+
+    rows = []
+    for ranks, targets in FLOOR_TARGETS.items():
+        cells = [judge(ratio(w, ranks), t) for w, t in zip(WORKLOADS, targets, strict=True)]
+        rows.append([f"On {ranks} rank{'s' * (ranks > 1)}", *cells])
+    table(["floor / xlaunch (target)", *WORKLOADS], *rows)
 
 
 def report_communication(bench):
@@ -159,8 +172,8 @@ def main():
     parser.add_argument("--launcher", type=Path, help="by default, the one in --bin")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each measurement")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=1, help="for each measurement")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
     options.bin = options.bin.resolve()
@@ -175,6 +188,7 @@ def main():
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "HF_HUB_OFFLINE": "1",
+            "PYTHONWARNINGS": "ignore",
         }
         bench = Bench(options)
         times = bench.steps()
@@ -184,6 +198,7 @@ def main():
             medians = {w: {n: statistics.median(times[n][w]) for n in shown} for w in WORKLOADS}
             chart.write_text(draw(medians))
         if options.device == "cpu":
+            report_floor(bench)
             report_communication(bench)
 
 

@@ -79,7 +79,7 @@ def median_microseconds(step: Callable[[], None], seconds: float, device: torch.
         return (time.perf_counter() - start) * 1e6 / calls
 
     def largest(value: float) -> float:
-        shared = torch.tensor(value, device=device)
+        shared = torch.tensor(value, dtype=torch.float64, device=device)
         if dist.is_initialized():
             dist.all_reduce(shared, dist.ReduceOp.MAX)
         return shared.item()

@@ -1,9 +1,12 @@
 """Jobs that go on when a node is lost, and grow when one joins."""
 
+import os
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import sh, until_exists, wait_for, wait_for_files
+from jobs import free_port, sh, status_fields, until_exists, wait_for, wait_for_files
 from several_nodes import GPT, NEVER, ONE_THREAD, Job, exit_codes, logged
 
 # Saves on SIGTERM, as far as a launcher can tell.
@@ -153,3 +156,39 @@ def test_train_gpt_goes_from_3_nodes_to_2_and_back_on_the_same_curve(network, la
     straight.kill()
     expected = [line["loss"] for line in logged("straight")[:steps]]
     assert [line["loss"] for line in logged()] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_machine_that_shuts_down_signals_its_ranks_too(launcher):
+    work = sh("echo $$ > pid$RANK; echo 0 > rank$RANK.of$WORLD_SIZE; " + until_exists("go"))
+    job = Job(launcher, "1:2", "--last-call", NEVER)
+    stayer, leaver = start(job, 2, *work)
+    wait_for_world(2)
+    # Held still, the launcher finds the rank dead before it sees its own signal.
+    rank = int(Path("pid1").read_text())
+    supervisor = int(status_fields(rank)[1])
+    os.kill(supervisor, signal.SIGSTOP)
+    os.killpg(rank, signal.SIGTERM)
+    wait_for(lambda: status_fields(rank)[0] == "Z")
+    os.kill(supervisor, signal.SIGTERM)
+    os.kill(supervisor, signal.SIGCONT)
+    wait_for_world(1)
+    Path("go").touch()
+    assert exit_codes([stayer, leaver]) == [0, 143]
+
+
+def test_the_doctor_does_not_join_a_running_job(launcher):
+    flags = ["--nnodes=1:2", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--last-call=0"]
+    running = launcher.start(*flags, *WORK)
+    wait_for_world(1)
+    doctor = subprocess.run([launcher.program, "doctor", *flags], capture_output=True, text=True)
+    assert "refused this node" in doctor.stdout + doctor.stderr
+    Path("go").touch()
+    assert launcher.finish(running).returncode == 0
+    assert not list(Path().glob("rank*"))
+
+
+def test_sigusr1_while_the_nodes_meet_ends_with_75(launcher):
+    [waiting] = start(Job(launcher, "2:3"), 1, *WORK)
+    wait_for(lambda: "waiting for" in waiting.text)
+    waiting.process.send_signal(signal.SIGUSR1)
+    assert waiting.finish() == 75

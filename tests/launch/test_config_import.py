@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tomllib
 from pathlib import Path
@@ -197,6 +198,14 @@ def test_every_refusal_is_reported_and_the_old_file_stays(convert):
     assert "in.yaml:2: mixed_precision" in result.stderr
     assert 'in.yaml:3: unknown key "flavour"' in result.stderr
     assert FILE.read_text() == "# mine\n"
+
+
+def test_a_file_that_all_machines_share_gives_no_node_rank(convert):
+    result = convert(
+        GPU + "num_machines: 2\nmachine_rank: 1\nmain_process_ip: a\nrdzv_backend: c10d"
+    )
+    assert "pass --rdzv-backend c10d" in result.stdout
+    assert not re.search("^node_rank = 1", FILE.read_text(), re.MULTILINE)
 
 
 def test_what_is_harmless_is_listed(convert):

@@ -86,3 +86,13 @@ def test_the_hosts_are_a_tpu_slice(launcher):
     assert [worker["env"]["CLOUD_TPU_TASK_ID"] for worker in workers] == list(map(str, range(16)))
     endpoints = [f"{host}:{8476 + chip}" for host in "abcd" for chip in range(4)]
     assert {worker["env"]["TPU_PROCESS_ADDRESSES"] for worker in workers} == {",".join(endpoints)}
+
+
+def test_hosts_in_a_flag_outrank_the_files_master(launcher):
+    Path("xlaunch.toml").write_text('cluster = {nodes = 2, master_addr = "elsewhere"}')
+    assert launcher.plan("--hosts", "a,b", "prog")[0]["env"]["MASTER_ADDR"] == "a"
+
+
+def test_hosts_are_a_tpu_slice_whatever_the_device_says(launcher):
+    workers = launcher.plan("--tpu-type", "v4-32", "--hosts", "w0,w1,w2,w3", "prog")
+    assert workers[0]["env"]["TPU_PROCESS_ADDRESSES"].endswith("w3:8479")

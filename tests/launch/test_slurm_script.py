@@ -37,6 +37,7 @@ def slurm(xlaunch):
         (["--gpus-per-node", "a100:4"], ["--gpus-per-node=a100:4", "--cpus-per-task=4"], []),
         (["-n", "8", "--directive", "exclusive"], ["--exclusive"], ["--cpus"]),
         (["-n", "8", "--device", "cuda", "--directive", "gres=gpu:8"], [], ["--gpus"]),
+        (["--directive", "gres=gpu:8"], ["--cpus-per-gpu=1"], ["--cpus-per-task"]),
         (["--directive=--qos=a", "--directive", "gpus 2"], ["--qos=a", "--gpus=2"], []),
         (["--job-log-dir", "/a/100%"], ["--output=/a/100%%/slurm-%j.out"], []),
     ],
@@ -104,8 +105,16 @@ def test_the_allocation_ranks_between_variables_and_the_file(launcher):
     assert place(launcher, "--master-addr", "flag") == ("2", "3", "flag")
     by_hand = ["--nnodes", 4, "--node-rank", 3, "--master-addr", "flag"]
     assert place(launcher, *by_hand, SLURM_STEP_TASKS_PER_NODE="2(x3)") == ("3", "4", "flag")
+    assert place(launcher, RANK="0") == ("2", "3", "c042")
     assert place(launcher, "--standalone") == ("0", "1", "127.0.0.1")
     assert place(launcher, SLURM_STEP_ID="4294967290") == ("7", "9", "file")
+
+
+def test_the_files_hosts_do_not_follow_the_job(slurm):
+    Path("xlaunch.toml").write_text('cluster = {hosts = ["far", "away"], node_timeout = 77}')
+    script = slurm("--dry-run", "--nnodes", "1", "true").stdout
+    assert "77" in script
+    assert '"far"' not in script
 
 
 def test_the_port_follows_the_step_unless_it_is_given(launcher):

@@ -115,11 +115,20 @@ class Importer {
 
   void convert_master() {
     const auto nodes = conversion_.settings.integer("cluster.nodes");
+    const auto backend = source_.take("rdzv_backend");
+    const bool numbers_itself = backend && backend->text == "c10d" && nodes > 1;
+    if (backend) {
+      conversion_.note(
+          *backend,
+          numbers_itself
+              ? "it is a flag here: pass --rdzv-backend c10d, or give each machine its --node-rank"
+              : "launchers meet at node 0");
+    }
     if (const auto field = source_.take("machine_rank")) {
       const auto rank = conversion_.integer(*field, 0).value_or(0);
       if (rank >= nodes) {
         conversion_.refuse(*field, concat("the job has ", nodes, " machine(s), numbered from 0"));
-      } else if (nodes > 1) {
+      } else if (nodes > 1 && !numbers_itself) {
         conversion_.set("cluster.node_rank", std::to_string(rank), *field);
       }
     }
@@ -223,7 +232,7 @@ class Importer {
     source_.leave_out({"commands", "command_file"}, "it is for `accelerate tpu-config`");
     source_.leave_out({"fp8_config"}, "fp8 is off");
     source_.leave_out({"dynamo_backend", "dynamo_config"}, "torch.compile is the program's choice");
-    source_.leave_out({"rdzv_backend", "same_network"}, "launchers meet at node 0");
+    source_.leave_out({"same_network"}, "launchers meet at node 0");
     source_.leave_out({"main_training_function"}, "the whole program is run");
     source_.leave_out({"debug"}, "the runtime always compares the ranks' collectives");
     source_.leave_out({"enable_cpu_affinity"}, "processes are not pinned to cores");

@@ -138,13 +138,14 @@ void Coordinator::on_leaving(Peer& peer, int signal) {
   peer.is_leaving = true;
   const std::string why = concat(peer.name(), " got ", signal_name(signal), '.');
   const bool is_needed = peer.is_coordinator || !rendezvous_.is_elastic();
-  const int exit_code = last_exit_code_.value_or(exit_code_of_signal(signal));
+  const int own_code = signal == SIGUSR1 ? kExitPreempted : exit_code_of_signal(signal);
+  const int exit_code = signal == SIGUSR1 ? own_code : last_exit_code_.value_or(own_code);
   if (round_ && peer.number) {
     round_->stop(signal, why, is_needed);
   } else if (peer.is_coordinator || (is_needed && !round_ && attempts_ > 0)) {
     end(why, exit_code);
   } else {
-    dismiss(peer, "", exit_code_of_signal(signal));
+    dismiss(peer, "", own_code);
   }
 }
 

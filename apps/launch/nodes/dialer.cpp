@@ -52,13 +52,13 @@ std::optional<Dialer::Admission> Dialer::advance(const Poller& poller) {
   if (Clock::now() >= deadline_) {
     throw std::runtime_error(concat(
         "node 0 did not answer at ", endpoint_, " within ",
-        job_.plan.settings.text("cluster.join_timeout"), " s (", obstacle_,
+        job_.plan.settings.text("cluster.join_timeout"), " s (", obstacle_, own_obstacle_,
         ").\nCheck that its launcher runs and that this address and port lead to it, or raise "
         "--join-timeout."));
   }
   if (Clock::now() >= next_notice_) {
     next_notice_ = from_now(kNoticeInterval);
-    console_.say(concat("waiting for node 0 at ", endpoint_, " (", obstacle_, ")."));
+    console_.say(concat("waiting for node 0 at ", endpoint_, " (", obstacle_, own_obstacle_, ")."));
   }
   return std::nullopt;
 }

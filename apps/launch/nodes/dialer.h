@@ -21,6 +21,10 @@ class Dialer {
   void prepare(Poller& poller) const;
   /// Throws UsageError when it is refused, and std::runtime_error after --join-timeout.
   std::optional<Admission> advance(const Poller& poller);
+  /// Why this launcher is not node 0 itself, for the messages.
+  void note_own_obstacle(const std::string& why) {
+    own_obstacle_ = "; this launcher could not be node 0: " + why;
+  }
   /// Between two calls.
   [[nodiscard]] bool is_idle() const { return !link_; }
 
@@ -40,6 +44,7 @@ class Dialer {
   std::size_t calls_ = 0;
   std::string called_;
   std::string obstacle_ = "no answer yet";
+  std::string own_obstacle_;
   std::optional<Link> link_;
   std::string their_challenge_;
   std::string our_challenge_;

@@ -38,7 +38,10 @@ class Node {
   int run() {
     attempt_.run_id = job_.plan.rendezvous.job_id;
     attempt_.log_folder = make_log_folder(job_.output, attempt_.run_id, console_);
-    if (!meet()) return exit_code_of_signal(loop_.stop_signal().value_or(SIGTERM));
+    if (!meet()) {
+      const int signal = loop_.stop_signal().value_or(SIGTERM);
+      return signal == SIGUSR1 ? kExitPreempted : exit_code_of_signal(signal);
+    }
     try {
       while (group_ || (!exit_code_ && !loop_.is_in_a_hurry())) turn();
     } catch (const std::exception& error) {
@@ -58,12 +61,13 @@ class Node {
     Instant next_check = Clock::now();
     while (!loop_.stop_signal()) {
       if (dialer.is_idle() && Clock::now() >= next_check) {
-        if (try_to_coordinate()) return true;
+        if (try_to_coordinate(dialer)) return true;
         next_check = from_now(kHostCheckInterval);
       }
       Poller poller;
       dialer.prepare(poller);
       loop_.turn(poller, nullptr);
+      loop_.heed_idle_preemption();
       if (auto admission = dialer.advance(poller)) {
         const Seconds timeout(job_.plan.settings.number("cluster.node_timeout"));
         link_ = std::make_unique<Link>(std::move(admission->link));
@@ -75,7 +79,7 @@ class Node {
     return false;
   }
 
-  bool try_to_coordinate() {
+  bool try_to_coordinate(Dialer& dialer) {
     const Rendezvous& rendezvous = job_.plan.rendezvous;
     const bool is_guess = rendezvous.numbers_nodes && !rendezvous.is_host;
     const bool should =
@@ -85,9 +89,10 @@ class Node {
     auto [ours, theirs] = make_socket_pair();
     try {
       coordinator_ = std::make_unique<Coordinator>(job_, console_, std::move(theirs));
-    } catch (const UsageError&) {
-      if (is_guess) return false;  // another launcher on this machine came first
-      throw;
+    } catch (const UsageError& error) {
+      if (!is_guess) throw;
+      dialer.note_own_obstacle(error.what());  // or another launcher on this machine came first
+      return false;
     }
     link_ = std::make_unique<Link>(std::move(ours));
     link_->trust({});
@@ -101,6 +106,7 @@ class Node {
     // Orders may have come with the welcome, and a signal with it too.
     if (std::exchange(is_first_turn_, false)) poller.wake_at(Clock::now());
     loop_.turn(poller, group_.get());
+    if (!group_) loop_.heed_idle_preemption();
     if (const auto signal = loop_.stop_signal(); signal && !std::exchange(is_leaving_, true)) {
       link_->send(Message("leaving").set("signal", *signal));
     }

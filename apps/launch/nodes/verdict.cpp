@@ -11,10 +11,12 @@
 namespace xlaunch {
 namespace {
 
-/// With a node gone or stopping, a rank that lost its peer is no news.
-void excuse_bereaved(std::vector<RankOutcome>& ranks) {
+/// With a node gone or stopping, a rank that lost its peer is no news. Nor is one that the stop
+/// signal reached first, as a machine that shuts down signals every process.
+void excuse_bereaved(std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
   for (RankOutcome& rank : ranks) {
-    if (rank.has_failed() && rank.blames_peer()) rank.was_stopped = true;
+    if (rank.has_failed() && (rank.blames_peer() || rank.signal == stop_signal))
+      rank.was_stopped = true;
   }
 }
 
@@ -40,7 +42,7 @@ Verdict judge_attempt(AttemptRecord record, bool is_elastic) {
   std::vector<RankOutcome>& ranks = record.ranks;
   if (!record.loss_code && std::ranges::all_of(ranks, &RankOutcome::has_finished)) return {};
   if (record.loss_code || record.stop_signal) {
-    excuse_bereaved(ranks);
+    excuse_bereaved(ranks, record.stop_signal);
   } else if (!record.has_hung) {
     find_early_exit(record);
   }

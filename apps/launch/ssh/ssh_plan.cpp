@@ -82,10 +82,14 @@ void pass_run_flags(const CommandLine& line, Words& flags) {
   }
 }
 
+/// A config file's setting gives way to hosts that a flag names.
+bool stands_beside_hosts(const Settings& settings, const char* key) {
+  return strength_of(settings, key) >= std::max(strength_of(settings, "cluster.hosts"),
+                                                strength_of(settings, "cluster.hostfile"));
+}
+
 int count_needed_nodes(const Settings& settings, int hosts) {
-  const int hosts_strength =
-      std::max(strength_of(settings, "cluster.hosts"), strength_of(settings, "cluster.hostfile"));
-  if (strength_of(settings, "cluster.nodes") >= hosts_strength &&
+  if (stands_beside_hosts(settings, "cluster.nodes") &&
       settings.integer("cluster.nodes") != hosts) {
     throw UsageError(concat(settings.origin("cluster.nodes").value_or(""), ": the job has ",
                             settings.text("cluster.nodes"), " node(s), but ", hosts,
@@ -96,7 +100,9 @@ int count_needed_nodes(const Settings& settings, int hosts) {
 }
 
 std::string choose_master(const Settings& settings, const std::vector<SshHost>& hosts) {
-  if (std::string given = settings.text("cluster.master_addr"); !given.empty()) return given;
+  if (std::string given = settings.text("cluster.master_addr");
+      !given.empty() && stands_beside_hosts(settings, "cluster.master_addr"))
+    return given;
   const auto is_local = [](const SshHost& host) { return is_loopback(host.name()); };
   if (is_local(hosts.front()) && !std::ranges::all_of(hosts, is_local)) {
     throw UsageError(concat("the other hosts cannot reach the first as ", hosts.front().name(),
@@ -161,7 +167,9 @@ std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& 
                   "--master-addr=" + choose_master(settings, hosts)};
   pass_settings(settings, shared, plan.variables);
   pass_run_flags(line, shared);
-  if (settings.text("hardware.device") == "tpu" && !settings.origin("tpu.hosts")) {
+  const std::string device = settings.text("hardware.device");
+  const bool is_tpu = device == "tpu" || (device == "auto" && !settings.text("tpu.type").empty());
+  if (is_tpu && !settings.origin("tpu.hosts")) {
     Words names;
     std::ranges::transform(hosts, std::back_inserter(names), &SshHost::name);
     plan.variables["XLAUNCH_TPU_HOSTS"] = join(names, ",");
