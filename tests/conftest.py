@@ -1,6 +1,7 @@
 """Fixtures for black-box tests of the launcher and the runtime."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,11 @@ INHERITED_NAMES = (
 
 # Read now: `isolated` removes the variable before each test.
 BIN_DIR = Path(os.environ.get("XLAUNCH_TEST_BIN_DIR", REPOSITORY / "build" / "bin")).resolve()
+
+# Under `&` or nohup these are ignored, which children inherit. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
