@@ -10,7 +10,7 @@
 
 #include "lib/text.h"
 
-namespace boost::process::v2 {
+namespace boost::process::inline v2 {
 
 // Neither kind of error can come from starting a process.
 const error_category& error::get_utf8_category() { return system_category(); }
@@ -28,10 +28,10 @@ void posix::detail::close_all(const std::vector<int>& /*whitelist*/, error_code&
     return;
   }
   while (const dirent* entry = readdir(open_files)) {  // NOLINT(concurrency-mt-unsafe): one thread
-    const auto descriptor = xlaunch::parse_integer(entry->d_name);
-    if (descriptor > STDERR_FILENO) fcntl(static_cast<int>(*descriptor), F_SETFD, FD_CLOEXEC);
+    const auto descriptor = xlaunch::parse_integer(entry->d_name).value_or(-1);
+    if (descriptor > STDERR_FILENO) fcntl(static_cast<int>(descriptor), F_SETFD, FD_CLOEXEC);
   }
   closedir(open_files);
 }
 
-}  // namespace boost::process::v2
+}  // namespace boost::process::inline v2

@@ -61,7 +61,7 @@ void load_run(Job& job, const Stored& stored) {
     for (int rank = 0; rank < stored.manifest().world_size; ++rank)
       unwritten += tensor_bytes(stored.whole(concat("run/log/", rank)));
     if (state.at("seed") != job.settings.integer("training.seed")) {
-      std::cerr << concat("xlaunch: the checkpoint was made with seed ", state["seed"],
+      std::cerr << concat("xlaunch: the checkpoint was made with seed ", state["seed"].dump(),
                           ", so the order of the data changes from here\n");
     }
   }

@@ -40,7 +40,8 @@ BackendHandle make_gloo_backend(const Meeting& meeting, const std::string& addre
 
 /// Reduces within each host through `on_host`, and between hosts through `leaders`, which only each
 /// host's first rank has. Other calls go through `all`.
-BackendHandle make_two_level_backend(BackendHandle all, BackendHandle on_host, BackendHandle leaders);
+BackendHandle make_two_level_backend(BackendHandle all, BackendHandle on_host,
+                                     BackendHandle leaders);
 
 /// Throws UsageError in a build without NCCL.
 BackendHandle make_nccl_backend(const Meeting& meeting, c10::Device device);

@@ -112,8 +112,10 @@ std::string own_address(const Meeting& meeting, const std::string& master) {
 }
 
 /// The ranks on this host, and the first ranks of all hosts.
-std::pair<Meeting, Meeting> levels_of(const Meeting& meeting, const Channel& all, const Wiring& wiring) {
-  const auto host = static_cast<std::int64_t>(std::hash<std::string>{}(host_identity(wiring.node_rank)));
+std::pair<Meeting, Meeting> levels_of(const Meeting& meeting, const Channel& all,
+                                      const Wiring& wiring) {
+  const auto host =
+      static_cast<std::int64_t>(std::hash<std::string>{}(host_identity(wiring.node_rank)));
   const at::Tensor hosts = at::empty({meeting.size}, at::kLong);
   all.all_gather(hosts, at::full({1}, host, at::kLong), "start-up").wait();
   Meeting on_host{with_prefix(concat("host", host), meeting.store), 0, 0, meeting.timeout};

@@ -50,7 +50,9 @@ std::optional<Route> try_connect(const Addresses& addresses) {
     const bool connected = connect(probe, address->ai_addr, address->ai_addrlen) == 0 &&
                            getsockname(probe, local, &length) == 0;
     close(probe);
-    if (connected) return Route{numeric_name(local, length), numeric_name(address->ai_addr, address->ai_addrlen)};
+    if (connected)
+      return Route{numeric_name(local, length),
+                   numeric_name(address->ai_addr, address->ai_addrlen)};
   }
   return std::nullopt;
 }

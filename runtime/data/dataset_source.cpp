@@ -48,9 +48,7 @@ class DatasetSource : public Source {
     }
   }
 
-  [[nodiscard]] bool is_used_up() const override {
-    return next_batch_ == sampler_.batches();
-  }
+  [[nodiscard]] bool is_used_up() const override { return next_batch_ == sampler_.batches(); }
 
   std::optional<Delivery> next() override {
     if (is_used_up()) return std::nullopt;

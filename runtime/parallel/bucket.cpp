@@ -118,7 +118,7 @@ std::optional<c10::Storage> Bucket::adopt_replaced() {
     if (!is_in_line(parameter))
       take_in(parameter, line.as_strided(old.sizes(), old.strides(), parameter.offset));
   }
-  const c10::Storage old_storage = std::exchange(weights_, line).storage();
+  c10::Storage old_storage = std::exchange(weights_, line).storage();
   if (layout_.sharded != Sharded::kParameters) shard_ = shard_of(weights_);
   for (std::size_t index = 0; index < views_.size(); ++index) {
     const Parameter& parameter = parameters_[index];

@@ -74,7 +74,7 @@ void Engine::make_plan(Pass& pass) {
   }
 }
 
-void Engine::open_windows(const Pass& pass) {
+void Engine::open_windows(const Pass& pass) const {
   const BackwardRequest& request = pass.request;
   for (Window* window : registry.windows()) {
     window->notice_edits();

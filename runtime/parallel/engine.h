@@ -55,7 +55,7 @@ class Engine {
   };
 
   void make_plan(Pass& pass);
-  void open_windows(const Pass& pass);
+  void open_windows(const Pass& pass) const;
   Tally confer(Pass& pass);
   void share_who_has_what(Pass& pass);
   void run_autograd(Pass& pass);
