@@ -239,6 +239,8 @@ TEST_CASE("recompute repeats dropout and autocast, and keeps no activation") {
               "as an argument");
 }
 
+namespace {
+
 /// Large enough to be reduced in place. Autograd gives `left`, `right` and the product one
 /// gradient.
 struct Aliasing : nn::Module {
@@ -252,6 +254,8 @@ struct Aliasing : nn::Module {
   Tensor turned = register_parameter("turned", pattern({100, 100}, 3).t());
   Tensor rare = register_parameter("rare", pattern({10000}, 4));
 };
+
+}  // namespace
 
 TEST_CASE("large gradients that share their memory are reduced apart") {
   for (const int passes : {1, 2}) {
