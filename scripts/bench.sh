@@ -2,7 +2,7 @@
 # Usage: scripts/bench.sh [OPTION...]
 # Installs PyTorch and accelerate, runs them and xlaunch in turns, and prints the tables of
 # docs/performance.md. It takes about 12 minutes, and wants an idle machine. The options go to
-# tests/bench/compare.py: `--chart docs/steps.svg` also draws the chart.
+# the CPU's run of tests/bench/compare.py: `--chart docs/steps.svg` also draws the chart.
 # If it finds a GPU, it then compares the steps there too.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"

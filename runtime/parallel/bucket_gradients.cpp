@@ -27,7 +27,7 @@ bool BucketGradients::line_is_transient() const { return layout_.sharded >= Shar
 bool BucketGradients::can_adopt(const Parameter& parameter, const at::Tensor& gradient) const {
   return options_.adopts_gradient && !parameter.has_local && !parameter.has_reduced &&
          gradient.layout() == at::kStrided && gradient.strides() == parameter.tensor.strides() &&
-         !gradient.is_conj() && !gradient.is_neg();
+         !gradient.is_conj() && !gradient.is_neg() && !gradient._is_zerotensor();
 }
 
 void BucketGradients::make_exclusive() {

@@ -1,4 +1,4 @@
-// Times a training step, and prints one JSON line. compare_steps.py runs it beside the peers.
+// Times a training step, and prints one JSON line. compare.py runs it beside the peers.
 #include <c10/core/CPUAllocator.h>
 #include <torch/optim/adamw.h>
 #include <xlaunch/xlaunch.h>

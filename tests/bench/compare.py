@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from importlib.metadata import version
 from pathlib import Path
 
 from chart import draw
@@ -192,6 +193,7 @@ def main():
         }
         bench = Bench(options)
         times = bench.steps()
+        print(f"{options.ranks} rank(s) on {options.device}, PyTorch {version('torch')}\n")
         report_steps(times, has_targets=options.device == "cpu")
         if chart:
             shown = [*PEERS, "xlaunch", "xlaunch zero3"]

@@ -246,13 +246,14 @@ namespace {
 struct Aliasing : nn::Module {
   Tensor forward(double salt, bool with_rare) {
     const Tensor product = turned * pattern({100, 100}, salt).to(left.device());
-    const Tensor sum = product.flatten() + left.view(-1) + right.view(-1);
+    const Tensor sum = product.flatten() + left.view(-1) + right.view(-1) + signs.sgn();
     return (with_rare ? sum * rare : sum).square().sum() / 100;
   }
   Tensor left = register_parameter("left", pattern({100, 100}, 1));
   Tensor right = register_parameter("right", pattern({100, 100}, 2));
   Tensor turned = register_parameter("turned", pattern({100, 100}, 3).t());
   Tensor rare = register_parameter("rare", pattern({10000}, 4));
+  Tensor signs = register_parameter("signs", pattern({10000}, 5));  // its gradient has no memory
 };
 
 }  // namespace
@@ -268,7 +269,7 @@ TEST_CASE("large gradients that share their memory are reduced apart") {
     for (int update = 0; update < 2; ++update) {
       plain.zero_grad();
       // Plain gradients would share their memory too, and be added to twice.
-      for (const Tensor& shared : {plain.left, plain.right})
+      for (const Tensor& shared : {plain.left, plain.right, plain.signs})
         shared.mutable_grad() = torch::zeros_like(shared);
       for (int pass = 0; pass < passes; ++pass) {
         if (pass > 0) optimizer.step();
