@@ -38,8 +38,8 @@ Step xlaunch_step(xlaunch::Runtime& runtime, const Workload& workload) {
   };
 }
 
-/// Plain libtorch with the fused kernel, each rank on its own.
-Step floor_step(Workload workload) {
+/// Plain libtorch with the fused kernel. `meet` is called where xlaunch's ranks must meet.
+Step floor_step(Workload workload, const Step& meet = [] {}) {
   const Tensors parameters = workload.net->parameters();
   Tensors means;
   Tensors squares;
@@ -50,7 +50,10 @@ Step floor_step(Workload workload) {
   const Tensors steps(parameters.size(), torch::zeros({}, workload.input.device()));
   return [=]() mutable {
     for (const auto& parameter : parameters) parameter.mutable_grad().reset();
-    loss_of(workload.net->forward(workload.input), workload).backward();
+    const torch::Tensor loss = loss_of(workload.net->forward(workload.input), workload);
+    meet();
+    loss.backward();
+    meet();
     const torch::NoGradGuard no_grad;
     Tensors gradients;
     gradients.reserve(parameters.size());
@@ -88,6 +91,7 @@ int main(int argc, char** argv) {
   double seconds = 2;
   bool is_floor = false;
   bool is_paired = false;
+  bool floor_waits = false;
   bool uses_malloc = false;
   CLI::App app("Times a training step");
   app.add_option("--workload", name)
@@ -96,6 +100,8 @@ int main(int argc, char** argv) {
   app.add_option("--seconds", seconds, "How long to measure")->check(CLI::Range(0.0, 3600.0));
   app.add_flag("--floor", is_floor, "Time the plain step, with no communication");
   app.add_flag("--beside-floor", is_paired, "Also give the floor's time over ours");
+  app.add_flag("--floor-waits", floor_waits, "Give that floor barriers around its backward pass")
+      ->needs("--beside-floor");
   app.add_flag("--malloc", uses_malloc, "Use libtorch's CPU allocator, not the runtime's");
   try {
     app.parse(argc, argv);
@@ -111,7 +117,9 @@ int main(int argc, char** argv) {
     const double time = bench::median_microseconds(runtime, is_paired ? 0 : seconds, step);
     std::string more;
     if (is_paired) {
-      const Step floor = floor_step(build(name, runtime.device()));
+      const Step floor = floor_step(build(name, runtime.device()), [&] {
+        if (floor_waits) runtime.barrier();
+      });
       more = R"(, "floor_ratio": )" +
              std::to_string(floor_ratio(runtime, floor, step, seconds * 1e6 / time));
     }

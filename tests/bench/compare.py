@@ -26,7 +26,11 @@ TARGETS = {
     ("FSDP2", "xlaunch zero3"): [8, 2, 1.7],
     ("floor with malloc", "xlaunch"): [None] * 3,
 }
-FLOOR_TARGETS = {2: [0.85, 0.90, 0.95], 1: [0.98, 0.98, 0.98]}
+FLOORS = [
+    ("On 2 ranks", 2, [], [0.85, 0.90, 0.95]),
+    ("On 2 ranks, with barriers in the floor", 2, ["--floor-waits"], [None] * 3),
+    ("On 1 rank", 1, [], [0.98] * 3),
+]
 ALL_REDUCE_TARGETS = {4: 50, 1024: 6, 25600: 3.5}
 FIRST_ALL_REDUCE = """
 import torch, torch.distributed as dist
@@ -142,14 +146,15 @@ def report_steps(times, has_targets):
 
 
 def report_floor(bench):
-    def ratio(workload, ranks):
-        runs = [bench.step(workload, ranks=ranks, arguments=["--beside-floor"]) for _ in range(3)]
+    def ratio(workload, ranks, flags):
+        arguments = ["--beside-floor", *flags]
+        runs = [bench.step(workload, ranks=ranks, arguments=arguments) for _ in range(3)]
         return statistics.median(run["floor_ratio"] for run in runs)
 
     rows = []
-    for ranks, targets in FLOOR_TARGETS.items():
-        cells = [judge(ratio(w, ranks), t) for w, t in zip(WORKLOADS, targets, strict=True)]
-        rows.append([f"On {ranks} rank{'s' * (ranks > 1)}", *cells])
+    for name, ranks, flags, targets in FLOORS:
+        cells = zip(WORKLOADS, targets, strict=True)
+        rows.append([name, *(judge(ratio(w, ranks, flags), target) for w, target in cells)])
     table(["floor / xlaunch (target)", *WORKLOADS], *rows)
 
 

@@ -45,7 +45,9 @@ COSTS = [
 ]
 
 if __name__ == "__main__":
-    print("| | Once | Ten times | Ratio |\n| --- | --- | --- | --- |")
+    print("| | Once | Ten times | Ratio (target: about 10) |\n| --- | --- | --- | --- |")
     for name, size, cost in COSTS:
-        once, tenfold = (statistics.median(cost(n) for _ in range(3)) for n in (size, 10 * size))
-        print(f"| {name} | {once:.1f} | {tenfold:.1f} | {tenfold / once:.1f} |", flush=True)
+        pairs = [(cost(size), cost(10 * size)) for _ in range(5)]  # in turns, against drift
+        once, tenfold = map(statistics.median, zip(*pairs, strict=True))
+        ratio = statistics.median(large / small for small, large in pairs)
+        print(f"| {name} | {once:.1f} | {tenfold:.1f} | {ratio:.1f} |", flush=True)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 WIDTHS = {"mlp": [64, 128, 128, 10], "wide": [1024, 2048, 2048, 2048, 10]}
+UNIT_BYTES = 25 << 20  # zero3 makes one unit of a smaller model, so FSDP2 gets one too
 
 
 class Block(nn.Module):
@@ -62,7 +63,9 @@ def prepare(
         from torch.distributed.fsdp import fully_shard
 
         mesh = init_device_mesh(device.type, (dist.get_world_size(),))
-        for unit in [layer for layer in net if list(layer.parameters())] + [net]:
+        is_large = sum(parameter.nbytes for parameter in net.parameters()) > UNIT_BYTES
+        layers = [layer for layer in net if is_large and list(layer.parameters())]
+        for unit in [*layers, net]:
             fully_shard(unit, mesh=mesh)
     return model, torch.optim.AdamW(model.parameters(), fused=True), Tensor.backward
 
