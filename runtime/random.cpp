@@ -13,17 +13,6 @@ std::vector<at::Generator> generators(c10::Device device) {
 
 }  // namespace
 
-std::uint64_t mix_seed(std::initializer_list<std::uint64_t> parts) {
-  std::uint64_t state = 0;
-  for (const std::uint64_t part : parts) {  // SplitMix64's constants
-    state = (state ^ part) + 0x9e3779b97f4a7c15;
-    state = (state ^ (state >> 30U)) * 0xbf58476d1ce4e5b9;
-    state = (state ^ (state >> 27U)) * 0x94d049bb133111eb;
-    state ^= state >> 31U;
-  }
-  return state;
-}
-
 void seed_generators(c10::Device device, std::uint64_t seed) {
   for (at::Generator& generator : generators(device)) {
     const std::scoped_lock lock(generator.mutex());

@@ -10,7 +10,16 @@
 namespace xlaunch::detail {
 
 /// A seed that depends on every part. Stored runs rely on it, so it may never change.
-std::uint64_t mix_seed(std::initializer_list<std::uint64_t> parts);
+constexpr std::uint64_t mix_seed(std::initializer_list<std::uint64_t> parts) {
+  std::uint64_t state = 0;
+  for (const std::uint64_t part : parts) {  // SplitMix64's constants
+    state = (state ^ part) + 0x9e3779b97f4a7c15;
+    state = (state ^ (state >> 30U)) * 0xbf58476d1ce4e5b9;
+    state = (state ^ (state >> 27U)) * 0x94d049bb133111eb;
+    state ^= state >> 31U;
+  }
+  return state;
+}
 
 /// Seeds libtorch's generators for the CPU and the device.
 void seed_generators(c10::Device device, std::uint64_t seed);

@@ -1,9 +1,10 @@
 #include "runtime/data/sampler.h"
 
 #include <algorithm>
-#include <bit>
+#include <numeric>
 
 #include "lib/text.h"
+#include "runtime/data/permutation.h"
 #include "runtime/random.h"
 
 namespace xlaunch::detail {
@@ -85,34 +86,13 @@ Sampler::Share Sampler::share(std::int64_t epoch, std::int64_t batch) const {
                         .samples_in_update = update_end - update_start,
                         .opens_update = start == update_start,
                         .closes_update = start + length == update_end}};
-  for (std::int64_t i = 0; i < share.place.samples; ++i) {
-    share.indices.push_back(sample_at(epoch, start + before(ranks_.rank) + i));
-  }
-  if (share.indices.empty()) {
-    share.indices.assign(micro_batch_size_ > ranks_.size ? 2 : 1, sample_at(epoch, start));
+  share.indices.resize(share.place.samples);
+  std::iota(share.indices.begin(), share.indices.end(), start + before(ranks_.rank));
+  if (share.indices.empty()) share.indices.assign(micro_batch_size_ > ranks_.size ? 2 : 1, start);
+  if (shuffle_) {
+    permute(share.indices, samples_, mix_seed({seed_, static_cast<std::uint64_t>(epoch)}));
   }
   return share;
-}
-
-/// A Feistel network permutes the next power of four; what lands past the end goes round again.
-std::size_t Sampler::sample_at(std::int64_t epoch, std::int64_t position) const {
-  auto index = static_cast<std::uint64_t>(position);
-  if (!shuffle_) return index;
-  constexpr std::uint64_t kRounds = 8;
-  const auto samples = static_cast<std::uint64_t>(samples_);
-  const unsigned half_bits =
-      std::max(3U, static_cast<unsigned>(std::bit_width(samples - 1) + 1) / 2);
-  const std::uint64_t mask = (std::uint64_t{1} << half_bits) - 1;
-  const std::uint64_t key = mix_seed({seed_, static_cast<std::uint64_t>(epoch)});
-  do {
-    std::uint64_t left = index >> half_bits;
-    std::uint64_t right = index & mask;
-    for (std::uint64_t round = 0; round < kRounds; ++round) {
-      left = std::exchange(right, left ^ (mix_seed({key + round, right}) & mask));
-    }
-    index = (left << half_bits) | right;
-  } while (index >= samples);
-  return index;
 }
 
 }  // namespace xlaunch::detail

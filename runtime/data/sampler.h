@@ -36,8 +36,6 @@ class Sampler {
   [[nodiscard]] Share share(std::int64_t epoch, std::int64_t batch) const;
 
  private:
-  [[nodiscard]] std::size_t sample_at(std::int64_t epoch, std::int64_t position) const;
-
   std::int64_t samples_;
   std::int64_t first_ = 0;
   std::int64_t samples_per_epoch_ = 0;  // from `first_` on
