@@ -1,5 +1,6 @@
 # What the launcher and the runtime agree on. It needs only the standard library.
 add_library(xlaunch_contract STATIC
+  affinity.cpp
   atomic_file.cpp
   config_path.cpp
   crc32c.cpp

@@ -1,10 +1,8 @@
-#include <sched.h>
-
 #include <algorithm>
 #include <fstream>
 #include <limits>
-#include <thread>
 
+#include "lib/affinity.h"
 #include "lib/hardware.h"
 #include "lib/text.h"
 
@@ -13,13 +11,6 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::int64_t kNoQuota = std::numeric_limits<std::int64_t>::max();
-
-int cores_in_affinity_mask() {
-  std::vector<cpu_set_t> mask(16);  // one cpu_set_t is too small beyond 1024 cores
-  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
-  if (sched_getaffinity(0, bytes, mask.data()) == 0) return CPU_COUNT_S(bytes, mask.data());
-  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-}
 
 bool lists(std::string_view controllers, std::string_view controller) {
   return std::ranges::count(split(controllers, ','), controller) > 0;

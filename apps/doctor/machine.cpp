@@ -11,6 +11,7 @@
 
 #include "apps/config/interview.h"
 #include "apps/launch/nodes/network.h"
+#include "lib/loopback.h"
 #include "lib/text.h"
 
 namespace xlaunch {

@@ -3,6 +3,7 @@
 #include "lib/text.h"
 #include "runtime/checkpoint/part.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/memory_order.h"
 
 namespace xlaunch::detail {
 

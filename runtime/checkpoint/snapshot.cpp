@@ -8,6 +8,7 @@
 #include "lib/crc32c.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/memory_order.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -5,6 +5,7 @@
 #include "lib/error.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/memory_order.h"
 
 namespace xlaunch::detail {
 

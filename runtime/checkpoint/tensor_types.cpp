@@ -47,10 +47,6 @@ std::string describe(const store::TensorInfo& info) {
   return concat(info.type, '[', join(info.shape, ", "), ']');
 }
 
-at::Tensor in_memory_order(const at::Tensor& tensor) {
-  return tensor.variable_data().as_strided({tensor.numel()}, {1});
-}
-
 at::Tensor bytes_tensor(const std::string& bytes) {
   at::Tensor tensor = at::empty({std::ssize(bytes)}, at::kByte);
   std::ranges::copy(bytes, static_cast<char*>(tensor.data_ptr()));

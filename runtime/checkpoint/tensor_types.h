@@ -12,9 +12,6 @@ at::ScalarType type_of(const std::string& name, const store::TensorInfo& info);
 /// "F32[4, 2]".
 std::string describe(const store::TensorInfo& info);
 
-/// A dense tensor's elements in memory order, as an alias that autograd does not see.
-at::Tensor in_memory_order(const at::Tensor& tensor);
-
 at::Tensor bytes_tensor(const std::string& bytes);
 std::string tensor_bytes(const at::Tensor& tensor);
 

@@ -4,6 +4,7 @@
 
 #include "lib/text.h"
 #include "runtime/comm/error.h"
+#include "runtime/memory_order.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -37,7 +38,7 @@ at::Tensor summable(const at::Tensor& tensor) {
 /// Copying needs no arithmetic, and bytes are the one type that every backend carries.
 at::Tensor as_bytes(const at::Tensor& tensor) {
   if (tensor.scalar_type() == at::kByte && tensor.dim() == 1) return tensor;
-  return tensor.as_strided({tensor.numel()}, {1}).view(at::kByte);
+  return in_memory_order(tensor).view(at::kByte);
 }
 
 /// Gloo's messages open with a source position and close with a paragraph of advice.

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "lib/error.h"
+#include "lib/loopback.h"
 #include "lib/text.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/error.h"

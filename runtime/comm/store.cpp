@@ -12,6 +12,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "lib/error.h"
+#include "lib/loopback.h"
 #include "lib/text.h"
 #include "runtime/comm/error.h"
 
@@ -118,10 +119,6 @@ StorePtr open_store(const WorkerPlace& place, std::chrono::milliseconds timeout)
 
 StorePtr with_prefix(const std::string& prefix, const StorePtr& store) {
   return c10::make_intrusive<c10d::PrefixStore>(prefix, store);
-}
-
-bool is_loopback(const std::string& host) {
-  return host == "localhost" || host == "::1" || host.starts_with("127.");
 }
 
 Route route_to(const std::string& host) {

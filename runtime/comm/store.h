@@ -16,8 +16,6 @@ StorePtr open_store(const WorkerPlace& place, std::chrono::milliseconds timeout)
 
 StorePtr with_prefix(const std::string& prefix, const StorePtr& store);
 
-bool is_loopback(const std::string& host);
-
 /// The numeric addresses at the two ends of a connection.
 struct Route {
   std::string local;

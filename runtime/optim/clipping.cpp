@@ -9,6 +9,8 @@
 
 #include <map>
 
+#include "runtime/memory_order.h"
+
 namespace xlaunch::detail {
 namespace {
 
@@ -32,8 +34,7 @@ std::vector<at::Tensor> in_short_runs(const std::vector<at::Tensor>& tensors) {
       runs.push_back(tensor);
       continue;
     }
-    for (auto& run : tensor.as_strided({tensor.numel()}, {1}).split(kRun))
-      runs.push_back(std::move(run));
+    for (auto& run : in_memory_order(tensor).split(kRun)) runs.push_back(std::move(run));
   }
   return runs;
 }

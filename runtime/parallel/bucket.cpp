@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/text.h"
+#include "runtime/memory_order.h"
 #include "runtime/parallel/bucket_gradients.h"
 #include "runtime/parallel/storage.h"
 
@@ -141,7 +142,7 @@ void Bucket::take_in(const Parameter& parameter, const at::Tensor& view) const {
   view.copy_(parameter.tensor.detach());
   if (layout_.sharded != Sharded::kParameters) return;
   const auto [start, length] = owned_range(parameter);
-  piece_in(shard_, parameter).copy_(view.as_strided({view.numel()}, {1}).narrow(0, start, length));
+  piece_in(shard_, parameter).copy_(in_memory_order(view).narrow(0, start, length));
 }
 
 }  // namespace xlaunch::detail

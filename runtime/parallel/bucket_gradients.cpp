@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "lib/text.h"
+#include "runtime/memory_order.h"
 
 namespace xlaunch::detail {
 
@@ -129,7 +130,7 @@ void BucketGradients::start_reduction() {
   if (options_.adopts_gradient) {
     landing_ = views_[0];
     if (layout_.world->size() > 1)
-      reduction_ = layout_.world->data().all_reduce(landing_.as_strided({landing_.numel()}, {1}));
+      reduction_ = layout_.world->data().all_reduce(in_memory_order(landing_));
     return;
   }
   const at::Tensor sent = options_.compression ? line_.to(*options_.compression) : line_;

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "lib/error.h"
+#include "lib/loopback.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -77,10 +78,6 @@ std::string end_of(int socket, decltype(&getsockname) ask) {
 }
 
 }  // namespace
-
-bool is_loopback(const std::string& host) {
-  return host == "localhost" || host == "::1" || host.starts_with("127.");
-}
 
 std::string name_endpoint(const std::string& host, int port) {
   return host.find(':') == std::string::npos ? concat(host, ':', port)

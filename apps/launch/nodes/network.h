@@ -9,8 +9,6 @@
 // TCP sockets. An address is text in numbers, such as 10.0.0.1 or fd00::1.
 namespace xlaunch {
 
-/// By its spelling alone, as the runtime decides it.
-bool is_loopback(const std::string& host);
 /// "host:port", with an IPv6 address in brackets.
 std::string name_endpoint(const std::string& host, int port);
 

@@ -12,6 +12,7 @@
 #include "apps/launch/signals.h"
 #include "apps/launch/supervisor.h"
 #include "lib/error.h"
+#include "lib/loopback.h"
 #include "lib/text.h"
 
 namespace xlaunch {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "apps/launch/nodes/network.h"
+#include "lib/loopback.h"
 #include "lib/text.h"
 
 namespace xlaunch {

@@ -10,6 +10,7 @@
 #include "apps/launch/run_flags.h"
 #include "apps/launch/ssh/remote_node.h"
 #include "lib/error.h"
+#include "lib/loopback.h"
 #include "lib/text.h"
 
 namespace xlaunch {

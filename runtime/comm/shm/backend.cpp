@@ -4,6 +4,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include "lib/affinity.h"
 #include "runtime/comm/backends.h"
 #include "runtime/comm/shm/queued_work.h"
 #include "runtime/comm/shm/reductions.h"
@@ -185,7 +186,7 @@ class ShmBackend : public c10d::Backend {
   }
 
   std::shared_ptr<Lanes> lanes_;
-  int cores_ = shm::allowed_cores();
+  int cores_ = cores_in_affinity_mask();
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <vector>
 
+#include "lib/affinity.h"
 #include "lib/text.h"
 #include "runtime/comm/error.h"
 
@@ -36,7 +37,7 @@ void sleep_while(Signal& signal, std::uint32_t value) {
 
 /// Spinning would take the core from the very rank that is awaited, if they have to share.
 std::chrono::microseconds spin_time(int ranks) {
-  return std::chrono::microseconds(allowed_cores() >= ranks ? 200 : 0);
+  return std::chrono::microseconds(cores_in_affinity_mask() >= ranks ? 200 : 0);
 }
 
 void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -52,11 +53,6 @@ void for_each_chunk(std::size_t bytes, std::size_t chunk_bytes, const Visit& vis
 }
 
 }  // namespace
-
-int allowed_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 Transport::Transport(std::unique_ptr<Segment> segment, std::chrono::milliseconds timeout)
     : segment_(std::move(segment)),

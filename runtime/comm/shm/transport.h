@@ -14,9 +14,6 @@ struct Reduction {
   void (*apply)(std::byte* out, std::span<const std::byte* const> inputs, std::size_t elements);
 };
 
-/// How many this process may run on.
-int allowed_cores();
-
 /// Blocking collectives on raw memory, over a segment. One thread at a time may run collectives,
 /// while one sends and one receives. Throws PeerError or MismatchError.
 class Transport {
