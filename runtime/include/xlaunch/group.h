@@ -45,6 +45,7 @@ class Group {
     return static_cast<T>(reduce_number(static_cast<detail::Widened<T>>(value), reduce));
   }
 
+  /// Every rank gets the value of `root`.
   void broadcast_(const at::Tensor& tensor, int root = 0) const;
   [[nodiscard]] std::string broadcast(const std::string& text, int root = 0) const;
   template <detail::Number T>

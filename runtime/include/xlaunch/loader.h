@@ -1,13 +1,12 @@
 #pragma once
 
 #include <ATen/core/Generator.h>
-#include <ATen/ops/stack.h>
 
 #include <any>
 #include <iterator>
 #include <memory>
 
-#include "xlaunch/tensors.h"
+#include "xlaunch/detail/erased_data.h"
 
 namespace xlaunch {
 
@@ -31,89 +30,8 @@ struct LoaderOptions {
 at::Generator sample_generator(std::size_t index);
 
 namespace detail {
-
 struct Job;
 class Feed;
-
-using BatchVisitor = void (*)(std::any& batch, const TensorVisitor& visit);
-using Fetch = std::function<std::any(c10::ArrayRef<std::size_t> indices)>;
-
-/// A data set with its type erased.
-struct SizedData {
-  std::optional<std::size_t> size;
-  std::function<Fetch(bool own_copy)> open;
-  BatchVisitor visit;
-};
-
-/// A stream with its type erased. `next` gives an empty value at the end.
-struct StreamedData {
-  std::function<std::any()> next;
-  /// A batch made of these tensors, or an empty value if its type cannot be made so.
-  std::any (*assemble)(const std::vector<at::Tensor>& tensors);
-  BatchVisitor visit;
-};
-
-template <typename Batch>
-void visit_batch(std::any& batch, const TensorVisitor& visit) {
-  for_each_tensor(std::any_cast<Batch&>(batch), visit);
-}
-
-template <typename Batch>
-std::any assemble_batch(const std::vector<at::Tensor>& tensors) {
-  if constexpr (std::is_default_constructible_v<Batch>) {
-    Batch batch{};
-    std::size_t used = 0;
-    for_each_slot(batch, [&](at::Tensor& slot) {
-      if (used < tensors.size()) slot = tensors[used];
-      ++used;
-    });
-    if (used == tensors.size()) return batch;
-  }
-  return {};
-}
-
-/// Stacks a list of examples into one, and leaves any other batch as it is.
-template <typename Batch>
-auto collate(Batch batch) {
-  if constexpr (requires { batch.front().data.dim(); }) {
-    const auto stack = [&](auto member) {
-      std::vector<at::Tensor> tensors;
-      tensors.reserve(batch.size());
-      for (auto& example : batch) tensors.push_back(example.*member);
-      return at::stack(tensors);
-    };
-    using Example = std::ranges::range_value_t<Batch>;
-    if constexpr (requires { batch.front().target.dim(); }) {
-      return Example{stack(&Example::data), stack(&Example::target)};
-    } else if constexpr (requires { batch.front().target; }) {
-      return batch;
-    } else {
-      return Example{stack(&Example::data)};
-    }
-  } else {
-    return batch;
-  }
-}
-
-template <typename Dataset>
-using BatchOf = decltype(collate(std::declval<typename Dataset::BatchType>()));
-
-template <typename Dataset>
-SizedData erase_type(Dataset dataset) {
-  static_assert(!Dataset::is_stateful, "prepare() takes a sized data set; use prepare_stream()");
-  auto shared = std::make_shared<Dataset>(std::move(dataset));
-  const auto open = [shared](bool own_copy) -> Fetch {
-    auto source = shared;
-    if constexpr (std::is_copy_constructible_v<Dataset>) {
-      if (own_copy) source = std::make_shared<Dataset>(*shared);
-    }
-    return [source](c10::ArrayRef<std::size_t> indices) -> std::any {
-      return collate(source->get_batch(indices));
-    };
-  };
-  return {shared->size(), open, visit_batch<BatchOf<Dataset>>};
-}
-
 }  // namespace detail
 
 /// What every loader can do. Copies share their position.
@@ -177,6 +95,8 @@ class Loader : public LoaderBase {
   /// The rest of the present epoch.
   [[nodiscard]] Iterator begin() const { return Iterator(*this); }
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
+  /// So that a loop over `*loader`, as libtorch's loaders need, may stay as it is.
+  const Loader& operator*() const { return *this; }
 
   /// The next batch, going on into the next epoch: for loops that count updates.
   [[nodiscard]] Batch& next() const { return std::any_cast<Batch&>(advance_across_epochs()); }

@@ -94,6 +94,7 @@ class Model : public ModelBase {
     }
   }
 
+  /// The module itself, for `model->eval()` and the like. This enters no scope.
   Module* operator->() const { return typed_.get(); }
   Module& operator*() const { return *typed_; }
 

@@ -86,6 +86,7 @@ class Optimizer {
   /// Whether updates take libtorch's fused kernels, as Adam, AdamW and SGD do.
   [[nodiscard]] bool is_fused() const;
 
+  /// The optimizer that it was prepared from, for its `param_groups()`.
   torch::optim::Optimizer* operator->() const;
 
  private:

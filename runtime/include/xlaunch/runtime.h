@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "xlaunch/checkpoints.h"
+#include "xlaunch/detail/module_pointer.h"
 #include "xlaunch/group.h"
 #include "xlaunch/loader.h"
 #include "xlaunch/log.h"
@@ -11,32 +12,6 @@
 #include "xlaunch/optimizer.h"
 
 namespace xlaunch {
-
-namespace detail {
-
-/// A module, a holder such as `torch::nn::Linear`, or a shared pointer, as a shared pointer.
-template <typename Module>
-  requires std::derived_from<Module, torch::nn::Module>
-std::shared_ptr<Module> module_pointer(Module& module) {
-  return {module.weak_from_this().lock(), &module};  // owns nothing if the module is on the stack
-}
-template <typename Module>
-  requires std::derived_from<Module, torch::nn::Module>
-std::shared_ptr<Module> module_pointer(const std::shared_ptr<Module>& module) {
-  return module;
-}
-template <typename Holder>
-  requires requires { typename Holder::ContainedType; }
-auto module_pointer(const Holder& holder) {
-  return holder.ptr();
-}
-
-template <typename T>
-concept AnyModule = requires(T&& module) { module_pointer(std::forward<T>(module)); };
-template <typename T>
-concept AnyDataset = requires { typename T::BatchType; };
-
-}  // namespace detail
 
 /// One process's part in a training job, and the group of all its ranks. It takes its place and
 /// settings from the environment that xlaunch or torchrun gives; without one, it is a world of one.
@@ -52,7 +27,9 @@ class Runtime : public Group {
   ~Runtime();
 
   [[nodiscard]] int world_size() const { return size(); }
+  /// This rank's number among those of its node.
   [[nodiscard]] int local_rank() const;
+  /// Where prepared models and batches are. Put other inputs there too.
   [[nodiscard]] c10::Device device() const;
   /// The value of a setting, such as "training.precision".
   [[nodiscard]] std::string setting(std::string_view key) const;
@@ -72,6 +49,7 @@ class Runtime : public Group {
   auto prepare(Dataset dataset, const LoaderOptions& options) {
     return Loader<detail::BatchOf<Dataset>>(job_, detail::erase_type(std::move(dataset)), options);
   }
+  /// All three at once, for `auto [model, optimizer, loader]`.
   template <detail::AnyModule Module, typename Stock, detail::AnyDataset Dataset>
   auto prepare(Module&& module, Stock& optimizer, Dataset dataset, const LoaderOptions& options) {
     return std::tuple{prepare(std::forward<Module>(module)), prepare(optimizer),
@@ -82,13 +60,7 @@ class Runtime : public Group {
   /// first tensor.
   template <std::invocable Next>
   auto prepare_stream(Next next) {
-    using Batch = decltype(detail::collate(*next()));
-    const auto erased = [source = std::make_shared<Next>(std::move(next))]() -> std::any {
-      auto batch = (*source)();
-      return batch ? std::any(detail::collate(std::move(*batch))) : std::any();
-    };
-    return Loader<Batch>(job_, detail::StreamedData{erased, detail::assemble_batch<Batch>,
-                                                    detail::visit_batch<Batch>});
+    return Loader<detail::StreamBatchOf<Next>>(job_, detail::erase_stream(std::move(next)));
   }
   /// Prepares a part of a model as soon as it is built and initialised, and returns it. Under zero3
   /// only this rank's shard stays, so the whole model need never fit. Collective.

@@ -1,0 +1,33 @@
+// The forms in which a module may be given. Not part of the API.
+#pragma once
+
+#include <concepts>
+#include <memory>
+
+namespace torch::nn {
+class Module;
+}
+
+namespace xlaunch::detail {
+
+/// A module, a holder such as `torch::nn::Linear`, or a shared pointer, as a shared pointer.
+template <typename Module>
+  requires std::derived_from<Module, torch::nn::Module>
+std::shared_ptr<Module> module_pointer(Module& module) {
+  return {module.weak_from_this().lock(), &module};  // owns nothing if the module is on the stack
+}
+template <typename Module>
+  requires std::derived_from<Module, torch::nn::Module>
+std::shared_ptr<Module> module_pointer(const std::shared_ptr<Module>& module) {
+  return module;
+}
+template <typename Holder>
+  requires requires { typename Holder::ContainedType; }
+auto module_pointer(const Holder& holder) {
+  return holder.ptr();
+}
+
+template <typename T>
+concept AnyModule = requires(T&& module) { module_pointer(std::forward<T>(module)); };
+
+}  // namespace xlaunch::detail
