@@ -36,27 +36,32 @@ inline torch::Tensor read_idx(const std::filesystem::path& plain_path, std::int6
   return torch::from_blob(bytes.data() + header, shape, torch::kByte).clone();
 }
 
+/// All the images, as bytes, and their labels. `part` is "train" or "t10k".
+inline torch::data::Example<> read_mnist(const std::filesystem::path& folder,
+                                         const std::string& part) {
+  const auto images = read_idx(folder / (part + "-images-idx3-ubyte"), 3);
+  const auto labels = read_idx(folder / (part + "-labels-idx1-ubyte"), 1).to(torch::kLong);
+  if (images.sizes() != torch::IntArrayRef{labels.numel(), 28, 28} ||
+      (labels > 9).any().item<bool>()) {
+    throw std::runtime_error("the " + part +
+                             " files must hold 28 x 28 images, each with a label from 0 to 9");
+  }
+  return {images, labels};
+}
+
 class MnistDataset
     : public torch::data::datasets::BatchDataset<MnistDataset, torch::data::Example<>> {
  public:
-  /// `part` is "train" or "t10k".
   MnistDataset(const std::filesystem::path& folder, const std::string& part)
-      : images_(read_idx(folder / (part + "-images-idx3-ubyte"), 3)),
-        labels_(read_idx(folder / (part + "-labels-idx1-ubyte"), 1).to(torch::kLong)) {
-    if (images_.sizes() != torch::IntArrayRef{labels_.numel(), 28, 28} ||
-        (labels_ > 9).any().item<bool>()) {
-      throw std::runtime_error("the " + part +
-                               " files must hold 28 x 28 images, each with a label from 0 to 9");
-    }
-  }
+      : all_(read_mnist(folder, part)) {}
 
   torch::data::Example<> get_batch(c10::ArrayRef<std::size_t> indices) override {
     const auto rows = torch::tensor(std::vector<std::int64_t>(indices.begin(), indices.end()));
-    return {images_.index_select(0, rows).unsqueeze(1) / 127.5 - 1, labels_.index_select(0, rows)};
+    return {all_.data.index_select(0, rows).unsqueeze(1) / 127.5 - 1,
+            all_.target.index_select(0, rows)};
   }
-  [[nodiscard]] std::optional<std::size_t> size() const override { return labels_.numel(); }
+  [[nodiscard]] std::optional<std::size_t> size() const override { return all_.target.numel(); }
 
  private:
-  torch::Tensor images_;
-  torch::Tensor labels_;
+  torch::data::Example<> all_;
 };
