@@ -4,12 +4,11 @@ import gzip
 import os
 import pty
 import shutil
-import struct
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
+from bars import write_bars
 from jobs import PATIENCE, free_port
 from results import losses, metrics
 
@@ -75,19 +74,6 @@ def test_progress_is_a_bar_on_a_terminal_and_a_few_lines_in_a_file(launcher, tra
     assert b"\r[################] step 20/20" in shown
     os.close(ours)
     os.close(theirs)
-
-
-def write_bars(folder, part, count, opener):
-    """Images in which the label is the height of a bright bar."""
-    random = np.random.default_rng(count)
-    labels = random.integers(0, 10, count, dtype=np.uint8)
-    images = random.integers(0, 100, (count, 28, 28), dtype=np.uint8)
-    images[np.arange(count), 2 * labels + 4] = 255
-    suffix = ".gz" if opener is gzip.open else ""
-    with opener(folder / f"{part}-images-idx3-ubyte{suffix}", "wb") as file:
-        file.write(struct.pack(">4I", 0x803, count, 28, 28) + images.tobytes())
-    with opener(folder / f"{part}-labels-idx1-ubyte{suffix}", "wb") as file:
-        file.write(struct.pack(">2I", 0x801, count) + labels.tobytes())
 
 
 def test_mnist_counts_every_test_image_once(launcher, train, program, tmp_path):
