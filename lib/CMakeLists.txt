@@ -6,6 +6,10 @@ add_library(xlaunch_contract STATIC
   crc32c.cpp
   environment.cpp
   hostlist.cpp
+  json/parse.cpp
+  json/utf8.cpp
+  json/value.cpp
+  json/write.cpp
   scheduler_task.cpp
   settings.cpp
   settings_table.cpp
@@ -14,8 +18,7 @@ add_library(xlaunch_contract STATIC
   worker_env.cpp)
 xlaunch_target(xlaunch_contract)
 
-# Checkpoints on disk, without libtorch.
-find_package(nlohmann_json 3.11 REQUIRED)
+# Checkpoints on disk. The runtime links it, so it too needs only the standard library.
 add_library(xlaunch_store STATIC
   checkpoint/checkpoint.cpp
   checkpoint/folder.cpp
@@ -27,7 +30,7 @@ add_library(xlaunch_store STATIC
   checkpoint/state_encoding.cpp
   checkpoint/tensor_info.cpp)
 xlaunch_target(xlaunch_store)
-target_link_libraries(xlaunch_store PUBLIC xlaunch_contract nlohmann_json::nlohmann_json)
+target_link_libraries(xlaunch_store PUBLIC xlaunch_contract)
 
 if(XLAUNCH_BUILD_LAUNCHER)
   # What only the launcher needs: the config file and the hardware.

@@ -2,9 +2,10 @@
 #include <ctime>
 #include <fstream>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "lib/error.h"
+#include "lib/json/utf8.h"
+#include "lib/json/write.h"
 #include "lib/text.h"
 #include "runtime/comm/error.h"
 #include "runtime/job.h"
@@ -14,10 +15,11 @@ namespace xlaunch {
 namespace {
 
 void write_torchrun_error_file(const std::string& path, const std::string& message) {
-  const nlohmann::json extra = {{"py_callstack", message},
-                                {"timestamp", concat(std::time(nullptr))}};
-  const nlohmann::json error = {{"message", {{"message", message}, {"extraInfo", extra}}}};
-  std::ofstream(path) << error.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  json::Value error;
+  json::Value& report = error["message"];
+  report["message"] = report["extraInfo"]["py_callstack"] = json::repair_utf8(message);
+  report["extraInfo"]["timestamp"] = concat(std::time(nullptr));
+  std::ofstream(path) << json::write(error);
 }
 
 int report(const std::exception& error) {

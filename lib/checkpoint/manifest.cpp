@@ -8,6 +8,8 @@
 #include "lib/checkpoint/state_encoding.h"
 #include "lib/crc32c.h"
 #include "lib/error.h"
+#include "lib/json/parse.h"
+#include "lib/json/write.h"
 #include "lib/text.h"
 
 namespace xlaunch::store {
@@ -29,14 +31,14 @@ void check_checksum(std::string_view text) {
   }
 }
 
-Json tensor_json(const StoredTensor& tensor) {
-  Json entry;
+json::Value tensor_json(const StoredTensor& tensor) {
+  json::Value entry;
   entry["dtype"] = tensor.info.type;
   entry["shape"] = tensor.info.shape;
   if (!tensor.strides.empty()) entry["strides"] = tensor.strides;
-  Json& pieces = entry["pieces"] = Json::array();
+  json::Value& pieces = entry["pieces"] = json::Array();
   for (const Piece& piece : tensor.pieces) {
-    pieces.push_back(Json::array({piece.file, piece.start, piece.count}));
+    pieces.push_back(json::Array{piece.file, piece.start, piece.count});
   }
   return entry;
 }
@@ -47,14 +49,14 @@ bool is_plain_name(const std::string& name) {
          std::ranges::none_of(name, is_odd);
 }
 
-FileInfo parse_file(const Json& entry) {
+FileInfo parse_file(const json::Value& entry) {
   FileInfo file;
-  file.name = as_string(member(entry, "name"), "a file's name");
+  file.name = as_string(entry.at("name"), "a file's name");
   if (!is_plain_name(file.name)) {
     throw std::invalid_argument(quote(file.name) + " is not the name of a file in its folder");
   }
-  file.bytes = as_count(member(entry, "bytes"), "a file's size");
-  const std::int64_t crc = as_count(member(entry, "crc32c"), "a file's checksum");
+  file.bytes = as_count(entry.at("bytes"), "a file's size");
+  const std::int64_t crc = as_count(entry.at("crc32c"), "a file's checksum");
   if (!std::in_range<std::uint32_t>(crc)) throw std::invalid_argument("a checksum is over 32 bits");
   file.crc32c = static_cast<std::uint32_t>(crc);
   return file;
@@ -101,13 +103,13 @@ void check_pieces(const StoredTensor& tensor, const FileNames& files) {
   }
 }
 
-StoredTensor parse_tensor(const Json& entry, const FileNames& files) {
+StoredTensor parse_tensor(const json::Value& entry, const FileNames& files) {
   StoredTensor tensor;
   tensor.info = as_tensor_info(entry);
   if (!tensor.info.has_whole_byte_elements()) throw std::invalid_argument("its type is packed");
-  if (entry.contains("strides")) tensor.strides = as_counts(member(entry, "strides"), "strides");
+  if (entry.contains("strides")) tensor.strides = as_counts(entry.at("strides"), "strides");
   check_strides(tensor);
-  for (const Json& item : as_array(member(entry, "pieces"), "pieces")) {
+  for (const json::Value& item : as_array(entry.at("pieces"), "pieces")) {
     const auto& parts = as_array(item, "a piece");
     if (parts.size() != 3) throw std::invalid_argument("a piece is not [file, start, count]");
     Piece& piece = tensor.pieces.emplace_back();
@@ -120,58 +122,56 @@ StoredTensor parse_tensor(const Json& entry, const FileNames& files) {
   return tensor;
 }
 
-Manifest parse_members(const Json& root) {
+Manifest parse_members(const json::Value& root) {
   Manifest manifest;
-  manifest.step = as_count(member(root, "step"), "step");
-  const std::int64_t world_size = as_count(member(root, "world_size"), "world_size");
+  manifest.step = as_count(root.at("step"), "step");
+  const std::int64_t world_size = as_count(root.at("world_size"), "world_size");
   if (world_size == 0 || !std::in_range<int>(world_size)) {
     throw std::invalid_argument(concat("world_size cannot be ", world_size));
   }
   manifest.world_size = static_cast<int>(world_size);
-  if (const Json metric = decode_state(member(root, "metric")); !metric.is_null()) {
+  if (const json::Value metric = decode_state(root.at("metric")); !metric.is_null()) {
     if (!metric.is_number()) throw std::invalid_argument("metric is not a number");
     manifest.metric = metric.get<double>();
   }
   FileNames names;
-  for (const Json& entry : as_array(member(root, "files"), "files")) {
+  for (const json::Value& entry : as_array(root.at("files"), "files")) {
     const std::string& name = manifest.files.emplace_back(parse_file(entry)).name;
     if (!names.insert(name).second) throw std::invalid_argument(quote(name) + " is listed twice");
   }
-  for (const auto& entry : as_object(member(root, "tensors"), "tensors")) {
+  for (const auto& entry : as_object(root.at("tensors"), "tensors")) {
     StoredTensor& tensor = manifest.tensors[entry.first];
     about_tensor(entry.first, [&] { tensor = parse_tensor(entry.second, names); });
   }
-  for (const auto& [alias, entry] : as_object(member(root, "aliases"), "aliases")) {
+  for (const auto& [alias, entry] : as_object(root.at("aliases"), "aliases")) {
     const std::string& target = as_string(entry, "an alias");
     if (manifest.tensors.contains(alias) || !manifest.tensors.contains(target)) {
       throw std::invalid_argument(quote(alias) + " is not a further name of a stored tensor");
     }
     manifest.aliases.emplace(alias, target);
   }
-  manifest.state = decode_state(member(root, "state"));
+  manifest.state = decode_state(root.at("state"));
   return manifest;
 }
 
 }  // namespace
 
 std::string Manifest::to_text() const {
-  Json file_list = Json::array();
+  json::Value file_list = json::Array();
   for (const FileInfo& file : files) {
-    Json& entry = file_list.emplace_back();
-    entry["name"] = file.name;
-    entry["bytes"] = file.bytes;
-    entry["crc32c"] = file.crc32c;
+    file_list.push_back(
+        json::Object{{"name", file.name}, {"bytes", file.bytes}, {"crc32c", file.crc32c}});
   }
-  Json tensor_table = Json::object();
+  json::Value tensor_table = json::Object();
   for (const auto& [name, tensor] : tensors) tensor_table[name] = tensor_json(tensor);
 
   std::string rest = R"("version":)" + std::to_string(kCheckpointVersion);
-  const auto add = [&rest](const std::string& key, const Json& value) {
-    rest += ",\n\"" + key + "\":" + dump(value);
+  const auto add = [&rest](const std::string& key, const json::Value& value) {
+    rest += ",\n\"" + key + "\":" + json::write(value);
   };
   add("step", step);
   add("world_size", world_size);
-  add("metric", metric ? encode_state(*metric) : Json());
+  add("metric", metric ? encode_state(*metric) : json::Value());
   add("files", file_list);
   add("tensors", tensor_table);
   add("aliases", aliases);
@@ -187,8 +187,8 @@ Manifest Manifest::parse(std::string_view text, const std::string& origin) {
     }
     // First, so that a damaged version is not taken for a later one.
     check_checksum(text);
-    const Json root = fields::parse(text);
-    const std::int64_t version = as_count(member(root, "version"), "version");
+    const json::Value root = json::parse(text);
+    const std::int64_t version = as_count(root.at("version"), "version");
     if (version == 0) throw std::invalid_argument("there is no version 0");
     if (version > kCheckpointVersion) {
       throw UsageError(concat(origin, ": its format is version ", version,

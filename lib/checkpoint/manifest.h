@@ -1,9 +1,9 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "lib/checkpoint/safetensors.h"
+#include "lib/json/value.h"
 
 namespace xlaunch::store {
 
@@ -36,7 +36,7 @@ struct Manifest {
   /// Further names of tied tensors, and the name that each is stored under.
   std::map<std::string, std::string> aliases;
   /// All else that the runtime keeps.
-  nlohmann::json state = nlohmann::json::object();
+  json::Value state = json::Object();
 
   /// With the format's version, and a checksum of its own.
   [[nodiscard]] std::string to_text() const;

@@ -5,12 +5,12 @@
 
 #include "lib/checkpoint/json_fields.h"
 #include "lib/crc32c.h"
+#include "lib/json/parse.h"
+#include "lib/json/write.h"
 #include "lib/text.h"
 
 namespace xlaunch::store {
 namespace {
-
-using fields::Json;
 
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
@@ -21,7 +21,7 @@ std::string header_over_limit(std::uint64_t bytes) {
   return concat("a header of ", bytes, " bytes is over the limit of ", kMostHeaderBytes);
 }
 
-void check_metadata(const Json& metadata) {
+void check_metadata(const json::Value& metadata) {
   if (metadata.is_null()) return;
   for (const auto& [key, value] : fields::as_object(metadata, kMetadataKey)) {
     fields::as_string(value, "a metadata value");
@@ -33,7 +33,7 @@ void check_metadata(const Json& metadata) {
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
                                      const std::vector<std::pair<std::string, TensorInfo>>& tensors)
     : file_(path), written_{path.filename()} {
-  Json entries;
+  json::Value entries;
   entries[kMetadataKey]["format"] = "pt";
   for (const auto& tensor : tensors) {
     const std::string& name = tensor.first;
@@ -44,12 +44,12 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
     });
     const std::uint64_t start = missing_bytes_;
     missing_bytes_ += info.bytes();
-    Json& entry = entries[name];
+    json::Value& entry = entries[name];
     entry["dtype"] = info.type;
     entry["shape"] = info.shape;
-    entry["data_offsets"] = Json::array({start, missing_bytes_});
+    entry["data_offsets"] = json::Array{start, missing_bytes_};
   }
-  std::string header = fields::dump(entries);
+  std::string header = json::write(entries);
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const std::uint64_t header_bytes = header.size();
   if (header_bytes > kMostHeaderBytes) {
@@ -101,18 +101,18 @@ SafetensorsIndex::SafetensorsIndex(const InputFile& file) {
 
 void SafetensorsIndex::parse(std::string_view header, std::uint64_t data_start,
                              std::uint64_t file_bytes) {
-  const Json entries = fields::parse(header);
+  const json::Value entries = json::parse(header);
   std::vector<std::pair<std::int64_t, std::int64_t>> ranges;
   for (const auto& item : fields::as_object(entries, "its header")) {
     const std::string& name = item.first;
-    const Json& entry = item.second;
+    const json::Value& entry = item.second;
     if (name == kMetadataKey) {
       check_metadata(entry);
       continue;
     }
     fields::about_tensor(name, [&] {
       TensorInfo info = fields::as_tensor_info(entry);
-      const auto ends = fields::as_counts(fields::member(entry, "data_offsets"), "data_offsets");
+      const auto ends = fields::as_counts(entry.at("data_offsets"), "data_offsets");
       if (ends.size() != 2 || ends[1] - ends[0] != info.bytes()) {
         throw std::invalid_argument(concat("its offsets do not span its ", info.bytes(), " bytes"));
       }

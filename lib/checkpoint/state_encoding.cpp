@@ -4,18 +4,17 @@
 #include <cstring>
 
 #include "lib/checkpoint/json_fields.h"
+#include "lib/json/utf8.h"
 
 namespace xlaunch::store {
 namespace {
-
-using fields::Json;
 
 // A key of the user's that starts with '$' is stored with one more, so that it is never a tag.
 constexpr const char* kDoubleTag = "$f64";
 constexpr const char* kBytesTag = "$bytes";
 constexpr std::string_view kHexDigits = "0123456789abcdef";
 
-std::string from_hex(const Json& value) {
+std::string from_hex(const json::Value& value) {
   const std::string& hex = fields::as_string(value, "an encoded value");
   if (hex.size() % 2 != 0 || hex.find_first_not_of(kHexDigits) != std::string::npos) {
     throw std::invalid_argument("an encoded value is not hexadecimal");
@@ -27,24 +26,18 @@ std::string from_hex(const Json& value) {
   return bytes;
 }
 
-Json tagged(const char* tag, std::string_view bytes) {
-  Json object;
+json::Value tagged(const char* tag, std::string_view bytes) {
+  json::Value object;
   object[tag] = to_hex(bytes);
   return object;
 }
 
-Json encode_scalar(const Json& value) {
-  if (value.is_binary()) throw std::invalid_argument("state cannot hold binary; use a string");
-  if (value.is_number_float() && !std::isfinite(value.get<double>())) {
-    const auto number = value.get<double>();
-    return tagged(kDoubleTag, {reinterpret_cast<const char*>(&number), sizeof number});
+json::Value encode_scalar(const json::Value& value) {
+  if (const auto* number = value.get_if<double>(); number && !std::isfinite(*number)) {
+    return tagged(kDoubleTag, {reinterpret_cast<const char*>(number), sizeof *number});
   }
-  if (value.is_string()) {
-    try {
-      fields::dump(value);
-    } catch (const std::invalid_argument&) {
-      return tagged(kBytesTag, value.get_ref<const std::string&>());
-    }
+  if (const auto* text = value.get_if<std::string>(); text && !json::is_utf8(*text)) {
+    return tagged(kBytesTag, *text);
   }
   return value;
 }
@@ -67,29 +60,32 @@ std::string to_hex(std::string_view bytes) {
   return hex;
 }
 
-Json encode_state(const Json& value) {
-  if (!value.is_structured()) return encode_scalar(value);
-  Json encoded(value.type());
-  if (value.is_array()) {
-    for (const Json& item : value) encoded.push_back(encode_state(item));
+json::Value encode_state(const json::Value& value) {
+  if (const auto* items = value.get_if<json::Array>()) {
+    json::Value encoded = json::Array();
+    for (const json::Value& item : *items) encoded.push_back(encode_state(item));
     return encoded;
   }
-  for (const auto& [key, item] : fields::as_object(value, "state")) {
+  if (!value.get_if<json::Object>()) return encode_scalar(value);
+  json::Value encoded = json::Object();
+  for (const auto& [key, item] : value.members()) {
     encoded[key.starts_with('$') ? '$' + key : key] = encode_state(item);
   }
   return encoded;
 }
 
-Json decode_state(const Json& value) {
-  if (!value.is_structured()) return value;
-  Json decoded(value.type());
-  if (value.is_array()) {
-    for (const Json& item : value) decoded.push_back(decode_state(item));
+json::Value decode_state(const json::Value& value) {
+  if (const auto* items = value.get_if<json::Array>()) {
+    json::Value decoded = json::Array();
+    for (const json::Value& item : *items) decoded.push_back(decode_state(item));
     return decoded;
   }
-  for (const auto& [key, item] : fields::as_object(value, "state")) {
-    if (value.size() == 1 && key == kDoubleTag) return decode_double(from_hex(item));
-    if (value.size() == 1 && key == kBytesTag) return from_hex(item);
+  if (!value.get_if<json::Object>()) return value;
+  const bool may_be_tagged = value.members().size() == 1;
+  json::Value decoded = json::Object();
+  for (const auto& [key, item] : value.members()) {
+    if (may_be_tagged && key == kDoubleTag) return decode_double(from_hex(item));
+    if (may_be_tagged && key == kBytesTag) return from_hex(item);
     if (key.starts_with('$') && !key.starts_with("$$")) {
       throw std::invalid_argument("a key of the state starts with a single $");
     }

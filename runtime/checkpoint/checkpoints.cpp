@@ -68,9 +68,11 @@ void Checkpoints::add(const LoaderBase& loader) {
 void Checkpoints::add(torch::optim::LRScheduler& scheduler) {
   const std::string name = keeper_->next_name("scheduler");
   unsigned& steps = detail::steps_of(scheduler);
-  keeper_->add(
-      {name, [name, &steps](Snapshot& snapshot) { snapshot.manifest.state[name] = steps; }, nullptr,
-       [name, &steps](const Stored& stored) { steps = stored.manifest().state.at(name); }});
+  keeper_->add({name, [name, &steps](Snapshot& snapshot) { snapshot.manifest.state[name] = steps; },
+                nullptr,
+                [name, &steps](const Stored& stored) {
+                  steps = stored.manifest().state.at(name).get<unsigned>();
+                }});
 }
 
 void Checkpoints::keep(const std::string& name, at::Tensor& tensor) {

@@ -99,7 +99,7 @@ bool Keeper::resume() {
       std::cerr << concat("xlaunch: the checkpoint's ", name, " is not used by this program\n");
     }
     load(stored, "");
-  } catch (const nlohmann::json::exception& error) {
+  } catch (const json::Error& error) {
     stored.refuse(concat("its state is not as xlaunch writes it (", error.what(), ')'));
   }
   shelf.note_resumed();

@@ -14,8 +14,6 @@
 namespace xlaunch::detail {
 namespace {
 
-using Json = nlohmann::json;
-
 /// Parameters go by their position in the optimizer, as they do in libtorch and PyTorch.
 class OptimizerPart {
  public:
@@ -34,7 +32,7 @@ class OptimizerPart {
   }
 
   void save(Snapshot& snapshot) const {
-    Json& state = snapshot.manifest.state[name_] = {{"numbers", Json::object()}};
+    json::Value& state = snapshot.manifest.state[name_] = json::Object{{"numbers", json::Object()}};
     std::size_t position = 0;
     for (const Parameter* parameter : updater_->window.parameters) {
       const std::string prefix = concat(name_, '/', position);
@@ -63,15 +61,16 @@ class OptimizerPart {
   }
 
   void check(const Stored& stored) const {
-    const Json& state = stored.manifest().state.at(name_);
+    const json::Value& state = stored.manifest().state.at(name_);
     const auto describe = [](const std::string& kind, std::size_t parameters, std::size_t groups) {
       return concat(kind, " with ", parameters, " parameters in ", groups, " groups");
     };
     // A class of the user's may be renamed or moved; its state says whether it still fits.
-    const std::string theirs = state.at("type");
+    const auto theirs = state.at("type").get<std::string>();
     const bool is_stock = theirs.starts_with("torch::") || type().starts_with("torch::");
     const std::string there =
-        describe(is_stock ? theirs : type(), state.at("parameters"), state.at("rates").size());
+        describe(is_stock ? theirs : type(), state.at("parameters").get<std::size_t>(),
+                 state.at("rates").items().size());
     const std::string here = describe(type(), updater_->window.parameters.size(),
                                       learning_rates(updater_->stock).size());
     if (there != here) stored.refuse(concat(name_, " is ", there, " there, and ", here, " here"));
@@ -88,7 +87,7 @@ class OptimizerPart {
   }
 
   void load(const Stored& stored) const {
-    const Json& state = stored.manifest().state.at(name_);
+    const json::Value& state = stored.manifest().state.at(name_);
     updater_->window.clear();
     updater_->window.steps = 0;
     updater_->stock.state().clear();
@@ -97,8 +96,9 @@ class OptimizerPart {
     for (const Parameter* parameter : updater_->window.parameters) {
       const std::string prefix = concat(name_, '/', position);
       if (!is_saved_(parameter->tensor)) load_piece(stored, prefix, *parameter, parameter->piece);
-      ParameterState kept{.numbers = state.at("numbers").value(concat(position++),
-                                                               std::map<std::string, double>())};
+      ParameterState kept;
+      if (const std::string key = concat(position++); state.at("numbers").contains(key))
+        kept.numbers = state.at("numbers").at(key).get<std::map<std::string, double>>();
       if (state_ == nullptr || parameter->piece.numel() == 0) continue;
       for (const std::string& key : stored.names_under(prefix + '/')) {
         const std::string full_name = concat(prefix, '/', key);
@@ -112,10 +112,10 @@ class OptimizerPart {
       from_archive(updater_->stock, tensor_bytes(stored.whole(name_ + "/archive")),
                    updater_->job->device);
     updater_->vouch_for_state();
-    updater_->updates = state.at("updates");
-    updater_->applied_updates = state.at("applied_updates");
-    updater_->window.has_updated_in_step = state.at("has_updated_in_step");
-    updater_->window.spans_steps = state.at("spans_steps");
+    updater_->updates = state.at("updates").get<std::int64_t>();
+    updater_->applied_updates = state.at("applied_updates").get<std::int64_t>();
+    updater_->window.has_updated_in_step = state.at("has_updated_in_step").get<bool>();
+    updater_->window.spans_steps = state.at("spans_steps").get<bool>();
     load_rates(state);
     if (!state.contains("scheduler_steps")) return;
     updater_->saved_scheduler_steps = state.at("scheduler_steps").get<unsigned>();
@@ -123,10 +123,10 @@ class OptimizerPart {
   }
 
  private:
-  void load_rates(const Json& state) const {
-    std::vector<double> rates = state.at("rates");
-    std::vector<double> base_rates = state.at("base_rates");
-    const std::vector<double> given_then = state.at("given_rates");
+  void load_rates(const json::Value& state) const {
+    auto rates = state.at("rates").get<std::vector<double>>();
+    auto base_rates = state.at("base_rates").get<std::vector<double>>();
+    const auto given_then = state.at("given_rates").get<std::vector<double>>();
     for (std::size_t group = 0; group < rates.size(); ++group) {
       const double then = given_then.at(group);
       double& now = updater_->given_rates.at(group);

@@ -10,8 +10,6 @@
 namespace xlaunch::detail {
 namespace {
 
-using Json = nlohmann::json;
-
 std::string random_name(int rank, const at::Generator& generator) {
   return concat("run/random/", rank, '/', c10::DeviceTypeName(generator.device().type(), true));
 }
@@ -22,12 +20,13 @@ void save_run(const Job& job, Snapshot& snapshot) {
     snapshot.add_own(random_name(rank, generator), state);
   snapshot.add_own(concat("run/log/", rank), bytes_tensor(job.log.unwritten()));
   if (rank != 0) return;
-  snapshot.manifest.state["run"] = {{"seed", job.settings.integer("training.seed")},
-                                    {"streams_are_parted", job.streams_are_parted},
-                                    {"typical_count", job.engine.typical_count},
-                                    {"log_lines", job.log.lines_written()}};
+  snapshot.manifest.state["run"] = json::Object{{"seed", job.settings.integer("training.seed")},
+                                                {"streams_are_parted", job.streams_are_parted},
+                                                {"typical_count", job.engine.typical_count},
+                                                {"log_lines", job.log.lines_written()}};
   if (job.scaler.is_on())
-    snapshot.manifest.state["run"]["scaler"] = {job.scaler.scale(), job.scaler.clean_updates()};
+    snapshot.manifest.state["run"]["scaler"] =
+        json::Array{job.scaler.scale(), job.scaler.clean_updates()};
 }
 
 void load_random_streams(Job& job, const Stored& stored) {
@@ -47,25 +46,26 @@ void load_random_streams(Job& job, const Stored& stored) {
 }
 
 void load_run(Job& job, const Stored& stored) {
-  const Json& state = stored.manifest().state.at("run");
+  const json::Value& state = stored.manifest().state.at("run");
   job.updates = stored.manifest().step;
   job.status.report_step(job.updates);
-  job.engine.typical_count = state.at("typical_count");
+  job.engine.typical_count = state.at("typical_count").get<double>();
   if (job.scaler.is_on() && state.contains("scaler"))
-    job.scaler.restore(state["scaler"].at(0), state["scaler"].at(1));
-  job.streams_are_parted = state.at("streams_are_parted");
+    job.scaler.restore(state.at("scaler").at(0).get<double>(), state.at("scaler").at(1).get<int>());
+  job.streams_are_parted = state.at("streams_are_parted").get<bool>();
   load_random_streams(job, stored);
 
   std::string unwritten;
   if (job.world->rank() == 0) {
     for (int rank = 0; rank < stored.manifest().world_size; ++rank)
       unwritten += tensor_bytes(stored.whole(concat("run/log/", rank)));
-    if (state.at("seed") != job.settings.integer("training.seed")) {
-      std::cerr << concat("xlaunch: the checkpoint was made with seed ", state["seed"].dump(),
+    const auto seed = state.at("seed").get<std::int64_t>();
+    if (seed != job.settings.integer("training.seed")) {
+      std::cerr << concat("xlaunch: the checkpoint was made with seed ", seed,
                           ", so the order of the data changes from here\n");
     }
   }
-  job.log.rewind(job.updates, state.at("log_lines"), unwritten);
+  job.log.rewind(job.updates, state.at("log_lines").get<std::int64_t>(), unwritten);
 }
 
 }  // namespace
@@ -83,23 +83,25 @@ Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed) {
     std::size_t index = 0;
     for (const at::Tensor& tensor : feed->source->filler())
       snapshot.add_own(filler_name(index++), tensor);
-    snapshot.manifest.state[name] = {
+    snapshot.manifest.state[name] = json::Object{
         {"epoch", feed->epoch},
         {"order", feed->source->describe_order()},
-        {"positions", {{concat(feed->job->world->rank()), feed->source->position()}}}};
+        {"positions", json::Object{{concat(feed->job->world->rank()), feed->source->position()}}}};
   };
   const auto load = [name, feed, filler_name](const Stored& stored) {
-    const Json& state = stored.manifest().state.at(name);
+    const json::Value& state = stored.manifest().state.at(name);
     const Communicator& world = *feed->job->world;
-    if (world.rank() == 0 && state.at("order") != feed->source->describe_order()) {
-      std::cerr << concat("xlaunch: ", name, " had ", state["order"].get<std::string>(),
-                          " and now has ", feed->source->describe_order(),
+    const auto order = state.at("order").get<std::string>();
+    if (world.rank() == 0 && order != feed->source->describe_order()) {
+      std::cerr << concat("xlaunch: ", name, " had ", order, " and now has ",
+                          feed->source->describe_order(),
                           ", so this epoch may repeat or miss some\n");
     }
     const bool is_own = stored.manifest().world_size == world.size();
-    feed->epoch = state.at("epoch");
+    feed->epoch = state.at("epoch").get<std::int64_t>();
     feed->source->start(feed->epoch);
-    feed->source->seek(state.at("positions").at(concat(is_own ? world.rank() : 0)), is_own);
+    feed->source->seek(
+        state.at("positions").at(concat(is_own ? world.rank() : 0)).get<std::int64_t>(), is_own);
     std::vector<at::Tensor> filler;
     while (stored.has(filler_name(filler.size())))
       filler.push_back(stored.whole(filler_name(filler.size())));

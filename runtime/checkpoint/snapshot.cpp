@@ -5,15 +5,16 @@
 
 #include <iomanip>
 
+#include "lib/checkpoint/state_encoding.h"
 #include "lib/crc32c.h"
+#include "lib/json/parse.h"
+#include "lib/json/write.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/memory_order.h"
 
 namespace xlaunch::detail {
 namespace {
-
-using Json = nlohmann::json;
 
 std::int64_t padded_bytes(const at::Tensor& tensor) {
   constexpr std::int64_t kAlignment = 64;
@@ -88,36 +89,38 @@ void Snapshot::write(const std::filesystem::path& folder) {
 }
 
 std::string Snapshot::describe_part() const {
-  Json tensors = Json::object();
+  json::Object tensors;
   for (const auto& [name, stored] : manifest.tensors) {
     const store::Piece piece = stored.pieces.empty() ? store::Piece() : stored.pieces.front();
-    tensors[name] = Json::array(
-        {stored.info.type, stored.info.shape, stored.strides, piece.start, piece.count});
+    tensors[name] =
+        json::Array{stored.info.type, stored.info.shape, stored.strides, piece.start, piece.count};
   }
   const store::FileInfo& file = manifest.files.at(0);
-  const Json part = {{"file", {file.name, file.bytes, file.crc32c}},
-                     {"tensors", tensors},
-                     {"aliases", manifest.aliases},
-                     {"state", manifest.state}};
-  const auto packed = Json::to_cbor(part);
-  return {packed.begin(), packed.end()};
+  const json::Object part = {{"file", json::Array{file.name, file.bytes, file.crc32c}},
+                             {"tensors", tensors},
+                             {"aliases", manifest.aliases},
+                             {"state", manifest.state}};
+  return json::write(store::encode_state(part));
 }
 
 store::Manifest Snapshot::merge(const std::vector<std::string>& parts) {
   store::Manifest whole{.world_size = static_cast<int>(parts.size())};
-  for (const std::string& packed : parts) {
-    const Json part = Json::from_cbor(packed);
-    const Json& file = part["file"];
-    whole.files.push_back({file[0], file[1], file[2]});
-    for (const auto& [name, fields] : part["tensors"].items()) {
+  for (const std::string& text : parts) {
+    const json::Value part = store::decode_state(json::parse(text));
+    const json::Value& file = part.at("file");
+    const auto file_name = file.at(0).get<std::string>();
+    whole.files.push_back(
+        {file_name, file.at(1).get<std::uint64_t>(), file.at(2).get<std::uint32_t>()});
+    for (const auto& [name, fields] : part.at("tensors").members()) {
       store::StoredTensor& stored = whole.tensors[name];
-      fields[0].get_to(stored.info.type);
-      fields[1].get_to(stored.info.shape);
-      fields[2].get_to(stored.strides);
-      if (fields[4] != 0) stored.pieces.push_back({file[0], fields[3], fields[4]});
+      stored.info = {fields.at(0).get<std::string>(),
+                     fields.at(1).get<std::vector<std::int64_t>>()};
+      stored.strides = fields.at(2).get<std::vector<std::int64_t>>();
+      if (const auto count = fields.at(4).get<std::int64_t>(); count != 0)
+        stored.pieces.push_back({file_name, fields.at(3).get<std::int64_t>(), count});
     }
-    part["aliases"].get_to(whole.aliases);
-    whole.state.update(part["state"], /*merge_objects=*/true);
+    whole.aliases = part.at("aliases").get<std::map<std::string, std::string>>();
+    whole.state.merge(part.at("state"));
   }
   return whole;
 }

@@ -1,26 +1,30 @@
 #include <cmath>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
+#include "lib/json/utf8.h"
+#include "lib/json/write.h"
 #include "runtime/track/log_file.h"
 #include "runtime/track/sinks.h"
 
 namespace xlaunch::detail {
 namespace {
 
+json::Value json_number(double value) {
+  if (!std::isfinite(value)) return {};
+  const bool is_whole = std::abs(value) < 0x1p53 && value == std::floor(value);
+  return is_whole ? json::Value(static_cast<std::int64_t>(value)) : json::Value(value);
+}
+
 class JsonLines : public Sink {
  public:
   explicit JsonLines(const std::filesystem::path& file) : file_(file) {}
 
   void write(const Line& line) override {
-    using Json = nlohmann::ordered_json;
-    Json object = {{"step", line.step}};
-    for (const auto& [name, value] : line.values) {
-      const bool is_whole = std::abs(value) < 0x1p53 && value == std::floor(value);
-      object[name] =
-          is_whole ? Json(static_cast<std::int64_t>(value)) : Json(value);  // NaN is null
-    }
-    file_.append(object.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+    // Not a json::Object, which would sort the names.
+    std::string text = R"({"step":)" + json::write(line.step);
+    for (const auto& [name, value] : line.values)
+      text += ',' + json::write(json::repair_utf8(name)) + ':' + json::write(json_number(value));
+    file_.append(text + "}\n");
   }
 
   void keep_first(std::int64_t lines) override {

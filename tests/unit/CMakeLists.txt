@@ -1,8 +1,10 @@
+find_package(nlohmann_json 3.11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
 xlaunch_target(unit_tests)
 target_link_libraries(unit_tests PRIVATE
-  xlaunch_doctest_main xlaunch_host xlaunch_config xlaunch_launch xlaunch_store)
+  xlaunch_doctest_main xlaunch_host xlaunch_config xlaunch_launch xlaunch_store
+  nlohmann_json::nlohmann_json)
 add_test(NAME unit COMMAND unit_tests)
 
 # Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.

@@ -7,6 +7,7 @@
 
 #include "lib/checkpoint/folder.h"
 #include "lib/crc32c.h"
+#include "lib/json/parse.h"
 #include "lib/text.h"
 #include "tests/unit/scratch_folder.h"
 
@@ -31,7 +32,7 @@ inline Manifest write_sample(const std::filesystem::path& folder, std::int64_t s
   manifest.tensors["model0/w"] = {{"F32", {2, 3}}, {1, 2}, pieces};
   manifest.tensors["model0/empty"] = {{"I64", {0, 3}}};
   manifest.aliases["model0/tied"] = "model0/w";
-  manifest.state = nlohmann::json::parse(R"({"rate": 0.001, "order": [3, 1], "$name": "x"})");
+  manifest.state = json::parse(R"({"rate": 0.001, "order": [3, 1], "$name": "x"})");
   return manifest;
 }
 
