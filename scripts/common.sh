@@ -49,10 +49,11 @@ use_checks() {
   unset PYTHONPATH PYTHONHOME
 }
 
-# configure cpu|cuda: installs $toolchain, puts it on PATH, and configures $build.
+# configure cpu|cuda [FOLDER CMAKE_OPTION...]: installs $toolchain, puts it on PATH, and configures
+# $build.
 configure() {
   toolchain=$cache/envs/xlaunch
-  build=$repo/build
+  build=$repo/${2:-build}
   if [[ $1 == cuda ]]; then
     toolchain+=-cuda
     build+=-cuda
@@ -72,6 +73,7 @@ configure() {
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
     -DXLAUNCH_BUILD_TESTS=ON
     -DXLAUNCH_WARNINGS_AS_ERRORS=ON
+    "${@:3}"
   )
   if [[ $1 == cuda ]]; then
     # libtorch's CMake files insist on an architecture, although xlaunch has no kernel of its own.
