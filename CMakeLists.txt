@@ -1,11 +1,17 @@
 cmake_minimum_required(VERSION 3.21)
+# Otherwise a parent project that has no version would be given ours.
+foreach(part "" _MAJOR _MINOR _PATCH _TWEAK)
+  set(CMAKE_PROJECT_VERSION${part} "${CMAKE_PROJECT_VERSION${part}}")
+endforeach()
 project(xlaunch VERSION 0.1.0 LANGUAGES CXX)
 
-option(XLAUNCH_BUILD_LAUNCHER "Build the xlaunch program (needs no libtorch)" ON)
+option(XLAUNCH_BUILD_LAUNCHER "Build the xlaunch program (needs no libtorch)" ${PROJECT_IS_TOP_LEVEL})
 option(XLAUNCH_BUILD_RUNTIME "Build the library that training programs link" ON)
 option(XLAUNCH_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(XLAUNCH_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(XLAUNCH_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
+
+set(XLAUNCH_OLDEST_TORCH 2.10)
 
 include(cmake/Targets.cmake)
 
@@ -23,4 +29,8 @@ endif()
 if(XLAUNCH_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+  include(cmake/Archive.cmake)
 endif()

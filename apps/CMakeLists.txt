@@ -1,4 +1,5 @@
 add_subdirectory(checkpoint)
+add_subdirectory(complete)
 add_subdirectory(config)
 add_subdirectory(doctor)
 add_subdirectory(launch)
@@ -6,5 +7,5 @@ add_subdirectory(ray)
 add_subdirectory(slurm)
 
 # Here, so that the launcher's own build file need not know each command.
-target_link_libraries(xlaunch PRIVATE
+target_link_libraries(xlaunch PRIVATE xlaunch_complete_command
   xlaunch_checkpoint_command xlaunch_doctor_command xlaunch_ray_command xlaunch_slurm)

@@ -11,6 +11,10 @@ xlaunch_example(tutorial_plain tutorial/plain.cpp)
 xlaunch_example(tutorial_prepared tutorial/prepared.cpp)
 xlaunch_example(tutorial_resumable tutorial/resumable.cpp CLI11::CLI11)
 
+# outside/ is a project of its own. This target shows its source to editors and linters.
+xlaunch_example(train_outside outside/train.cpp)
+set_target_properties(train_outside PROPERTIES EXCLUDE_FROM_ALL ON)
+
 find_package(ZLIB)
 if(ZLIB_FOUND)
   xlaunch_example(train_mnist train_mnist.cpp CLI11::CLI11 ZLIB::ZLIB)

@@ -1,15 +1,22 @@
-find_package(Torch REQUIRED)
+find_package(Torch ${XLAUNCH_OLDEST_TORCH} REQUIRED)
 find_package(Threads REQUIRED)
-
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "nccl_backend\\.cpp$")
 add_library(xlaunch_runtime STATIC ${sources})
-add_library(xlaunch::runtime ALIAS xlaunch_runtime)
+if(PROJECT_IS_TOP_LEVEL)
+  add_library(xlaunch::runtime ALIAS xlaunch_runtime)
+else()
+  # Imported, as the installed one is: a parent can export what links it, and sees system headers.
+  add_library(xlaunch::runtime INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(xlaunch::runtime INTERFACE xlaunch_runtime)
+  target_include_directories(xlaunch::runtime INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+endif()
 xlaunch_target(xlaunch_runtime)
 target_include_directories(xlaunch_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+# The installed package links the libtorch that it finds, wherever that is.
 target_link_libraries(xlaunch_runtime
-  PUBLIC ${TORCH_LIBRARIES} Threads::Threads
+  PUBLIC "$<BUILD_INTERFACE:${TORCH_LIBRARIES}>" Threads::Threads
   PRIVATE xlaunch_store)
 
 set_source_files_properties(comm/shm/reductions.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
@@ -33,4 +40,10 @@ if(TARGET torch_cuda)
   set_source_files_properties(comm/nccl_backend.cpp PROPERTIES COMPILE_DEFINITIONS USE_C10D_NCCL)
 else()
   target_sources(xlaunch_runtime PRIVATE comm/no_nccl_backend.cpp)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(${PROJECT_SOURCE_DIR}/cmake/BuildIdentity.cmake)
+  xlaunch_build_identity(identity)
+  set(XLAUNCH_PREBUILT_FOR "${identity}" PARENT_SCOPE)
 endif()

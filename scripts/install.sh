@@ -2,6 +2,7 @@
 # Usage: scripts/install.sh ENVIRONMENT...
 # Installs dependencies from conda-forge under ${XLAUNCH_CACHE:-~/.cache/xlaunch}/envs. The other
 # scripts call it themselves. It does nothing while an environment matches its file.
+# An ENVIRONMENT is a name from docs/building.md, or a .yml file.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -73,12 +74,15 @@ install_environment() {
   exec 9>&-
 }
 
-readonly names="cpu, cuda, checks, tensorboard, ray, peers or cuda-peers"
+readonly names="cpu, cuda, checks, tensorboard, ray, packaging, peers or cuda-peers"
 (($# > 0)) || fail 2 "name an environment: $names"
 for environment in "$@"; do
   case $environment in
     cpu) install_environment "$repo/environment.yml" ;;
-    checks | tensorboard | ray | peers) install_environment "$repo/environments/$environment.yml" ;;
+    checks | tensorboard | ray | packaging | peers)
+      install_environment "$repo/environments/$environment.yml"
+      ;;
+    *.yml) install_environment "$environment" ;;
     # The override lets a machine with no GPU driver, such as a login node, install it.
     cuda | cuda-peers) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
       install_environment "$repo/environments/$environment.yml" ;;

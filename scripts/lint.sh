@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: scripts/lint.sh [--cuda] [FILE...]
-# Checks the files, or all code, with clang-format, clang-tidy, ruff, mypy and shellcheck.
+# Checks the files, or all code, with clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint.
 # With --cuda, clang-tidy uses the CUDA build, and so also checks what needs CUDA's headers.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -91,7 +91,8 @@ mapfile -t cpp < <(files_matching '\.(cpp|h)$')
 mapfile -t python < <(files_matching '\.py$')
 mapfile -t typed_python < <(files_matching '\.py$' | grep -Ev '^(tests|python)/')
 mapfile -t ray_driver < <(files_matching '^python/.*\.py$')
-mapfile -t shell < <(files_matching '\.(sh|sbatch)$|^\.ci/run$')
+mapfile -t shell < <(files_matching '\.(sh|bash|sbatch)$|^\.ci/run$')
+mapfile -t workflows < <(files_matching '^\.github/workflows/')
 mapfile -t sources < <(sources_to_tidy)
 
 if ((${#sources[@]} > 0)); then
@@ -100,6 +101,7 @@ if ((${#sources[@]} > 0)); then
 fi
 use_checks
 if ((${#ray_driver[@]} > 0)); then "$repo/scripts/install.sh" ray; fi
+if ((${#workflows[@]} > 0)); then "$repo/scripts/install.sh" packaging; fi
 
 check clang-format clang-format --dry-run --Werror -- "${cpp[@]}"
 check ruff ruff check --quiet -- "${python[@]}"
@@ -108,6 +110,7 @@ check mypy mypy --no-error-summary -- "${typed_python[@]}"
 check "mypy with Ray" mypy --no-error-summary --no-warn-unused-configs \
   --python-executable "$cache/envs/xlaunch-ray/bin/python" -- "${ray_driver[@]}"
 check shellcheck shellcheck --external-sources -- "${shell[@]}"
+check actionlint "$cache/envs/xlaunch-packaging/bin/actionlint" -- "${workflows[@]}"
 check clang-tidy tidy -- "${sources[@]}"
 
 ((${#failed[@]} == 0)) || fail 1 "failed: ${failed[*]}"

@@ -15,6 +15,8 @@ use_checks
 export TEST_TENSORBOARD_PYTHON=$cache/envs/xlaunch-tensorboard/bin/python
 "$repo/scripts/install.sh" ray
 export TEST_RAY_PYTHON=$cache/envs/xlaunch-ray/bin/python
+"$repo/scripts/install.sh" packaging
+export TEST_SHELLS_DIR=$cache/envs/xlaunch-packaging/bin
 
 cd "$repo"
 status=0

@@ -106,8 +106,9 @@ int try_all_reduce(std::vector<std::string> arguments, const Trial& trial, Findi
   }
   if (access(probe.c_str(), F_OK) != 0) {
     findings.problem(kTopic, concat("not tried, as ", probe,
-                                    " is absent. It needs libtorch, and "
-                                    "is built with the runtime: scripts/build.sh xlaunch-probe"));
+                                    " is absent. It must be built against your libtorch: in a "
+                                    "project that uses xlaunch, run `cmake --build BUILD_FOLDER "
+                                    "--target xlaunch-probe`, and copy the program there"));
     return 0;
   }
   // The first failure is the answer, unless a flag of the user's, which comes later, says more.

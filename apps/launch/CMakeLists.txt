@@ -73,5 +73,3 @@ check_linker_flag(CXX "-static-libstdc++;-static-libgcc" XLAUNCH_HAS_STATIC_LIBS
 if(XLAUNCH_HAS_STATIC_LIBSTDCXX)
   target_link_options(xlaunch PRIVATE -static-libstdc++ -static-libgcc)
 endif()
-
-install(TARGETS xlaunch)

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "apps/checkpoint/command.h"
+#include "apps/complete/command.h"
 #include "apps/config/command.h"
 #include "apps/doctor/command.h"
 #include "apps/launch/file_descriptor.h"
@@ -34,13 +35,15 @@ constexpr std::array<Command, 6> kCommands = {{
 
 void print_usage(std::ostream& out) {
   out << "Launches distributed libtorch and PyTorch programs.\n\n"
-         "Usage: xlaunch COMMAND [OPTIONS]\n"
-         "       xlaunch --version\n\n"
+         "Usage: xlaunch COMMAND [OPTIONS]\n\n"
          "Commands:\n";
   for (const Command& command : kCommands) {
     out << "  " << std::left << std::setw(12) << command.name << command.help << '\n';
   }
-  out << "\nExample: xlaunch run -n 2 ./train --epochs 3\n"
+  out << "\nOptions:\n"
+         "  -h, --help  Print this text\n"
+         "  --version   Print the version\n"
+         "\nExample: xlaunch run -n 2 ./train --epochs 3\n"
          "`xlaunch COMMAND --help` lists a command's options.\n";
 }
 
@@ -58,6 +61,7 @@ int dispatch(const std::vector<std::string>& words) {
     std::cout << "xlaunch " XLAUNCH_VERSION "\n";
     return 0;
   }
+  if (name == "--complete") return complete_command({words.begin() + 1, words.end()}, dispatch);
   std::vector<std::string> names;
   for (const Command& command : kCommands) {
     if (command.name == name) return command.run({words.begin() + 1, words.end()});

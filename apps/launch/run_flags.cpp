@@ -80,7 +80,7 @@ const std::vector<RunFlag>& run_flags() {
        .refusal = "choose GPUs with --gpus, and have each process use device LOCAL_RANK",
        .in_torchrun = true},
       {.name = "print-completion", .value_name = "SHELL",
-       .refusal = "`xlaunch run --help` lists the flags"},
+       .refusal = "completions for bash, zsh and fish are installed with xlaunch, under share/"},
   };
   // clang-format on
   return flags;

@@ -11,6 +11,3 @@ add_custom_command(OUTPUT driver_zip.cpp
 add_library(xlaunch_ray_command STATIC command.cpp options.cpp plan.cpp driver_zip.cpp)
 xlaunch_target(xlaunch_ray_command)
 target_link_libraries(xlaunch_ray_command PRIVATE xlaunch_config xlaunch_launch)
-
-# For Ray programs that import it.
-install(FILES ${driver_files} DESTINATION share/xlaunch/python/xlaunch_ray)

@@ -2,5 +2,6 @@
 add_executable(xlaunch-probe probe.cpp)
 xlaunch_target(xlaunch-probe)
 target_link_libraries(xlaunch-probe PRIVATE xlaunch::runtime)
-set_target_properties(xlaunch-probe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS xlaunch-probe)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  set_target_properties(xlaunch-probe PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -1,0 +1,3 @@
+add_library(xlaunch_complete_command STATIC command.cpp help_page.cpp)
+xlaunch_target(xlaunch_complete_command)
+target_link_libraries(xlaunch_complete_command PRIVATE xlaunch_contract)

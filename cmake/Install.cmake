@@ -1,0 +1,61 @@
+# What `cmake --install` installs. All of the component "relocatable" works wherever it is moved.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME relocatable)
+set(data_folder ${CMAKE_INSTALL_DATADIR}/xlaunch)
+set(sources_folder ${data_folder}/source)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/xlaunch)
+
+install(FILES LICENSE TYPE DOC)
+
+if(XLAUNCH_BUILD_LAUNCHER)
+  install(TARGETS xlaunch)
+  if(XLAUNCH_HAS_STATIC_LIBSTDCXX)
+    # conda's compiler adds a path into its environment, which CMake knows nothing of.
+    install(CODE "
+      set(folder \"${CMAKE_INSTALL_BINDIR}\")
+      cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY \"\${CMAKE_INSTALL_PREFIX}\")
+      file(RPATH_REMOVE FILE \"\$ENV{DESTDIR}\${folder}/xlaunch\")")
+  endif()
+
+  set(shells apps/complete/shells)
+  install(FILES ${shells}/xlaunch.bash RENAME xlaunch
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+  install(FILES ${shells}/xlaunch.zsh RENAME _xlaunch
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+  install(FILES ${shells}/xlaunch.fish
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+
+  install(DIRECTORY configs python DESTINATION ${data_folder} PATTERN __pycache__ EXCLUDE)
+endif()
+
+if(XLAUNCH_BUILD_RUNTIME)
+  set_target_properties(xlaunch_runtime PROPERTIES EXPORT_NAME runtime)
+  install(TARGETS xlaunch_runtime xlaunch_store xlaunch_contract EXPORT xlaunchTargets
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(EXPORT xlaunchTargets NAMESPACE xlaunch:: DESTINATION ${package_folder})
+  install(DIRECTORY runtime/include/ TYPE INCLUDE)
+
+  # It is tied to this machine's libtorch.
+  set_target_properties(xlaunch-probe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS xlaunch-probe COMPONENT probe)
+endif()
+
+# The CMake package, and the sources that it builds for any other libtorch or compiler.
+install(FILES CMakeLists.txt DESTINATION ${sources_folder})
+install(FILES cmake/Targets.cmake DESTINATION ${sources_folder}/cmake)
+install(DIRECTORY lib runtime DESTINATION ${sources_folder})
+install(DIRECTORY apps/doctor/probe DESTINATION ${sources_folder}/apps/doctor)
+install(DIRECTORY examples/outside DESTINATION ${data_folder}/examples
+  FILES_MATCHING PATTERN CMakeLists.txt PATTERN train.cpp PATTERN build* EXCLUDE)
+
+configure_package_config_file(cmake/xlaunchConfig.cmake.in package/xlaunchConfig.cmake
+  INSTALL_DESTINATION ${package_folder} PATH_VARS sources_folder NO_SET_AND_CHECK_MACRO)
+write_basic_package_version_file(package/xlaunchConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES
+  ${PROJECT_BINARY_DIR}/package/xlaunchConfig.cmake
+  ${PROJECT_BINARY_DIR}/package/xlaunchConfigVersion.cmake
+  cmake/BuildIdentity.cmake
+  cmake/library_versions.in
+  DESTINATION ${package_folder})

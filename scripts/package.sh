@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Usage: scripts/package.sh
+# Builds the launcher and the library, packs them into an archive in build/, and prints its path.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+case ${1:-} in
+  "") ;;
+  -h | --help) usage && exit ;;
+  *) fail 2 "it takes no arguments" ;;
+esac
+
+{
+  configure cpu
+  "$repo/scripts/build.sh" xlaunch xlaunch_runtime
+  cpack --config "$build/CPackConfig.cmake" -B "$build"
+} >&2
+echo "$build/$(sed -n 's/^set(CPACK_PACKAGE_FILE_NAME "\(.*\)")$/\1/p' "$build/CPackConfig.cmake").tar.gz"
