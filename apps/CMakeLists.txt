@@ -5,7 +5,8 @@ add_subdirectory(doctor)
 add_subdirectory(launch)
 add_subdirectory(ray)
 add_subdirectory(slurm)
+add_subdirectory(sweep)
 
 # Here, so that the launcher's own build file need not know each command.
 target_link_libraries(xlaunch PRIVATE xlaunch_complete_command
-  xlaunch_checkpoint_command xlaunch_doctor_command xlaunch_ray_command xlaunch_slurm)
+  xlaunch_checkpoint_command xlaunch_doctor_command xlaunch_ray_command xlaunch_slurm xlaunch_sweep)

@@ -42,6 +42,7 @@ if(XLAUNCH_BUILD_LAUNCHER)
     hardware.cpp
     hardware_cpu.cpp
     hardware_gpu.cpp
+    toml_file.cpp
     tpu.cpp)
   xlaunch_target(xlaunch_host)
   target_link_libraries(xlaunch_host

@@ -62,6 +62,12 @@ std::vector<std::string> config_tables() {
   return tables;
 }
 
+const SettingSpec* find_setting_by_flag(std::string_view flag) {
+  const auto& table = settings_table();
+  const auto found = std::ranges::find(table, flag, &SettingSpec::flag);
+  return found == table.end() ? nullptr : &*found;
+}
+
 std::string canonical_key(std::string_view key) {
   std::string canonical = to_lower(trim(key));
   std::ranges::replace_if(canonical, [](char c) { return c == '-' || c == ' '; }, '_');

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lib/environment.h"
+#include "lib/settings.h"
 
 // The names of tables, keys and variables, and what a wrong one was meant to be.
 namespace xlaunch {
@@ -15,6 +16,9 @@ std::string_view name_of(std::string_view key);
 
 /// The tables of a config file in their usual order, "env" last.
 std::vector<std::string> config_tables();
+
+/// Null for a flag that is not a setting's.
+const SettingSpec* find_setting_by_flag(std::string_view flag);
 
 /// Lower case, with underscores for dashes and spaces.
 std::string canonical_key(std::string_view key);

@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "lib/error.h"
+#include "lib/json/utf8.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -59,14 +60,6 @@ std::string read_bytes(const fs::path& file, std::string_view kind) {
   refuse(file, concat("too large for a ", kind, " (the limit is 1 MiB); is it the right file?"));
 }
 
-void append_utf8(std::string& text, char32_t code) {
-  constexpr std::array<char32_t, 3> kFirstOfNextLength = {0x80, 0x800, 0x10000};
-  constexpr std::array<char32_t, 4> kLeadBits = {0x00, 0xC0, 0xE0, 0xF0};
-  auto trailing = std::ranges::upper_bound(kFirstOfNextLength, code) - kFirstOfNextLength.begin();
-  text += static_cast<char>(kLeadBits.at(trailing) | code >> (6 * trailing));
-  while (trailing-- > 0) text += static_cast<char>(0x80 | (code >> (6 * trailing) & 0x3F));
-}
-
 /// Windows PowerShell's `>` and Notepad's "Unicode" write this. `bytes` opens with the mark.
 std::string from_utf16(std::string_view bytes, const fs::path& file) {
   const std::size_t high_byte = bytes.starts_with('\xFE') ? 0 : 1;
@@ -85,7 +78,7 @@ std::string from_utf16(std::string_view bytes, const fs::path& file) {
       if ((low & 0xFC00) != 0xDC00) refuse(file, "this UTF-16 text is damaged; save it as UTF-8");
       code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
     }
-    append_utf8(text, code);
+    json::append_utf8(text, code);
   }
   return text;
 }

@@ -107,11 +107,19 @@ void Settings::set(std::string_view key, std::string_view text, std::string orig
   values_.insert_or_assign(std::string(key), Value{std::move(*value), std::move(origin)});
 }
 
+void Settings::set_as_typed(std::string_view key, std::string_view text, const std::string& origin) {
+  const bool is_nodes = key == "cluster.nodes";
+  const auto ends = split(text, ':');
+  const bool is_range = is_nodes && ends.size() == 2;
+  if (is_nodes) set("cluster.min_nodes", is_range && ends[0] != ends[1] ? ends[0] : "all", origin);
+  set(key, is_range ? ends[1] : text, origin);
+}
+
 void Settings::set_from_variables(const Environment& environment, std::string_view prefix) {
   for (const SettingSpec& spec : settings_table()) {
     if (prefix == "PET_" && !spec.in_torchrun) continue;
     const std::string name = spec.variable(prefix);
-    if (const auto text = lookup(environment, name)) set(spec.key, *text, name);
+    if (const auto text = lookup(environment, name)) set_as_typed(spec.key, *text, name);
   }
 }
 

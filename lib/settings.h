@@ -51,6 +51,8 @@ class Settings {
   /// `origin` says where the text was written ("xlaunch.toml:9", "--precision"), and opens the
   /// UsageError that a bad value gets.
   void set(std::string_view key, std::string_view text, std::string origin);
+  /// As `set`, for a flag or a variable, where the nodes may be torchrun's MIN:MAX.
+  void set_as_typed(std::string_view key, std::string_view text, const std::string& origin);
   /// Sets every row that has a variable with this prefix: "XLAUNCH_" or "PET_".
   void set_from_variables(const Environment& environment, std::string_view prefix = "XLAUNCH_");
 

@@ -27,6 +27,8 @@ std::string join(const Range& items, std::string_view separator) {
   return text.str();
 }
 
+inline bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; }
+
 std::string_view trim(std::string_view text);
 std::string to_lower(std::string_view text);
 

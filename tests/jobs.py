@@ -60,10 +60,10 @@ class Launcher:
         self.mark = uuid.uuid4().hex
         self.started = []
 
-    def start(self, *arguments, env=None, through=(), **options):
+    def start(self, *arguments, env=None, through=(), command="run", **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
-            [*through, self.program, "run", *map(str, arguments)],
+            [*through, self.program, command, *map(str, arguments)],
             env=os.environ | {"JOB_MARK": self.mark, "CUDA_VISIBLE_DEVICES": ""} | (env or {}),
             **(pipes | {"text": True} | options),
         )

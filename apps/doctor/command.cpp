@@ -7,6 +7,7 @@
 
 #include "apps/doctor/machine.h"
 #include "apps/launch/nodes/network.h"
+#include "apps/launch/program.h"
 #include "apps/launch/run_command.h"
 #include "apps/launch/ssh/ssh_plan.h"
 #include "lib/config_path.h"
@@ -153,7 +154,7 @@ int doctor_command(const std::vector<std::string>& arguments) {
       throw UsageError(concat(flag->origin, " is for `xlaunch run`; leave it out"));
     }
   }
-  line.program = {fs::read_symlink("/proc/self/exe").replace_filename("xlaunch-probe").string()};
+  line.program = {own_executable().replace_filename("xlaunch-probe").string()};
   const RunOptions options = read_run_options(line, inherited);
   const Hardware hardware = detect_hardware(with_env_table(inherited, options.settings));
 

@@ -14,6 +14,7 @@ add_library(xlaunch_launch STATIC
   run_command.cpp
   run_flags.cpp
   run_options.cpp
+  shell_words.cpp
   # Supervision.
   boost_process_support.cpp
   child_process.cpp

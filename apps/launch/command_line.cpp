@@ -46,6 +46,7 @@ void add_run_flag(CLI::App& app, const RunFlag& flag) {
   CLI::Option* option = flag.value_name.empty()
                             ? app.add_flag(names)
                             : app.add_option(names)->type_name(std::string(flag.value_name));
+  if (flag.repeats) option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   option->description(std::string(flag.help))->group(std::string(flag.group));
 }
 
@@ -53,7 +54,7 @@ void declare_flags(CLI::App& app, const Syntax& syntax) {
   app.set_help_flag();
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   for (const SettingSpec& spec : settings_table()) {
-    if (table_of(spec.key) != "slurm" || syntax.command == "slurm") add_setting(app, spec);
+    if (table_of(spec.key) != "slurm" || syntax.takes_slurm_settings) add_setting(app, spec);
   }
   for (const RunFlag& flag : syntax.flags) add_run_flag(app, flag);
   for (const RunFlag& flag : run_flags()) {
@@ -167,8 +168,17 @@ CommandLine parse_command_line(const std::vector<std::string>& words,
   }
 
   CommandLine line{.program = std::move(halves.program)};
+  const auto repeats = [](const CLI::Option* option) {
+    return option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+  };
+  std::map<const CLI::Option*, std::size_t> seen;
+  for (const CLI::Option* option : app.parse_order()) {
+    if (!repeats(option)) continue;
+    line.repeated.push_back(
+        {option->results().at(seen[option]++), long_name(option->get_single_name())});
+  }
   for (const CLI::Option* option : app.get_options()) {
-    if (option->empty()) continue;
+    if (option->empty() || repeats(option)) continue;
     const std::string& name = option->get_single_name();
     const bool adds_up = option->get_multi_option_policy() == CLI::MultiOptionPolicy::Join;
     line.flags[name] = {adds_up ? join(option->results(), "\n") : option->results().back(),
@@ -178,6 +188,18 @@ CommandLine parse_command_line(const std::vector<std::string>& words,
   for (const RunFlag& flag : run_flags()) settle_run_flag(flag, environment, line);
   for (const RunFlag& flag : syntax.flags) settle_run_flag(flag, environment, line);
   return line;
+}
+
+std::vector<std::string> flags_to_pass_on(const CommandLine& line,
+                                          const std::vector<std::string_view>& left_out) {
+  std::vector<std::string> words;
+  for (const auto& [name, value] : line.flags) {
+    const SettingSpec* setting = find_setting_by_flag(name);
+    if (std::ranges::count(left_out, name) > 0 || (setting && table_of(setting->key) == "slurm"))
+      continue;
+    words.push_back(concat(long_name(name), '=', value.text));
+  }
+  return words;
 }
 
 std::string run_help(const Syntax& syntax) {

@@ -4,20 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/launch/nodes/network.h"
+#include "apps/launch/shell_words.h"
 #include "lib/text.h"
 
 namespace xlaunch {
-
-std::string shell_word(std::string_view word) {
-  constexpr std::string_view kPlain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
-  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) {
-    return std::string(word);
-  }
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
-}
 
 std::string plan_as_text(const LaunchPlan& plan) {
   const WorkerPlace& first = plan.workers.front().place;

@@ -6,9 +6,6 @@
 
 namespace xlaunch {
 
-/// The word as a shell must be given it.
-std::string shell_word(std::string_view word);
-
 /// For a person: the variables that all workers share, then each one's own, in shell syntax.
 std::string plan_as_text(const LaunchPlan& plan);
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -46,6 +48,18 @@ inline Pipe make_pipe() {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "cannot make a pipe");
   return {FileDescriptor(ends[0]), FileDescriptor(ends[1])};
+}
+
+/// Unlike a pipe it never fills, so nobody has to read and write at once.
+inline FileDescriptor memory_file(std::string_view text) {
+  FileDescriptor file(
+      checked(memfd_create("xlaunch", MFD_CLOEXEC), "cannot make a file in memory"));
+  for (std::size_t done = 0; done < text.size();) {
+    const ssize_t count =
+        pwrite(file.get(), &text[done], text.size() - done, static_cast<off_t>(done));
+    done += checked(static_cast<int>(count), "cannot write to a file in memory");
+  }
+  return file;
 }
 
 }  // namespace xlaunch

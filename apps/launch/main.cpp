@@ -12,6 +12,7 @@
 #include "apps/launch/run_command.h"
 #include "apps/ray/command.h"
 #include "apps/slurm/command.h"
+#include "apps/sweep/command.h"
 #include "lib/error.h"
 #include "lib/text.h"
 
@@ -24,13 +25,14 @@ struct Command {
   int (*run)(const std::vector<std::string>&);
 };
 
-constexpr std::array<Command, 6> kCommands = {{
+constexpr std::array<Command, 7> kCommands = {{
     {"config", "Detect the hardware and write a config file", config_command},
     {"run", "Start one process for each device, and watch over them", run_command},
     {"slurm", "Submit a job to SLURM, which saves and requeues itself", slurm_command},
     {"ray", "Run a job on a Ray cluster", ray_command},
     {"doctor", "Check this machine and the settings, with a real all-reduce", doctor_command},
     {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
+{"sweep", "Run a grid of arguments and settings, and compare the results", sweep_command},
 }};
 
 void print_usage(std::ostream& out) {

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <memory>
 
 #include "lib/text.h"
 
@@ -70,6 +71,13 @@ std::string find_executable(const std::string& name, const Environment& environm
 
 void require_script(const std::string& path) {
   if (access(path.c_str(), F_OK) != 0) throw ProgramError(path, errno);
+}
+
+std::filesystem::path own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::filesystem::path working_folder() {
+  const std::unique_ptr<char, void (*)(void*)> name(get_current_dir_name(), std::free);
+  return name ? std::filesystem::path(name.get()) : std::filesystem::current_path();
 }
 
 std::string python_interpreter(const Environment& environment) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <stdexcept>
 #include <string>
 
@@ -25,6 +26,12 @@ std::string find_executable(const std::string& name, const Environment& environm
 
 /// Throws ProgramError when the script is missing.
 void require_script(const std::string& path);
+
+/// This program's own file.
+std::filesystem::path own_executable();
+
+/// As PWD names it, since a link may lead elsewhere on each node.
+std::filesystem::path working_folder();
 
 /// PYTHON_EXEC as in torchrun, else python3, else python.
 std::string python_interpreter(const Environment& environment);

@@ -14,6 +14,7 @@ struct RunFlag {
   std::string_view help;
   std::string_view refusal;  // for a flag of torchrun's that cannot be honoured: what to do instead
   bool in_torchrun = false;  // PET_<NAME> sets it too
+  bool repeats = false;
 };
 
 /// The flags that are not rows of the settings table: they describe one launch, not a set-up.

@@ -18,19 +18,6 @@ namespace {
   throw UsageError(concat(flag.origin, " cannot be ", quote(flag.text), "; ", remedy));
 }
 
-/// torchrun writes the number of nodes as N or as MIN:MAX.
-struct NodeRange {
-  std::string min = "all";
-  std::string max;
-
-  explicit NodeRange(const std::string& text) : max(text) {
-    const auto ends = split(text, ':');
-    if (ends.size() != 2) return;
-    if (ends[0] != ends[1]) min = ends[0];
-    max = ends[1];
-  }
-};
-
 /// Applies torchrun's other names for settings. One that a PET_* variable gave is weaker than the
 /// setting's own flag and XLAUNCH_* variable.
 class Aliases {
@@ -97,26 +84,13 @@ class Aliases {
   Settings& settings_;
 };
 
-Settings read_settings(const CommandLine& line, Environment environment) {
-  std::optional<FlagValue> nodes;
-  for (const char* name : {"PET_NNODES", "XLAUNCH_NNODES"}) {
-    if (const auto text = lookup(environment, name)) {
-      nodes = FlagValue{*text, name};
-      environment[name] = NodeRange(*text).max;
-    }
-  }
+Settings read_settings(const CommandLine& line, const Environment& environment) {
   std::optional<std::filesystem::path> file;
   if (const auto flag = line.find("config")) file = flag->text;
   Settings settings = load_settings(file, environment);
-  if (line.has("nnodes")) nodes = line.find("nnodes");
-  if (nodes && (line.has("nnodes") || !lookup(environment, "XLAUNCH_MIN_NODES"))) {
-    settings.set("cluster.min_nodes", NodeRange(nodes->text).min, nodes->origin);
-  }
   for (const SettingSpec& spec : settings_table()) {
     const auto flag = line.find(spec.flag);
-    if (!flag) continue;
-    settings.set(spec.key, spec.key == "cluster.nodes" ? NodeRange(flag->text).max : flag->text,
-                 flag->origin);
+    if (flag) settings.set_as_typed(spec.key, flag->text, flag->origin);
   }
   Aliases(line, environment, settings).apply();
   if (settings.worker_variables.contains(kSecretVariable)) {

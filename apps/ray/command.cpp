@@ -1,10 +1,6 @@
 #include "apps/ray/command.h"
 
-#include <sys/mman.h>
-
-#include <filesystem>
 #include <iostream>
-#include <memory>
 
 #include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
@@ -28,13 +24,7 @@ runpy.run_module("xlaunch_ray", run_name="__main__")
 
 /// The path of a file that outlives exec, and vanishes with this process.
 std::string file_in_memory(std::string_view bytes) {
-  constexpr const char* kFailure = "cannot hand the job to the Ray driver";
-  const int file = checked(memfd_create("xlaunch-ray", 0), kFailure);
-  while (!bytes.empty()) {
-    bytes.remove_prefix(
-        checked(static_cast<int>(write(file, bytes.data(), bytes.size())), kFailure));
-  }
-  return concat("/proc/self/fd/", file);
+  return concat("/proc/self/fd/", checked(dup(memory_file(bytes).get()), "cannot hand the job to the Ray driver"));
 }
 
 /// With no process between the shell and Ray, Ray sees any death of ours, and releases the job.
@@ -55,12 +45,6 @@ Environment without_allocation(Environment environment) {
   return environment;
 }
 
-/// As PWD names it, since a link may lead elsewhere on each node.
-std::filesystem::path working_folder() {
-  const std::unique_ptr<char, void (*)(void*)> name(get_current_dir_name(), std::free);
-  return name ? std::filesystem::path(name.get()) : std::filesystem::current_path();
-}
-
 }  // namespace
 
 int ray_command(const std::vector<std::string>& arguments) {
@@ -70,9 +54,8 @@ int ray_command(const std::vector<std::string>& arguments) {
     std::cout << ray_help();
     return 0;
   }
-  const RayPlan plan =
-      make_ray_plan(options, read_run_options(options.line, environment).settings,
-                    std::filesystem::read_symlink("/proc/self/exe"), working_folder());
+  const RayPlan plan = make_ray_plan(options, read_run_options(options.line, environment).settings,
+                                     own_executable(), working_folder());
   for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
   if (!options.line.has("dry-run")) become_driver(plan.json, environment);
   std::cout << plan.json;

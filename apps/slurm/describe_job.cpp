@@ -1,8 +1,5 @@
 #include "apps/slurm/describe_job.h"
 
-#include <algorithm>
-#include <array>
-
 #include "apps/launch/plan.h"
 #include "apps/launch/program.h"
 #include "apps/slurm/tool.h"
@@ -40,21 +37,6 @@ void check_plan(RunOptions options, const Environment& environment) {
   make_plan(options, {.cores = 1}, environment);
 }
 
-std::vector<std::string> flags_for_nodes(const CommandLine& line) {
-  constexpr std::array kOurs = {"config", "dry-run", "report-once", "wait"};
-  const auto is_slurm_setting = [](std::string_view flag) {
-    return std::ranges::any_of(settings_table(), [&](const SettingSpec& spec) {
-      return spec.flag == flag && spec.key.starts_with("slurm.");
-    });
-  };
-  std::vector<std::string> flags;
-  for (const auto& [name, value] : line.flags) {
-    if (std::ranges::count(kOurs, name) > 0 || is_slurm_setting(name)) continue;
-    flags.push_back(concat("--", name, '=', value.text));
-  }
-  return flags;
-}
-
 /// Nothing for a Python module, which only Python can find. Throws ProgramError.
 std::optional<WatchedFile> watch_program(const CommandLine& line, const RunOptions& options,
                                          const Environment& environment) {
@@ -78,6 +60,7 @@ std::optional<WatchedFile> watch_program(const CommandLine& line, const RunOptio
 const Syntax& command_syntax() {
   static const Syntax syntax{
       .command = "slurm",
+      .takes_slurm_settings = true,
       .summary =
           "Submits a SLURM job that runs PROGRAM on every node, and that saves and requeues "
           "itself when its time is up.",
@@ -90,12 +73,8 @@ const Syntax& command_syntax() {
   return syntax;
 }
 
-BatchJob describe_job(const CommandLine& line, const Environment& environment,
-                      std::vector<std::string>& notes) {
-  if (line.program.empty()) {
-    throw UsageError("name the program to run, as in `xlaunch slurm --nnodes 2 ./train`");
-  }
-  const RunOptions options = read_run_options(line, environment);
+BatchJob outline_job(const CommandLine& line, const RunOptions& options,
+                     const Environment& environment) {
   const Settings& settings = options.settings;
   refuse_what_slurm_decides(line, settings);
   check_plan(options, environment);
@@ -104,11 +83,22 @@ BatchJob describe_job(const CommandLine& line, const Environment& environment,
       .folder = fs::current_path(),
       .log_folder = fs::weakly_canonical(fs::current_path() / settings.text("slurm.log_dir")),
       .settings = settings,
-      .launcher = fs::read_symlink("/proc/self/exe"),
-      .flags = flags_for_nodes(line),
+      .launcher = own_executable(),
+      .flags = flags_to_pass_on(line, {"config", "dry-run", "report-once", "wait"}),
       .program = line.program};
   job.directives =
       make_directives(settings, fs::path(line.program.front()).filename().string(), job.log_folder);
+  return job;
+}
+
+BatchJob describe_job(const CommandLine& line, const Environment& environment,
+                      std::vector<std::string>& notes) {
+  if (line.program.empty()) {
+    throw UsageError("name the program to run, as in `xlaunch slurm --nnodes 2 ./train`");
+  }
+  const RunOptions options = read_run_options(line, environment);
+  const Settings& settings = options.settings;
+  BatchJob job = outline_job(line, options, environment);
   if (settings.text("hardware.device") == "cuda" && !asks_for_gpus(job.directives)) {
     notes.emplace_back("the device is cuda, but the job asks for no GPU; use --gpus-per-node");
   }

@@ -3,13 +3,17 @@
 #include <string>
 #include <vector>
 
-#include "apps/launch/command_line.h"
+#include "apps/launch/run_options.h"
 #include "apps/slurm/job_script.h"
 
 namespace xlaunch::slurm {
 
 /// The flags of `xlaunch slurm`.
 const Syntax& command_syntax();
+
+/// The job without `watched`, for which the program must be read. Throws UsageError.
+BatchJob outline_job(const CommandLine& line, const RunOptions& options,
+                     const Environment& environment);
 
 /// Reads the config file and the program. Refuses now, with UsageError or ProgramError, what would
 /// fail only after the wait in the queue; what merely may fail is added to `notes`.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "apps/slurm/time_limit.h"
 #include "lib/error.h"
@@ -42,8 +41,6 @@ constexpr std::array<Reserved, 22> kReserved = {{
     {"wait", "use --wait"},
     {"wrap", "use --setup for further commands"},
 }};
-
-bool is_control(unsigned char c) { return std::iscntrl(c) != 0; }
 
 [[noreturn]] void refuse(const Settings& settings, std::string_view key, std::string_view text,
                          std::string_view remedy) {

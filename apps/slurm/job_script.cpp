@@ -1,10 +1,9 @@
 #include "apps/slurm/job_script.h"
 
 #include <algorithm>
-#include <cctype>
-#include <iomanip>
 
 #include "apps/config/settings_toml.h"
+#include "apps/launch/shell_words.h"
 #include "lib/text.h"
 
 namespace xlaunch::slurm {
@@ -66,39 +65,6 @@ fi
 exit "$status"
 )sh";
 
-bool is_control(unsigned char c) { return std::iscntrl(c) != 0; }
-
-std::string in_single_quotes(std::string_view text) {
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + '\'';
-}
-
-/// Always on one line: sbatch refuses a script with CRLF, and looks for directives on every line.
-std::string bash_word(std::string_view word) {
-  constexpr std::string_view kPlain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
-  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) {
-    return std::string(word);
-  }
-  if (std::ranges::none_of(word, is_control)) return in_single_quotes(word);
-  std::ostringstream out;
-  out << "$'" << std::hex << std::setfill('0');
-  for (const char c : word) {
-    if (is_control(c) || c == '\'' || c == '\\') {
-      out << "\\x" << std::setw(2) << static_cast<int>(c);
-    } else {
-      out << c;
-    }
-  }
-  return out.str() + '\'';
-}
-
-std::string bash_words(std::vector<std::string> words) {
-  std::ranges::transform(words, words.begin(), bash_word);
-  return join(words, " ");
-}
-
 /// What the nodes need of the config file and the variables. Flags stay flags.
 std::string frozen_config(const Settings& settings) {
   Settings frozen;
@@ -131,22 +97,48 @@ std::string comparison(const WatchedFile& file) {
                 " 'has changed since the job was submitted; it runs as it is now.'\nfi\n");
 }
 
+std::vector<std::string> launch_words(const BatchJob& job, const std::vector<std::string>& flags) {
+  std::vector<std::string> words = {job.launcher, "run", "--config=/dev/fd/3", "--report-once"};
+  words.insert(words.end(), flags.begin(), flags.end());
+  words.emplace_back("--");
+  return words;
+}
+
+std::string choice_of_task(const BatchJob& job) {
+  std::ostringstream out;
+  out << "\ncase $SLURM_ARRAY_TASK_ID in\n";
+  for (std::size_t index = 0; index < job.tasks.size(); ++index) {
+    const ArrayTask& task = job.tasks[index];
+    out << "  " << index << ")\n    task_log=" << bash_word(task.log.string())
+        << "\n    task_exit_file=" << bash_word(task.exit_file.string()) << "\n    task_command=("
+        << bash_words(launch_words(job, task.flags)) << ' ' << bash_words(task.program)
+        << ")\n    ;;\n";
+  }
+  out << "esac\n"
+         "exec >>\"$task_log\" 2>&1\n"
+         ": >\"$task_exit_file\"\n"
+         "# After a fatal signal $? may be 0, so only the launcher's status counts as success.\n"
+         "trap 'echo $(($? ? $? : ${status:-1})) >\"$task_exit_file\"' EXIT\n";
+  return out.str();
+}
+
 }  // namespace
 
 std::string job_script(const BatchJob& job) {
   std::ostringstream out;
   out << "#!/bin/bash\n";
   for (const Directive& directive : job.directives) out << directive.line() << '\n';
+  if (!job.tasks.empty()) out << choice_of_task(job);
   out << "\nmax_requeues=" << job.settings.text("slurm.max_requeues") << kPreamble;
   out << "\ncd " << bash_word(job.folder.string()) << " || exit\n" << set_up(job.settings);
   if (job.watched) out << comparison(*job.watched);
   out << "\n# The settings at submission; the config file is not read again.\n"
       << "export FROZEN_CONFIG=" << in_single_quotes(frozen_config(job.settings)) << '\n';
 
-  std::vector<std::string> launcher = {job.launcher, "run", "--config=/dev/fd/3", "--report-once"};
-  launcher.insert(launcher.end(), job.flags.begin(), job.flags.end());
-  out << kBeforeLaunch << "    " << bash_words(launcher) << " -- \\\n    "
-      << bash_words(job.program) << kAfterLaunch;
+  const std::string command = job.tasks.empty() ? concat(bash_words(launch_words(job, job.flags)),
+                                                         " \\\n    ", bash_words(job.program))
+                                                : "\"${task_command[@]}\"";
+  out << kBeforeLaunch << "    " << command << kAfterLaunch;
   return out.str();
 }
 

@@ -22,6 +22,14 @@ struct WatchedFile {
   std::string checksum;  // as `cksum` prints it
 };
 
+/// What one task of a job array runs, and where it reports.
+struct ArrayTask {
+  std::vector<std::string> flags;
+  std::vector<std::string> program;
+  std::filesystem::path log;        // appended to
+  std::filesystem::path exit_file;  // gets the exit code
+};
+
 /// All that goes into a job's script.
 struct BatchJob {
   std::vector<Directive> directives;
@@ -32,6 +40,7 @@ struct BatchJob {
   std::vector<std::string> flags;  // of `xlaunch run`, each one word
   std::vector<std::string> program;
   std::optional<WatchedFile> watched;
+  std::vector<ArrayTask> tasks;  // by index; they take the place of `flags` and `program`
 };
 
 /// A pure function. The script needs no other file, so it can also be given to sbatch by hand.

@@ -1,7 +1,6 @@
 #include "apps/slurm/tool.h"
 
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -12,18 +11,6 @@
 
 namespace xlaunch::slurm {
 namespace {
-
-// Unlike a pipe it never fills, so nobody has to read and write at once.
-FileDescriptor memory_file(std::string_view text) {
-  FileDescriptor file(
-      checked(memfd_create("xlaunch", MFD_CLOEXEC), "cannot make a file in memory"));
-  for (std::size_t done = 0; done < text.size();) {
-    const ssize_t count =
-        pwrite(file.get(), &text[done], text.size() - done, static_cast<off_t>(done));
-    done += checked(static_cast<int>(count), "cannot write to a file in memory");
-  }
-  return file;
-}
 
 std::string contents(const FileDescriptor& file) {
   std::string text;

@@ -75,11 +75,12 @@ void write_holder(int descriptor) {
 
 }  // namespace
 
-FolderLock::FolderLock(const fs::path& folder) : descriptor_(open_lock_file(folder)) {
+FolderLock::FolderLock(const fs::path& folder, std::string_view activity)
+    : descriptor_(open_lock_file(folder)) {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (!try_lock(descriptor_.get(), folder)) {
     if (std::chrono::steady_clock::now() > deadline) {
-      throw UsageError(concat(read_holder(descriptor_.get()), " is writing checkpoints to ",
+      throw UsageError(concat(read_holder(descriptor_.get()), " is ", activity, ' ',
                               folder.string(), "; stop that job, or choose another folder"));
     }
     std::this_thread::sleep_for(kPause);

@@ -10,7 +10,9 @@ namespace xlaunch::store {
 /// processes lock two files of one name. Throws UsageError and std::system_error.
 class FolderLock {
  public:
-  explicit FolderLock(const std::filesystem::path& folder);
+  /// `activity` tells a rival what the holder is doing.
+  explicit FolderLock(const std::filesystem::path& folder,
+                      std::string_view activity = "writing checkpoints to");
 
  private:
   Descriptor descriptor_;

@@ -170,6 +170,8 @@ def test_the_nearest_file_wins(show):
 def test_variables_override_the_file(show):
     write("cluster.nodes = 2")
     assert settings(show(PET_NNODES="3"))["cluster"]["nodes"] == 3
+    elastic = settings(show(PET_NNODES="1:3"))["cluster"]
+    assert (elastic["min_nodes"], elastic["nodes"]) == (1, 3)
     result = show(PET_NNODES="3", XLAUNCH_NNODES="4")
     assert settings(result)["cluster"]["nodes"] == 4
     assert "XLAUNCH_NNODES sets cluster.nodes" in result.stderr

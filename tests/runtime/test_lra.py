@@ -11,6 +11,7 @@ from bars import write_bars
 from jobs import wait_for
 from results import metrics
 from safetensors.torch import load_file
+from sweeps import LRA_GRID, SMALL_LRA, check_lra_results, results, wait_for_half_of_lra
 
 MODEL = ["--layers", 1, "--width", 16, "--landmarks", 8, "--warmup", 5, "--lr", 0.01]
 TREES = ["--min-length", 3, "--max-length", 40, "--train-size", 500, "--test-size", 50]
@@ -107,6 +108,21 @@ def test_pixel_sequences_are_learnt(train, tmp_path):
     last = metrics("out")[-1]
     assert (last["validation_samples"], last["test_samples"]) == (30, 101)
     assert last["test_accuracy"] > 0.5 > 0.2 > last["majority_accuracy"]
+
+
+def test_a_sweep_killed_half_way_gives_the_matrix_of_a_calm_one(launcher, program, tmp_path):
+    write_bars(tmp_path, "train", 300, gzip.open)
+    write_bars(tmp_path, "t10k", 50, open)
+    command = [*LRA_GRID, "--parallel", 2, program("train_lra"), *SMALL_LRA]
+    assert launcher.run("--out", "calm", *command, command="sweep").returncode == 0
+    job = launcher.start(*command, command="sweep")
+    wait_for_half_of_lra()
+    job.kill()
+    launcher.finish(job)
+    wait_for(lambda: not launcher.living())
+    assert launcher.run(*command, command="sweep").returncode == 0
+    check_lra_results()
+    assert results() == results("calm")
 
 
 def test_impossible_lengths_are_refused(launcher, program):

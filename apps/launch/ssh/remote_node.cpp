@@ -3,13 +3,12 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
-#include <filesystem>
-
 #include "apps/launch/child_process.h"
 #include "apps/launch/guardian.h"
 #include "apps/launch/nodes/introduction.h"
 #include "apps/launch/nodes/link.h"
 #include "apps/launch/process_tree.h"
+#include "apps/launch/program.h"
 #include "apps/launch/signals.h"
 #include "lib/error.h"
 #include "lib/text.h"
@@ -45,7 +44,7 @@ ChildProcess start_node(const Message& order) {
     throw UsageError(concat("cannot enter ", quote(folder), " on this host (", why,
                             "); start the job in a folder that every host has"));
   }
-  ChildProcess::Options options{.executable = own_program(),
+  ChildProcess::Options options{.executable = own_executable(),
                                 .argv = unpack(order.text("arguments")),
                                 .environment = current_environment()};
   options.argv.insert(options.argv.begin(), {options.executable, "run"});
@@ -98,7 +97,5 @@ void drop_launcher_variables(Environment& environment) {
   std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("PET_"); });
   for (const SettingSpec& spec : settings_table()) environment.erase(spec.variable());
 }
-
-std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 }  // namespace xlaunch

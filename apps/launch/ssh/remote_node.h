@@ -27,7 +27,4 @@ int run_remote_node();
 /// Removes those that would configure a launcher, as the first one has settled everything.
 void drop_launcher_variables(Environment& environment);
 
-/// The path of this program, which the other hosts must share.
-std::string own_program();
-
 }  // namespace xlaunch

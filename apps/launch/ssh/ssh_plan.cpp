@@ -5,9 +5,10 @@
 #include <cmath>
 #include <filesystem>
 
-#include "apps/launch/dry_run.h"
 #include "apps/launch/nodes/network.h"
+#include "apps/launch/program.h"
 #include "apps/launch/run_flags.h"
+#include "apps/launch/shell_words.h"
 #include "apps/launch/ssh/remote_node.h"
 #include "lib/error.h"
 #include "lib/loopback.h"
@@ -128,17 +129,10 @@ Words ssh_command(const Settings& settings, const SshHost& host) {
     command.insert(command.end(), {"-o", option});
   }
   // All else goes through standard input, where no shell and no process list sees it.
-  command.insert(command.end(), {host.destination, concat("exec ", shell_word(own_program()),
-                                                          " run ", kRemoteNodeFlag)});
+  command.insert(command.end(),
+                 {host.destination, concat("exec ", shell_word(own_executable().string()), " run ",
+                                           kRemoteNodeFlag)});
   return command;
-}
-
-/// The folder as the user knows it, since a link may lead elsewhere on each host.
-std::string working_folder(const Environment& inherited) {
-  const std::filesystem::path named = lookup(inherited, "PWD").value_or("");
-  std::error_code missing;
-  const bool is_right = named.is_absolute() && std::filesystem::equivalent(named, ".", missing);
-  return is_right ? named : std::filesystem::current_path();
 }
 
 void refuse_unused_ssh_flags(const CommandLine& line) {
@@ -161,7 +155,7 @@ std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& 
   const int count = static_cast<int>(hosts.size());
   SshPlan plan{.settings = settings,
                .min_nodes = count_needed_nodes(settings, count),
-               .folder = working_folder(inherited),
+               .folder = working_folder(),
                .variables = chosen_variables(settings, inherited)};
   Words shared = {"--config=/dev/null", "--report-once",
                   concat("--nnodes=", plan.min_nodes, ':', count),

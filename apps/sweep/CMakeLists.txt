@@ -1,0 +1,17 @@
+find_package(tomlplusplus 3.3 REQUIRED)
+
+add_library(xlaunch_sweep STATIC
+  command.cpp
+  device_pool.cpp
+  grid.cpp
+  job_arrays.cpp
+  local_runs.cpp
+  matrix.cpp
+  metric.cpp
+  request.cpp
+  results.cpp
+  run_folder.cpp
+  sweep_file.cpp)
+xlaunch_target(xlaunch_sweep)
+target_link_libraries(xlaunch_sweep PRIVATE
+  xlaunch_config xlaunch_slurm xlaunch_store tomlplusplus::tomlplusplus)

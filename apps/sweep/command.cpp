@@ -1,0 +1,117 @@
+#include "apps/sweep/command.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "apps/slurm/job_environment.h"
+#include "apps/sweep/local_runs.h"
+#include "apps/sweep/results.h"
+#include "lib/atomic_file.h"
+#include "lib/checkpoint/folder_lock.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch::sweep {
+namespace {
+
+void refuse_changed(const Run& run, const std::optional<RunFolder::Record>& record) {
+  // With nothing of the program's there, as after a mistyped argument, nothing can get mixed.
+  if (!run.folder.has_files_of_program()) return;
+  throw UsageError(concat(
+      run.folder.path().string(),
+      record ? concat(" was begun as\n    ", record->recipe.describe(), "\nand would now be\n    ", run.recipe.describe(), '\n')
+             : " holds files that no sweep has a record of. ",
+      "Choose another --out, or go on from what is there with --allow-changes"));
+}
+
+/// The indices of the runs that have neither finished nor are in SLURM's hands.
+std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>& runs, const Queue& queue) {
+  std::vector<std::size_t> due;
+  std::size_t finished = 0;
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    const Run& run = runs[index];
+    const auto record = run.folder.record();
+    const bool is_same = record && record->recipe == run.recipe;
+    if (is_same && run.folder.exit_code() == 0) {
+      ++finished;
+    } else if (record && queue.contains(record->slurm_task)) {
+      if (is_same && request.line.has("slurm")) continue;
+      throw UsageError(concat(run.name, " is in SLURM's queue", is_same ? "; wait for it with --slurm, or" : " with other arguments;",
+                              " end it with scancel"));
+    } else {
+      if (!is_same && !request.line.has("allow-changes")) refuse_changed(run, record);
+      due.push_back(index);
+    }
+  }
+  if (finished > 0) std::cerr << concat("xlaunch: ", finished, " of ", runs.size(), " runs have finished already.\n");
+  return due;
+}
+
+Results print_results(const Request& request, const std::vector<Run>& runs, const Queue& queue) {
+  Results results = collect_results(request, runs, queue);
+  std::cerr << results.problems << '\n';
+  constexpr std::array kTakes = {"", "highest ", "lowest "};
+  std::cout << kTakes.at(static_cast<std::size_t>(request.take)) << request.metric << '\n'
+            << as_table(results.matrix) << std::flush;
+  return results;
+}
+
+int finish(const Request& request, const std::vector<Run>& runs) {
+  const Results results = print_results(request, runs, {});
+  const std::string csv = as_csv(results.matrix);
+  AtomicFile file(request.out / "results.csv");
+  file.write(csv.data(), csv.size());
+  file.commit();
+  return results.is_complete ? 0 : kExitFailure;
+}
+
+store::FolderLock lock_folder(const Request& request) {
+  return store::FolderLock(request.out, "running a sweep in");
+}
+
+int sweep_here(const Request& request, const std::vector<Run>& runs, const Environment& environment) {
+  const LocalRuns local(runs, request.parallel, environment);
+  if (request.line.has("dry-run")) {
+    std::cout << local.describe(find_due(request, runs, read_queue(runs, environment)));
+    return 0;
+  }
+  const store::FolderLock lock = lock_folder(request);
+  const auto stopped = local.run(find_due(request, runs, read_queue(runs, environment)));
+  const int exit_code = finish(request, runs);
+  return exit_code == 0 ? 0 : stopped.value_or(exit_code);
+}
+
+int sweep_on_slurm(const Request& request, const std::vector<Run>& runs, const Environment& environment) {
+  const auto plan = [&] {
+    return plan_arrays(request, runs, find_due(request, runs, read_queue(runs, environment)), environment);
+  };
+  if (request.line.has("dry-run")) {
+    for (const JobArray& array : plan()) std::cout << slurm::job_script(array.job);
+    return 0;
+  }
+  const store::FolderLock lock = lock_folder(request);
+  for (const JobArray& array : plan()) submit_array(array, environment);
+  if (request.line.has("no-wait")) return 0;
+  wait_for_queue(runs, environment);
+  return finish(request, runs);
+}
+
+}  // namespace
+}  // namespace xlaunch::sweep
+
+int xlaunch::sweep_command(const std::vector<std::string>& arguments) {
+  using namespace sweep;
+  Environment environment = current_environment();
+  const CommandLine line = parse_sweep_line(arguments, environment);
+  if (line.has("help")) {
+    std::cout << run_help(command_syntax());
+    return 0;
+  }
+  if (line.has("slurm")) environment = slurm::without_parent_job(environment);
+  const Request request = read_request(line);
+  const std::vector<Run> runs = expand_grid(request, environment);
+  if (line.has("status")) {
+    return print_results(request, runs, read_queue(runs, environment)).is_complete ? 0 : kExitFailure;
+  }
+  return line.has("slurm") ? sweep_on_slurm(request, runs, environment) : sweep_here(request, runs, environment);
+}

@@ -1,0 +1,171 @@
+#include "apps/sweep/grid.h"
+
+#include <algorithm>
+#include <array>
+#include <iomanip>
+
+#include "lib/crc32c.h"
+#include "lib/error.h"
+#include "lib/json/utf8.h"
+#include "lib/text.h"
+
+namespace xlaunch::sweep {
+namespace fs = std::filesystem;
+namespace {
+
+using Words = std::vector<std::string>;
+/// Sorted by name, so that the order of the axes changes no folder and no command.
+using Point = std::map<std::string, std::pair<const Axis*, std::string>>;
+
+constexpr std::size_t kLongestFolderName = 200;
+
+// The others change only speed and memory, so a run may resume under new ones.
+constexpr std::array kSettingsThatChangeResults = {
+    "training.precision", "training.max_grad_norm", "training.max_grad_value",
+    "training.tf32",      "training.seed",          "ddp.compression"};
+
+std::string flag_of(const Axis& axis) {
+  return axis.name.starts_with('-') ? axis.name : "--" + axis.name;
+}
+
+std::string label_of(const Axis& axis) { return axis.name.substr(axis.name.find_first_not_of('-')); }
+
+std::string for_file_name(std::string_view text) {
+  std::ostringstream out;
+  out << std::hex << std::uppercase << std::setfill('0');
+  for (const unsigned char c : text) {
+    if (std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || c == '+') {
+      out << c;
+    } else {
+      out << '%' << std::setw(2) << static_cast<int>(c);
+    }
+  }
+  return out.str();
+}
+
+std::string name_point(const Point& point) {
+  Words parts;
+  for (const auto& [label, choice] : point) {
+    if (!choice.first->is_fixed) parts.push_back(for_file_name(label) + '=' + for_file_name(choice.second));
+  }
+  std::string name = join(parts, ",");
+  if (name.size() <= kLongestFolderName) return name;
+  return concat(name.substr(0, kLongestFolderName), '~', std::hex, crc32c(name.data(), name.size()));
+}
+
+bool has_placeholder(const Words& program, const std::string& label) {
+  return std::ranges::any_of(program, [&](const std::string& word) {
+    return word.find('{' + label + '}') != std::string::npos;
+  });
+}
+
+bool has_flag(const Words& program, const std::string& flag) {
+  return std::ranges::any_of(program, [&](const std::string& word) {
+    return word == flag || word.starts_with(flag + '=');
+  });
+}
+
+/// In one pass, so that a value's own braces stay text. Unknown names stay too.
+std::string fill(std::string_view word, const Point& point, const std::string& folder) {
+  std::string filled;
+  while (!word.empty()) {
+    const std::size_t end = word.starts_with('{') ? word.find('}') : std::string::npos;
+    const std::string name(end == std::string::npos ? "" : word.substr(1, end - 1));
+    const auto found = point.find(name);
+    if (name == "out" || found != point.end()) {
+      filled += name == "out" ? folder : found->second.second;
+      word.remove_prefix(end + 1);
+    } else {
+      filled += word.front();
+      word.remove_prefix(1);
+    }
+  }
+  return filled;
+}
+
+Words command_at(const Words& program, const Point& point, const std::string& folder) {
+  Words words;
+  for (const std::string& word : program) words.push_back(fill(word, point, folder));
+  for (const auto& [label, choice] : point) {
+    const auto& [axis, value] = choice;
+    if (axis->setting != nullptr || has_placeholder(program, label)) continue;
+    if (!axis->is_switch || value == "true") words.push_back(flag_of(*axis));
+    if (!axis->is_switch) words.push_back(value);
+  }
+  if (!has_placeholder(program, "out")) words.insert(words.end(), {"--out", folder});
+  return words;
+}
+
+void refuse_flags_given_twice(const Request& request) {
+  const Words& program = request.line.program;
+  if (has_flag(program, "--out") && !has_placeholder(program, "out")) {
+    throw UsageError("with the program's own --out, all runs would share one folder; put --out "
+                     "before the program, and each run gets a folder in it");
+  }
+  for (const Axis& axis : request.axes) {
+    if (axis.setting == nullptr && has_flag(program, flag_of(axis)) &&
+        !has_placeholder(program, label_of(axis))) {
+      throw UsageError(concat(axis.origin, " gives the program ", flag_of(axis),
+                              ", which its arguments have already; keep one of the two"));
+    }
+  }
+}
+
+std::vector<Point> all_points(const std::vector<Axis>& axes) {
+  double count = 1;
+  for (const Axis& axis : axes) count *= static_cast<double>(axis.values.size());
+  if (count > kMostRuns) {
+    throw UsageError(concat("this grid has ", count, " runs, and the limit is ", kMostRuns,
+                            "; split it into several sweeps"));
+  }
+  std::vector<Point> points(static_cast<std::size_t>(count));
+  std::size_t stride = points.size();
+  for (const Axis& axis : axes) {
+    stride /= axis.values.size();
+    for (std::size_t index = 0; index < points.size(); ++index) {
+      points[index][label_of(axis)] = {&axis, axis.values[index / stride % axis.values.size()]};
+    }
+  }
+  return points;
+}
+
+Run make_run(const Request& request, const Point& point, const Environment& environment) {
+  const std::string name = name_point(point);
+  // A folder that starts with a dash would be taken for a flag.
+  const fs::path folder = (request.out.string().starts_with('-') ? "." / request.out : request.out) / name;
+  Run run{.name = name,
+          .line = {.flags = request.line.flags,
+                   .program = command_at(request.line.program, point, folder)},
+          .recipe = {.command = command_at(request.line.program, point, "{out}")},
+          .folder = RunFolder(folder)};
+  for (const RunFlag& flag : command_syntax().flags) run.line.flags.erase(std::string(flag.name));
+  for (const auto& [label, choice] : point) {
+    const auto& [axis, value] = choice;
+    if (!axis->is_fixed) run.values[axis->name] = value;
+    if (axis->setting == nullptr) continue;
+    run.line.flags[std::string(axis->setting->flag)] = {value, concat("--", axis->setting->flag)};
+  }
+  for (const std::string& word : run.recipe.command) {
+    if (!json::is_utf8(word)) throw UsageError(concat("a sweep records its arguments as UTF-8, which ", quote(json::repair_utf8(word)), " is not"));
+  }
+  run.options = read_run_options(run.line, environment);
+  for (const char* key : kSettingsThatChangeResults) {
+    const std::string text = run.options.settings.text(key);
+    if (text != find_setting(key)->default_value) run.recipe.settings[key] = text;
+  }
+  return run;
+}
+
+}  // namespace
+
+std::vector<Run> expand_grid(const Request& request, const Environment& environment) {
+  refuse_flags_given_twice(request);
+  if (const auto config = request.line.find("config"); config && fs::is_fifo(config->text)) {
+    throw UsageError("a sweep reads --config once for each run, so it cannot be a pipe; name a file");
+  }
+  std::vector<Run> runs;
+  for (const Point& point : all_points(request.axes)) runs.push_back(make_run(request, point, environment));
+  return runs;
+}
+
+}  // namespace xlaunch::sweep

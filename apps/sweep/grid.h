@@ -1,0 +1,25 @@
+#pragma once
+
+#include "apps/launch/run_options.h"
+#include "apps/sweep/request.h"
+#include "apps/sweep/run_folder.h"
+
+namespace xlaunch::sweep {
+
+/// Also the most tasks that SLURM takes in one array, unless a site has changed that.
+inline constexpr std::size_t kMostRuns = 1000;
+
+/// One point of the grid.
+struct Run {
+  std::string name;                           // "attention=softmax,task=listops"
+  std::map<std::string, std::string> values;  // of the axes that are not fixed
+  CommandLine line;                           // as `xlaunch run` or `xlaunch slurm` would have it
+  RunOptions options;
+  Recipe recipe;
+  RunFolder folder;
+};
+
+/// Every combination, the last axis changing fastest. Throws UsageError.
+std::vector<Run> expand_grid(const Request& request, const Environment& environment);
+
+}  // namespace xlaunch::sweep

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <set>
+
+#include "apps/slurm/job_script.h"
+#include "apps/sweep/grid.h"
+
+namespace xlaunch::sweep {
+
+/// The tasks of sweeps that SLURM has yet to end, named as in the runs' records.
+using Queue = std::set<std::string>;
+
+/// Asks SLURM only if some unfinished run was submitted to it. Throws when it does not answer.
+Queue read_queue(const std::vector<Run>& runs, const Environment& environment);
+
+/// Returns when none of the runs is in the queue.
+void wait_for_queue(const std::vector<Run>& runs, const Environment& environment);
+
+/// Runs that ask the same of SLURM, as one job array.
+struct JobArray {
+  slurm::BatchJob job;
+  std::vector<const Run*> runs;  // by index
+  std::string token;             // by which its tasks are found in the queue
+};
+
+/// For the runs with these indices. Throws UsageError and ProgramError.
+std::vector<JobArray> plan_arrays(const Request& request, const std::vector<Run>& runs,
+                                  const std::vector<std::size_t>& due, const Environment& environment);
+
+void submit_array(const JobArray& array, const Environment& environment);
+
+}  // namespace xlaunch::sweep

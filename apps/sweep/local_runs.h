@@ -1,0 +1,29 @@
+#pragma once
+
+#include "apps/sweep/device_pool.h"
+
+namespace xlaunch::sweep {
+
+/// The runs of a sweep on this machine, each under an `xlaunch run` of its own.
+class LocalRuns {
+ public:
+  /// Throws UsageError and ProgramError if any of them could not start.
+  LocalRuns(const std::vector<Run>& runs, std::optional<int> parallel, Environment environment);
+
+  /// The commands of those with these indices.
+  [[nodiscard]] std::string describe(const std::vector<std::size_t>& due) const;
+  /// Returns when all have ended, with the exit code for a sweep that a signal has cut short.
+  [[nodiscard]] std::optional<int> run(const std::vector<std::size_t>& due) const;
+
+ private:
+  class Session;
+  [[nodiscard]] std::vector<std::string> flags_of(std::size_t index) const;
+
+  const std::vector<Run>& runs_;
+  std::size_t parallel_;
+  Environment environment_;
+  std::vector<Demand> demands_;
+  int threads_ = 1;
+};
+
+}  // namespace xlaunch::sweep

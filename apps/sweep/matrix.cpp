@@ -1,0 +1,95 @@
+#include "apps/sweep/matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <iomanip>
+
+#include "lib/text.h"
+
+namespace xlaunch::sweep {
+namespace {
+
+using Line = std::vector<std::string>;
+
+/// An average over fewer runs would not compare with the other rows'.
+Cell average(const std::vector<Cell>& cells) {
+  long double sum = 0;
+  for (const Cell& cell : cells) {
+    if (!std::holds_alternative<double>(cell)) return "incomplete";
+    sum += std::get<double>(cell);
+  }
+  return static_cast<double>(sum / static_cast<long double>(cells.size()));
+}
+
+std::vector<Line> lines_of(const Matrix& matrix, std::string (*spell)(double)) {
+  std::vector<Line> lines = {matrix.row_names};
+  lines.front().insert(lines.front().end(), matrix.columns.begin(), matrix.columns.end());
+  lines.front().emplace_back("average");
+  for (const Matrix::Row& row : matrix.rows) {
+    std::vector<Cell> cells = row.cells;
+    cells.push_back(average(row.cells));
+    Line& line = lines.emplace_back(row.labels);
+    for (const Cell& cell : cells) {
+      const double* number = std::get_if<double>(&cell);
+      line.push_back(number ? spell(*number) : std::get<std::string>(cell));
+    }
+  }
+  return lines;
+}
+
+std::string for_people(double number) {
+  const double size = std::abs(number);
+  if (size != 0 && (size < 0.01 || size >= 1e9)) return concat(std::scientific, std::setprecision(3), number);
+  return concat(std::fixed, std::setprecision(4), number);
+}
+
+std::string in_full(double number) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
+}
+
+std::size_t width_of(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](unsigned char c) { return (c & 0xC0) != 0x80; });
+}
+
+std::string csv_field(std::string text) {
+  // A spreadsheet would run it as a formula.
+  const bool is_formula = trim(text).find_first_of("=+-@") == 0 || text.find_first_of("\t\r") == 0;
+  if (is_formula && !parse_number(text)) text.insert(0, "'");
+  if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
+  return concat(std::quoted(text, '"', '"'));
+}
+
+}  // namespace
+
+std::string as_table(const Matrix& matrix) {
+  std::vector<Line> lines = lines_of(matrix, for_people);
+  std::vector<std::size_t> widths(lines.front().size());
+  for (Line& line : lines) {
+    for (std::size_t column = 0; column < line.size(); ++column) {
+      std::ranges::replace_if(line[column], is_control, ' ');
+      widths[column] = std::max(widths[column], width_of(line[column]));
+    }
+  }
+  std::string table;
+  for (Line& line : lines) {
+    for (std::size_t column = 0; column < line.size(); ++column) {
+      std::string& text = line[column];
+      text.insert(column < matrix.row_names.size() ? text.size() : 0, widths[column] - width_of(text), ' ');
+    }
+    table += join(line, "  ") + '\n';
+  }
+  return table;
+}
+
+std::string as_csv(const Matrix& matrix) {
+  std::string csv;
+  for (Line& line : lines_of(matrix, in_full)) {
+    std::ranges::transform(line, line.begin(), csv_field);
+    csv += join(line, ",") + '\n';
+  }
+  return csv;
+}
+
+}  // namespace xlaunch::sweep

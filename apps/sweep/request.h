@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "apps/launch/command_line.h"
+#include "lib/settings.h"
+
+namespace xlaunch::sweep {
+
+/// An argument of the program, or a setting, with the values that it takes.
+struct Axis {
+  std::string name;  // a setting's is its key without the table
+  std::vector<std::string> values;
+  std::string origin;                    // "--arg" or "FILE:LINE"
+  const SettingSpec* setting = nullptr;  // null for an argument
+  bool is_switch = false;                // the values are "true" and "false"
+  bool is_fixed = false;                 // one value, which names no folder and no row
+};
+
+/// Which of a metric's logged values is a run's result.
+enum class Take : std::uint8_t { kLast, kMax, kMin };
+
+/// What the user asked for, from the flags and the sweep file together.
+struct Request {
+  CommandLine line;
+  std::vector<Axis> axes;
+  std::filesystem::path out;
+  std::string metric;
+  Take take = Take::kLast;
+  std::string columns;  // the name of an axis that is not fixed
+  std::optional<int> parallel;
+};
+
+const Syntax& command_syntax();
+
+/// As parse_command_line, but a .toml file in the place of the program stands for --file, and more
+/// flags may follow it.
+CommandLine parse_sweep_line(const std::vector<std::string>& words, const Environment& environment);
+
+/// Reads the sweep file. Throws UsageError.
+Request read_request(CommandLine line);
+
+/// Takes a key with or without its table, or a flag. Throws UsageError.
+Axis setting_axis(std::string_view name, std::vector<std::string> values, std::string origin);
+
+}  // namespace xlaunch::sweep

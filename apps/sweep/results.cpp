@@ -1,0 +1,60 @@
+#include "apps/sweep/results.h"
+
+#include <algorithm>
+
+#include "apps/sweep/metric.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch::sweep {
+namespace {
+
+std::string with_last_lines(const Run& run, const std::string& headline) {
+  std::string text = concat('\n', run.name, ' ', headline, ". The end of ", run.folder.log().string(), ":\n");
+  for (const std::string& line : run.folder.last_lines()) text += concat("    ", line, '\n');
+  return text;
+}
+
+Cell judge(const Request& request, const Run& run, const Queue& queue, std::string& problems) {
+  const auto record = run.folder.record();
+  if (!record) return "not run";
+  if (record->recipe != run.recipe) return "changed";
+  const auto code = run.folder.exit_code();
+  if (code != 0 && queue.contains(record->slurm_task)) return "in SLURM";
+  if (!code || *code == kExitPreempted) return "unfinished";
+  if (*code != 0) {
+    problems += with_last_lines(run, concat("failed with exit code ", *code));
+    return "failed";
+  }
+  const Measurement result = read_metric(run.folder.path() / "metrics.jsonl", request.metric, request.take);
+  if (result.value) return *result.value;
+  problems += concat('\n', run.name, " finished with no value: ", result.why_none, ".\n");
+  return "no value";
+}
+
+}  // namespace
+
+Results collect_results(const Request& request, const std::vector<Run>& runs, const Queue& queue) {
+  Results results;
+  Matrix& matrix = results.matrix;
+  for (const Axis& axis : request.axes) {
+    if (axis.name == request.columns) {
+      for (const std::string& value : axis.values) matrix.columns.push_back(concat(axis.name, '=', value));
+    } else if (!axis.is_fixed) {
+      matrix.row_names.push_back(axis.name);
+    }
+  }
+  // The grid's order brings each row's cells in the order of the columns.
+  for (const Run& run : runs) {
+    std::vector<std::string> labels;
+    labels.reserve(matrix.row_names.size());
+    for (const std::string& name : matrix.row_names) labels.push_back(run.values.at(name));
+    auto row = std::ranges::find(matrix.rows, labels, &Matrix::Row::labels);
+    if (row == matrix.rows.end()) row = matrix.rows.insert(row, {.labels = labels});
+    row->cells.push_back(judge(request, run, queue, results.problems));
+    results.is_complete = results.is_complete && std::holds_alternative<double>(row->cells.back());
+  }
+  return results;
+}
+
+}  // namespace xlaunch::sweep

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "apps/sweep/grid.h"
+#include "apps/sweep/job_arrays.h"
+#include "apps/sweep/matrix.h"
+
+namespace xlaunch::sweep {
+
+struct Results {
+  Matrix matrix;
+  std::string problems;  // for each run that ended without a result: why, with its last lines
+  bool is_complete = true;
+};
+
+/// What the runs' folders hold now.
+Results collect_results(const Request& request, const std::vector<Run>& runs, const Queue& queue);
+
+}  // namespace xlaunch::sweep

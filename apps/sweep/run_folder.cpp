@@ -1,0 +1,107 @@
+#include "apps/sweep/run_folder.h"
+
+#include <algorithm>
+#include <fstream>
+
+#include "apps/launch/shell_words.h"
+#include "lib/atomic_file.h"
+#include "lib/error.h"
+#include "lib/json/parse.h"
+#include "lib/json/utf8.h"
+#include "lib/json/write.h"
+#include "lib/text.h"
+
+namespace xlaunch::sweep {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr int kRecordVersion = 1;
+constexpr std::string_view kRecordName = "xlaunch.json";
+constexpr std::string_view kAttemptMark = "xlaunch: starting ";
+constexpr std::string_view kReportMark = "xlaunch: rank ";
+constexpr std::size_t kLastLines = 15;
+constexpr std::streamoff kTailBytes = 8192;
+constexpr std::streamoff kLargestRecord = 16 << 20;
+
+/// At most the last `limit` bytes; none of a missing file.
+std::string read_end(const fs::path& path, std::streamoff limit) {
+  if (!fs::is_regular_file(path)) return "";
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  if (!file) throw UsageError(concat("cannot read ", path.string(), ": ", error_text(errno)));
+  file.seekg(-std::min<std::streamoff>(file.tellg(), limit), std::ios::end);
+  return concat(file.rdbuf());
+}
+
+void replace_file(const fs::path& path, const std::string& text) {
+  AtomicFile file(path);
+  file.write(text.data(), text.size());
+  file.commit();
+}
+
+}  // namespace
+
+std::string Recipe::describe() const {
+  std::string text = bash_words(command);
+  for (const auto& [key, value] : settings) text += concat(", ", key, " = ", value);
+  return text;
+}
+
+std::optional<RunFolder::Record> RunFolder::record() const {
+  const fs::path path = path_ / kRecordName;
+  if (!fs::exists(path)) return std::nullopt;
+  try {
+    const json::Value stored = json::parse(read_end(path, kLargestRecord));
+    if (stored.at("version").get<int>() > kRecordVersion) {
+      throw UsageError(concat(path.string(), " was written by a newer xlaunch; upgrade this one"));
+    }
+    return Record{{stored.at("command").get<decltype(Recipe::command)>(),
+                   stored.at("settings").get<decltype(Recipe::settings)>()},
+                  stored.at("slurm_task").get<std::string>()};
+  } catch (const json::Error& error) {
+    throw UsageError(concat(path.string(), " is damaged (", error.what(),
+                            "); delete that file, and start the run again with --allow-changes"));
+  }
+}
+
+std::optional<int> RunFolder::exit_code() const {
+  const auto code = parse_integer(trim(read_end(exit_file(), kTailBytes)));
+  return code ? std::optional(static_cast<int>(std::clamp<std::int64_t>(*code, -1, 255))) : std::nullopt;
+}
+
+bool RunFolder::has_files_of_program() const {
+  return fs::is_directory(path_) &&
+         std::ranges::any_of(fs::directory_iterator(path_), [](const fs::directory_entry& entry) {
+           const std::string name = entry.path().filename();
+           return !name.starts_with("xlaunch.") && !name.starts_with(".xlaunch");
+         });
+}
+
+std::vector<std::string> RunFolder::last_lines() const {
+  std::vector<std::string> lines;
+  for (std::string& line : split(read_end(log(), kTailBytes), '\n')) {
+    // The launcher's report quotes the lines that matter.
+    if (line.starts_with(kAttemptMark) || line.starts_with(kReportMark)) lines.clear();
+    if (line.empty() || line.starts_with(kAttemptMark)) continue;
+    std::ranges::replace_if(line, is_control, ' ');
+    lines.push_back(json::repair_utf8(line));
+  }
+  if (lines.size() > kLastLines) lines.erase(lines.begin(), lines.end() - kLastLines);
+  return lines;
+}
+
+void RunFolder::begin(const Record& record) const {
+  // It exists from now on, as NFS may go on hiding a file that it once found missing.
+  replace_file(exit_file(), "");
+  replace_file(path_ / kRecordName, json::write(json::Object{{"version", kRecordVersion},
+                                                             {"command", record.recipe.command},
+                                                             {"settings", record.recipe.settings},
+                                                             {"slurm_task", record.slurm_task}}) + '\n');
+  const std::string last_byte = read_end(log(), 1);
+  std::ofstream file(log(), std::ios::app);
+  file << (last_byte.empty() || last_byte == "\n" ? "" : "\n") << kAttemptMark << record.recipe.describe() << '\n';
+  if (!file.flush()) throw std::system_error(errno, std::generic_category(), "cannot write " + log().string());
+}
+
+void RunFolder::end(int exit_code) const { replace_file(exit_file(), concat(exit_code, '\n')); }
+
+}  // namespace xlaunch::sweep

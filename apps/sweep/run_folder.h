@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace xlaunch::sweep {
+
+/// What decides a run's result. A folder that was begun with another holds something else.
+struct Recipe {
+  std::vector<std::string> command;  // with "{out}" for the folder, which may be moved
+  std::map<std::string, std::string> settings;
+
+  bool operator==(const Recipe&) const = default;
+  [[nodiscard]] std::string describe() const;
+};
+
+/// What a sweep keeps in a run's folder, beside the program's own files.
+class RunFolder {
+ public:
+  struct Record {
+    Recipe recipe;
+    std::string slurm_task;  // as task_key gives it; empty for a local run
+  };
+
+  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::filesystem::path log() const { return path_ / "xlaunch.log"; }
+  [[nodiscard]] std::filesystem::path exit_file() const { return path_ / "xlaunch.exit"; }
+
+  /// Nothing if it was never begun. Throws UsageError for a damaged or a newer record.
+  [[nodiscard]] std::optional<Record> record() const;
+  /// Nothing while it runs, or if it was killed together with what would have noted its end.
+  [[nodiscard]] std::optional<int> exit_code() const;
+  [[nodiscard]] bool has_files_of_program() const;
+  /// Of the latest attempt.
+  [[nodiscard]] std::vector<std::string> last_lines() const;
+
+  /// Notes an attempt, and forgets the end of the one before.
+  void begin(const Record& record) const;
+  void end(int exit_code) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace xlaunch::sweep
