@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "apps/sweep/sweep_file.h"
 #include "lib/config_names.h"
@@ -54,7 +55,9 @@ void add_flag_axes(const CommandLine& line, std::vector<Axis>& axes) {
       axes.push_back(std::move(axis));
       continue;
     }
-    const auto is_boolean = [](const std::string& text) { return text == "true" || text == "false"; };
+    const auto is_boolean = [](const std::string& text) {
+      return text == "true" || text == "false";
+    };
     axis.is_switch = old->is_switch && std::ranges::all_of(axis.values, is_boolean);
     axis.is_fixed = old->is_fixed && axis.values.size() == 1;
     *old = std::move(axis);
@@ -133,7 +136,8 @@ Take read_take(const FlagValue& flag) {
   if (word == "last") return Take::kLast;
   if (word == "max") return Take::kMax;
   if (word == "min") return Take::kMin;
-  throw UsageError(concat(flag.origin, ": take cannot be ", quote(flag.text), "; it is last, max or min"));
+  throw UsageError(
+      concat(flag.origin, ": take cannot be ", quote(flag.text), "; it is last, max or min"));
 }
 
 int read_parallel(const FlagValue& flag) {
@@ -194,10 +198,12 @@ const Syntax& command_syntax() {
   return syntax;
 }
 
-CommandLine parse_sweep_line(const std::vector<std::string>& words, const Environment& environment) {
+CommandLine parse_sweep_line(const std::vector<std::string>& words,
+                             const Environment& environment) {
   CommandLine line = parse_command_line(words, environment, command_syntax());
   if (line.program.empty() || !line.program.front().ends_with(".toml")) return line;
-  if (line.has("file")) throw UsageError("a sweep has one file; keep --file or " + line.program.front());
+  if (line.has("file"))
+    throw UsageError("a sweep has one file; keep --file or " + line.program.front());
   std::vector<std::string> with_flag = words;
   with_flag[words.size() - line.program.size()].insert(0, "--file=");
   return parse_command_line(with_flag, environment, command_syntax());
@@ -226,8 +232,9 @@ Request read_request(CommandLine line) {
     request.axes = std::move(file.axes);
   }
   if (line.program.empty()) {
-    throw UsageError("name the program, as in `xlaunch sweep --arg lr=0.1,0.01 ./train`, or with "
-                     "program = [\"./train\"] in a sweep file");
+    throw UsageError(
+        "name the program, as in `xlaunch sweep --arg lr=0.1,0.01 ./train`, or with "
+        "program = [\"./train\"] in a sweep file");
   }
   add_flag_axes(line, request.axes);
   check_axes(request.axes);

@@ -3,7 +3,7 @@
 
 #include <numeric>
 #include <random>
-#include <set>
+#include <unordered_set>
 
 #include "examples/lra/sequences.h"
 
@@ -51,7 +51,7 @@ class Generator {
       tree.label = grow(tree.tokens, 1);
       const std::int64_t length = std::ssize(tree.tokens);
       if (length > options_.min_length && length < options_.max_length &&
-          seen_.insert(tree.tokens).second) {
+          seen_.emplace(tree.tokens.begin(), tree.tokens.end()).second) {
         trees.push_back(std::move(tree));
         misses = 0;
       } else if (++misses == 100000) {
@@ -81,7 +81,7 @@ class Generator {
   Options options_;
   // NOLINTNEXTLINE(bugprone-random-generator-seed): every rank and run must make the same data
   std::mt19937_64 random_;
-  std::set<std::vector<std::uint8_t>> seen_;
+  std::unordered_set<std::string> seen_;
 };
 
 inline Task make_task(const Options& options) {
