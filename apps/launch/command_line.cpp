@@ -53,10 +53,10 @@ void add_run_flag(CLI::App& app, const RunFlag& flag) {
 void declare_flags(CLI::App& app, const Syntax& syntax) {
   app.set_help_flag();
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  for (const RunFlag& flag : syntax.flags) add_run_flag(app, flag);
   for (const SettingSpec& spec : settings_table()) {
     if (table_of(spec.key) != "slurm" || syntax.takes_slurm_settings) add_setting(app, spec);
   }
-  for (const RunFlag& flag : syntax.flags) add_run_flag(app, flag);
   for (const RunFlag& flag : run_flags()) {
     if (app.get_option_no_throw(long_name(flag.name)) == nullptr) add_run_flag(app, flag);
   }

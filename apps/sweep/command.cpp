@@ -17,15 +17,17 @@ namespace {
 void refuse_changed(const Run& run, const std::optional<RunFolder::Record>& record) {
   // With nothing of the program's there, as after a mistyped argument, nothing can get mixed.
   if (!run.folder.has_files_of_program()) return;
-  throw UsageError(concat(
-      run.folder.path().string(),
-      record ? concat(" was begun as\n    ", record->recipe.describe(), "\nand would now be\n    ", run.recipe.describe(), '\n')
-             : " holds files that no sweep has a record of. ",
-      "Choose another --out, or go on from what is there with --allow-changes"));
+  throw UsageError(
+      concat(run.folder.path().string(),
+             record ? concat(" was begun as\n    ", record->recipe.describe(),
+                             "\nand would now be\n    ", run.recipe.describe(), '\n')
+                    : " holds files that no sweep has a record of. ",
+             "Choose another --out, or go on from what is there with --allow-changes"));
 }
 
 /// The indices of the runs that have neither finished nor are in SLURM's hands.
-std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>& runs, const Queue& queue) {
+std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>& runs,
+                                  const Queue& queue) {
   std::vector<std::size_t> due;
   std::size_t finished = 0;
   for (std::size_t index = 0; index < runs.size(); ++index) {
@@ -36,14 +38,17 @@ std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>
       ++finished;
     } else if (record && queue.contains(record->slurm_task)) {
       if (is_same && request.line.has("slurm")) continue;
-      throw UsageError(concat(run.name, " is in SLURM's queue", is_same ? "; wait for it with --slurm, or" : " with other arguments;",
+      throw UsageError(concat(run.name, " is in SLURM's queue",
+                              is_same ? "; wait for it with --slurm, or" : " with other arguments;",
                               " end it with scancel"));
     } else {
       if (!is_same && !request.line.has("allow-changes")) refuse_changed(run, record);
       due.push_back(index);
     }
   }
-  if (finished > 0) std::cerr << concat("xlaunch: ", finished, " of ", runs.size(), " runs have finished already.\n");
+  if (finished > 0)
+    std::cerr << concat("xlaunch: ", finished, " of ", runs.size(),
+                        " runs have finished already.\n");
   return due;
 }
 
@@ -69,7 +74,8 @@ store::FolderLock lock_folder(const Request& request) {
   return store::FolderLock(request.out, "running a sweep in");
 }
 
-int sweep_here(const Request& request, const std::vector<Run>& runs, const Environment& environment) {
+int sweep_here(const Request& request, const std::vector<Run>& runs,
+               const Environment& environment) {
   const LocalRuns local(runs, request.parallel, environment);
   if (request.line.has("dry-run")) {
     std::cout << local.describe(find_due(request, runs, read_queue(runs, environment)));
@@ -81,9 +87,12 @@ int sweep_here(const Request& request, const std::vector<Run>& runs, const Envir
   return exit_code == 0 ? 0 : stopped.value_or(exit_code);
 }
 
-int sweep_on_slurm(const Request& request, const std::vector<Run>& runs, const Environment& environment) {
+int sweep_on_slurm(const Request& request, const std::vector<Run>& runs,
+                   const Environment& environment) {
+  check_for_slurm(runs, environment);
   const auto plan = [&] {
-    return plan_arrays(request, runs, find_due(request, runs, read_queue(runs, environment)), environment);
+    return plan_arrays(request, runs, find_due(request, runs, read_queue(runs, environment)),
+                       environment);
   };
   if (request.line.has("dry-run")) {
     for (const JobArray& array : plan()) std::cout << slurm::job_script(array.job);
@@ -111,7 +120,9 @@ int xlaunch::sweep_command(const std::vector<std::string>& arguments) {
   const Request request = read_request(line);
   const std::vector<Run> runs = expand_grid(request, environment);
   if (line.has("status")) {
-    return print_results(request, runs, read_queue(runs, environment)).is_complete ? 0 : kExitFailure;
+    return print_results(request, runs, read_queue(runs, environment)).is_complete ? 0
+                                                                                   : kExitFailure;
   }
-  return line.has("slurm") ? sweep_on_slurm(request, runs, environment) : sweep_here(request, runs, environment);
+  return line.has("slurm") ? sweep_on_slurm(request, runs, environment)
+                           : sweep_here(request, runs, environment);
 }

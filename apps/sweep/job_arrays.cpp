@@ -23,7 +23,9 @@ constexpr std::size_t kTokenDigits = 12;
 constexpr Seconds kShortestPause{0.5};
 constexpr Seconds kLongestPause{30};
 
-std::string task_key(std::string_view token, std::string_view index) { return concat(token, '_', index); }
+std::string task_key(std::string_view token, std::string_view index) {
+  return concat(token, '_', index);
+}
 
 Queue ask_slurm(Environment environment) {
   // These would hide jobs.
@@ -31,7 +33,8 @@ Queue ask_slurm(Environment environment) {
   const slurm::ToolResult result = slurm::run_tool(
       {"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %Z"}, environment);
   if (!result.succeeded) {
-    throw std::runtime_error(concat("squeue cannot tell which runs are in the queue: ", trim(result.errors)));
+    throw std::runtime_error(
+        concat("squeue cannot tell which runs are in the queue: ", trim(result.errors)));
   }
   Queue queue;
   for (const std::string& line : split(result.output, '\n')) {
@@ -45,22 +48,17 @@ std::vector<std::string> open_tasks(const std::vector<Run>& runs) {
   std::vector<std::string> tasks;
   for (const Run& run : runs) {
     const auto record = run.folder.record();
-    if (record && !record->slurm_task.empty() && run.folder.exit_code() != 0) tasks.push_back(record->slurm_task);
+    if (record && !record->slurm_task.empty() && run.folder.exit_code() != 0)
+      tasks.push_back(record->slurm_task);
   }
   return tasks;
 }
 
 /// Runs with the same text can share one script.
 std::string shared_part(const slurm::BatchJob& job) {
-  std::vector<std::string> parts = {job.settings.text("slurm.setup"), job.settings.text("slurm.max_requeues"),
-                                    job.program.front()};
-  for (const slurm::Directive& directive : job.directives) {
-    // sbatch takes a name that is cut short.
-    if (std::string_view("array").starts_with(directive.name) || directive.name == "clusters") {
-      throw UsageError(concat("a sweep makes its own job arrays, on this cluster; remove the directive ", directive.name));
-    }
-    parts.push_back(directive.line());
-  }
+  std::vector<std::string> parts = {job.settings.text("slurm.setup"),
+                                    job.settings.text("slurm.max_requeues"), job.program.front()};
+  for (const slurm::Directive& directive : job.directives) parts.push_back(directive.line());
   return join(parts, "\n");
 }
 
@@ -68,7 +66,8 @@ JobArray start_array(const Request& request, const Run& first, const Environment
   JobArray array{.token = random_token().substr(0, kTokenDigits)};
   const fs::path folder = fs::absolute(request.out / "slurm" / array.token);
   CommandLine line = first.line;
-  if (!first.options.settings.origin("slurm.log_dir")) line.flags["job-log-dir"] = {folder, "--out"};
+  if (!first.options.settings.origin("slurm.log_dir"))
+    line.flags["job-log-dir"] = {folder, "--out"};
   if (const auto flag = request.line.find("dry-run")) line.flags["dry-run"] = *flag;
   std::vector<std::string> notes;
   array.job = slurm::describe_job(line, environment, notes);
@@ -97,9 +96,11 @@ void wait_for_queue(const std::vector<Run>& runs, const Environment& environment
     std::string news;
     try {
       const Queue queue = ask_slurm(environment);
-      const auto left = std::ranges::count_if(tasks, [&](const std::string& task) { return queue.contains(task); });
+      const auto left = std::ranges::count_if(
+          tasks, [&](const std::string& task) { return queue.contains(task); });
       if (left == 0) return;
-      news = concat("waiting for ", left, " of ", runs.size(), " runs; Ctrl-C leaves them in SLURM");
+      news =
+          concat("waiting for ", left, " of ", runs.size(), " runs; Ctrl-C leaves them in SLURM");
     } catch (const ProgramError&) {
       throw;
     } catch (const std::runtime_error& error) {  // jobs outlive the controller's restarts
@@ -108,12 +109,26 @@ void wait_for_queue(const std::vector<Run>& runs, const Environment& environment
     if (news != last_news) std::cerr << concat("xlaunch: ", news, ".\n");
     last_news = news;
     // The controller serves a whole cluster, so an older sweep asks it less often.
-    std::this_thread::sleep_for(std::clamp<Seconds>((Clock::now() - start) / 10, kShortestPause, kLongestPause));
+    std::this_thread::sleep_for(
+        std::clamp<Seconds>((Clock::now() - start) / 10, kShortestPause, kLongestPause));
+  }
+}
+
+void check_for_slurm(const std::vector<Run>& runs, const Environment& environment) {
+  for (const Run& run : runs) {
+    for (const auto& [name, value] :
+         slurm::outline_job(run.line, run.options, environment).directives) {
+      // sbatch takes a name that is cut short.
+      if (!std::string_view("array").starts_with(name) && name != "clusters") continue;
+      throw UsageError("a sweep makes its own job arrays, on this cluster; remove the directive " +
+                       name);
+    }
   }
 }
 
 std::vector<JobArray> plan_arrays(const Request& request, const std::vector<Run>& runs,
-                                  const std::vector<std::size_t>& due, const Environment& environment) {
+                                  const std::vector<std::size_t>& due,
+                                  const Environment& environment) {
   std::vector<JobArray> arrays;
   std::map<std::string, std::size_t> array_with;
   for (const std::size_t index : due) {
@@ -123,24 +138,28 @@ std::vector<JobArray> plan_arrays(const Request& request, const std::vector<Run>
     if (is_new) arrays.push_back(start_array(request, run, environment));
     JobArray& array = arrays[found->second];
     array.runs.push_back(&run);
-    array.job.tasks.push_back({own.flags, own.program, fs::absolute(run.folder.log()), fs::absolute(run.folder.exit_file())});
+    array.job.tasks.push_back({own.flags, own.program, fs::absolute(run.folder.log()),
+                               fs::absolute(run.folder.exit_file())});
   }
   for (JobArray& array : arrays) {
     array.job.directives.push_back(
-        {"array", concat("0-", array.runs.size() - 1, request.parallel ? concat('%', *request.parallel) : "")});
+        {"array", concat("0-", array.runs.size() - 1,
+                         request.parallel ? concat('%', *request.parallel) : "")});
   }
   return arrays;
 }
 
 void submit_array(const JobArray& array, const Environment& environment) {
   const auto& directives = array.job.directives;
-  fs::create_directories(std::ranges::find(directives, "chdir", &slurm::Directive::name)->value.value_or(""));
+  fs::create_directories(
+      std::ranges::find(directives, "chdir", &slurm::Directive::name)->value.value_or(""));
   for (std::size_t index = 0; index < array.runs.size(); ++index) {
     const Run& run = *array.runs[index];
     run.folder.begin({run.recipe, task_key(array.token, std::to_string(index))});
   }
   const slurm::SubmittedJob job = slurm::submit(array.job, environment);
-  std::cerr << concat("xlaunch: submitted ", array.runs.size(), " run(s) as job ", job.id, "; `scancel ", job.id, "` ends them.\n");
+  std::cerr << concat("xlaunch: submitted ", array.runs.size(), " run(s) as job ", job.id,
+                      "; `scancel ", job.id, "` ends them.\n");
 }
 
 }  // namespace xlaunch::sweep

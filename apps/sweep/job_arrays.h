@@ -23,9 +23,13 @@ struct JobArray {
   std::string token;             // by which its tasks are found in the queue
 };
 
+/// Throws UsageError for a run that no array could hold.
+void check_for_slurm(const std::vector<Run>& runs, const Environment& environment);
+
 /// For the runs with these indices. Throws UsageError and ProgramError.
 std::vector<JobArray> plan_arrays(const Request& request, const std::vector<Run>& runs,
-                                  const std::vector<std::size_t>& due, const Environment& environment);
+                                  const std::vector<std::size_t>& due,
+                                  const Environment& environment);
 
 void submit_array(const JobArray& array, const Environment& environment);
 
