@@ -52,7 +52,7 @@ install(DIRECTORY examples/outside DESTINATION ${data_folder}/examples
 
 configure_package_config_file(cmake/xlaunchConfig.cmake.in package/xlaunchConfig.cmake
   INSTALL_DESTINATION ${package_folder} PATH_VARS sources_folder NO_SET_AND_CHECK_MACRO)
-write_basic_package_version_file(package/xlaunchConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/xlaunchConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES
   ${PROJECT_BINARY_DIR}/package/xlaunchConfig.cmake
   ${PROJECT_BINARY_DIR}/package/xlaunchConfigVersion.cmake

@@ -37,6 +37,13 @@ def test_cpp_is_taken_from_the_examples():
         assert any(is_taken_from(code, source) for source in sources), f"{page.name}:\n{code}"
 
 
+def test_cmake_is_taken_from_the_outside_project():
+    built = (ROOT / "examples/outside/CMakeLists.txt").read_text()
+    lines = "".join(code for page in PAGES for code in blocks(page, "cmake")).splitlines()
+    assert lines
+    assert [line for line in lines if line not in built] == []
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
 def test_the_five_lines_are_the_whole_change(page):
     (diff,) = blocks(ROOT / page, "diff")
@@ -107,3 +114,5 @@ def test_the_commands_of_the_tutorial(xlaunch):
     assert [*same, configured] == pytest.approx([same[0]] * 7, abs=1e-4)
     assert max(plain, bf16, configured) < 0.2
     assert "The same bits" in output
+    slow, fast = (float(line.split(",")[-1]) for line in output.splitlines()[-2:])
+    assert slow < 0.9 < fast

@@ -1,0 +1,76 @@
+"""examples/outside, built as a user would build it. scripts/check-libtorch.sh tries other libtorchs."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+# What the launcher, the examples and the tests need.
+NOT_FOR_THE_RUNTIME = ["Boost", "CLI11", "doctest", "nlohmann_json", "tomlplusplus", "yaml-cpp"]
+
+
+def run(*command):
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.returncode == 0, result.stdout
+    return result.stdout
+
+
+@pytest.fixture
+def configure(prefix, cmake_cache):
+    """Configures a copy of the project, and returns what CMake said."""
+    shutil.copytree(prefix / "share/xlaunch/examples/outside", "project")
+    same = ["CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM", "CMAKE_PREFIX_PATH"]
+    options = [f"-D{name}={cmake_cache[name]}" for name in same]
+    options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in NOT_FOR_THE_RUNTIME]
+    command = [cmake_cache["CMAKE_COMMAND"], "-Sproject", "-Bbuild", "-G", cmake_cache["CMAKE_GENERATOR"]]
+    return lambda *more: run(*command, *options, *more)
+
+
+@pytest.fixture
+def build(cmake_cache):
+    jobs = str(min(4, len(os.sched_getaffinity(0))))
+    return lambda *more: run(cmake_cache["CMAKE_COMMAND"], "--build", "build", "-j", jobs, *more)
+
+
+def check_training(prefix):
+    losses = []
+    for ranks in ("1", "2"):
+        flags = ["-n", ranks, "--device", "cpu"]
+        assert f"on {ranks} rank" in run(prefix / "bin/xlaunch", "run", *flags, "build/train", ranks)
+        losses.append(json.loads(Path(ranks, "metrics.jsonl").read_text().splitlines()[-1])["loss"])
+    assert losses[0] < 0.02
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+
+
+def test_it_trains_with_the_prebuilt_library(prefix, configure, build):
+    assert "using the runtime prebuilt" in configure(f"-Dxlaunch_ROOT={prefix}")
+    build("--target", "train", "xlaunch-probe")
+    check_training(prefix)
+
+    Path("bin").mkdir()
+    for program in (prefix / "bin/xlaunch", "build/xlaunch/bin/xlaunch-probe"):
+        shutil.copy(program, "bin")
+    run("bin/xlaunch", "doctor", "--device", "cpu", "-n", "2")
+
+
+def test_a_library_for_another_libtorch_is_not_linked(prefix, configure):
+    shutil.copytree(prefix, "other")
+    (config,) = Path("other").glob("lib*/cmake/xlaunch/xlaunchConfig.cmake")
+    config.write_text(config.read_text().replace('prebuilt_for "libtorch ', 'prebuilt_for "libtorch 1'))
+    assert "building the runtime from source" in configure(f"-Dxlaunch_ROOT={Path('other').resolve()}")
+
+
+def test_it_trains_from_a_git_url_with_only_libtorch(prefix, cmake_cache, configure, build):
+    checkout = Path(cmake_cache["CMAKE_HOME_DIRECTORY"])
+    leave_out = shutil.ignore_patterns(".*", "build", "build-*", "out", "__pycache__")
+    shutil.copytree(checkout, "origin", ignore=leave_out)
+    git = ["git", "-C", "origin", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    run(*git, "init", "--initial-branch=main")
+    run(*git, "add", ".")
+    run(*git, "commit", "--message=All of it")
+    configure(f"-DXLAUNCH_GIT_URL={Path('origin').resolve().as_uri()}")
+    build()
+    check_training(prefix)
