@@ -7,7 +7,7 @@ set(data_folder ${CMAKE_INSTALL_DATADIR}/xlaunch)
 set(sources_folder ${data_folder}/source)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/xlaunch)
 
-install(FILES LICENSE TYPE DOC)
+install(FILES LICENSE NOTICE TYPE DOC)
 
 if(XLAUNCH_BUILD_LAUNCHER)
   install(TARGETS xlaunch)
@@ -39,7 +39,7 @@ if(XLAUNCH_BUILD_RUNTIME)
 
   # It is tied to this machine's libtorch.
   set_target_properties(xlaunch-probe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS xlaunch-probe COMPONENT probe)
+  install(TARGETS xlaunch-probe COMPONENT probe OPTIONAL)
 endif()
 
 # The CMake package, and the sources that it builds for any other libtorch or compiler.

@@ -7,7 +7,6 @@ add_library(xlaunch_contract STATIC
   environment.cpp
   hostlist.cpp
   json/parse.cpp
-  json/utf8.cpp
   json/value.cpp
   json/write.cpp
   scheduler_task.cpp
@@ -15,6 +14,7 @@ add_library(xlaunch_contract STATIC
   settings_table.cpp
   status_page.cpp
   text.cpp
+  utf8.cpp
   worker_env.cpp)
 xlaunch_target(xlaunch_contract)
 

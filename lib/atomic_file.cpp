@@ -75,4 +75,10 @@ void AtomicFile::commit() {
   sync_folder(target_.parent_path());
 }
 
+void replace_file(const std::filesystem::path& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(text.data(), text.size());
+  file.commit();
+}
+
 }  // namespace xlaunch

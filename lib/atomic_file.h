@@ -29,6 +29,9 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+/// An AtomicFile with this text.
+void replace_file(const std::filesystem::path& path, std::string_view text);
+
 /// Renaming onto a link would replace the link. It may point to a file that does not exist yet.
 std::filesystem::path behind_links(const std::filesystem::path& file);
 

@@ -8,11 +8,11 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
-#include <memory>
 
 #include "lib/error.h"
-#include "lib/json/utf8.h"
+#include "lib/file_descriptor.h"
 #include "lib/text.h"
+#include "lib/utf8.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;
@@ -35,9 +35,9 @@ constexpr std::chrono::seconds kLongestWaitForPipe{2};
 std::string read_bytes(const fs::path& file, std::string_view kind) {
   using std::chrono::steady_clock;
   // Without O_NONBLOCK, opening a FIFO waits for a writer.
-  pollfd input{open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK), POLLIN, 0};
-  if (input.fd < 0) refuse_unreadable(file, kind, errno);
-  const std::unique_ptr<pollfd, void (*)(pollfd*)> closer(&input, [](pollfd* p) { close(p->fd); });
+  const FileDescriptor opened(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
+  if (!opened.is_open()) refuse_unreadable(file, kind, errno);
+  pollfd input{opened.get(), POLLIN, 0};
 
   const auto deadline = steady_clock::now() + kLongestWaitForPipe;
   std::string bytes;
@@ -78,7 +78,7 @@ std::string from_utf16(std::string_view bytes, const fs::path& file) {
       if ((low & 0xFC00) != 0xDC00) refuse(file, "this UTF-16 text is damaged; save it as UTF-8");
       code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
     }
-    json::append_utf8(text, code);
+    append_utf8(text, code);
   }
   return text;
 }

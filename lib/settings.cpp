@@ -107,7 +107,8 @@ void Settings::set(std::string_view key, std::string_view text, std::string orig
   values_.insert_or_assign(std::string(key), Value{std::move(*value), std::move(origin)});
 }
 
-void Settings::set_as_typed(std::string_view key, std::string_view text, const std::string& origin) {
+void Settings::set_as_typed(std::string_view key, std::string_view text,
+                            const std::string& origin) {
   const bool is_nodes = key == "cluster.nodes";
   const auto ends = split(text, ':');
   const bool is_range = is_nodes && ends.size() == 2;

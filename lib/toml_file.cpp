@@ -6,7 +6,7 @@
 
 #include "lib/config_names.h"
 #include "lib/config_text.h"
-#include "lib/json/utf8.h"
+#include "lib/utf8.h"
 
 namespace xlaunch {
 namespace {
@@ -83,7 +83,7 @@ std::optional<std::string> TomlFile::written_text(const toml::node& node) const 
   for (std::size_t line = 1; line < start.line; ++line) rest.remove_prefix(rest.find('\n') + 1);
   // The parser counts characters, not bytes.
   for (std::size_t column = 1; column < start.column; ++column) {
-    rest.remove_prefix(json::utf8_length(rest));
+    rest.remove_prefix(utf8_length(rest));
   }
   std::string number(rest.substr(0, rest.find_first_not_of("0123456789+-._eEinfa")));
   std::erase(number, '_');

@@ -4,9 +4,9 @@
 #include <iostream>
 
 #include "lib/error.h"
-#include "lib/json/utf8.h"
 #include "lib/json/write.h"
 #include "lib/text.h"
+#include "lib/utf8.h"
 #include "runtime/comm/error.h"
 #include "runtime/job.h"
 #include "xlaunch/runtime.h"
@@ -17,7 +17,7 @@ namespace {
 void write_torchrun_error_file(const std::string& path, const std::string& message) {
   json::Value error;
   json::Value& report = error["message"];
-  report["message"] = report["extraInfo"]["py_callstack"] = json::repair_utf8(message);
+  report["message"] = report["extraInfo"]["py_callstack"] = repair_utf8(message);
   report["extraInfo"]["timestamp"] = concat(std::time(nullptr));
   std::ofstream(path) << json::write(error);
 }

@@ -57,10 +57,8 @@ rm -rf xlaunch build out
 mkdir xlaunch
 tar -xzf "$archive" -C xlaunch --strip-components 1
 
-"$repo/scripts/install.sh" cpu
-export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
 # With no build type nothing is optimised, which compiles soonest.
-options=("-DCMAKE_CXX_COMPILER_LAUNCHER=$cache/envs/xlaunch/bin/ccache")
+options=()
 say "Installing libtorch $2 ($kind) for $work"
 "install_$kind"
 cmake -S xlaunch/share/xlaunch/examples/outside -B build "${options[@]}" \

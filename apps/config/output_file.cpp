@@ -54,9 +54,7 @@ void write_atomically(const fs::path& file, std::string_view text) {
   check_writable(file);
   const DeferredSignals deferred;
   try {
-    AtomicFile output(file);
-    output.write(text.data(), text.size());
-    output.commit();
+    replace_file(file, text);
   } catch (const std::system_error& error) {
     refuse(file, error.code().message());
   }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "apps/launch/file_descriptor.h"
 #include "lib/environment.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -9,7 +9,7 @@
 #include <set>
 #include <thread>
 
-#include "apps/launch/file_descriptor.h"
+#include "lib/file_descriptor.h"
 #include "lib/text.h"
 
 namespace xlaunch {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "apps/launch/file_descriptor.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -5,10 +5,10 @@
 
 #include <iostream>
 
-#include "apps/launch/file_descriptor.h"
 #include "apps/launch/process_tree.h"
 #include "apps/launch/signals.h"
 #include "lib/error.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "apps/launch/file_descriptor.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 

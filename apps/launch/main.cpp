@@ -7,13 +7,13 @@
 #include "apps/complete/command.h"
 #include "apps/config/command.h"
 #include "apps/doctor/command.h"
-#include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
 #include "apps/launch/run_command.h"
 #include "apps/ray/command.h"
 #include "apps/slurm/command.h"
 #include "apps/sweep/command.h"
 #include "lib/error.h"
+#include "lib/file_descriptor.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -32,7 +32,7 @@ constexpr std::array<Command, 7> kCommands = {{
     {"ray", "Run a job on a Ray cluster", ray_command},
     {"doctor", "Check this machine and the settings, with a real all-reduce", doctor_command},
     {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
-{"sweep", "Run a grid of arguments and settings, and compare the results", sweep_command},
+    {"sweep", "Run a grid of arguments and settings, and compare the results", sweep_command},
 }};
 
 void print_usage(std::ostream& out) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "apps/launch/file_descriptor.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "apps/launch/clock.h"
-#include "apps/launch/file_descriptor.h"
+#include "lib/file_descriptor.h"
 #include "lib/text.h"
 
 namespace xlaunch {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "apps/launch/console.h"
-#include "apps/launch/file_descriptor.h"
 #include "apps/launch/output_options.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 

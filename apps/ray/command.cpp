@@ -2,10 +2,10 @@
 
 #include <iostream>
 
-#include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
 #include "apps/ray/driver_zip.h"
 #include "apps/ray/plan.h"
+#include "lib/file_descriptor.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -24,7 +24,8 @@ runpy.run_module("xlaunch_ray", run_name="__main__")
 
 /// The path of a file that outlives exec, and vanishes with this process.
 std::string file_in_memory(std::string_view bytes) {
-  return concat("/proc/self/fd/", checked(dup(memory_file(bytes).get()), "cannot hand the job to the Ray driver"));
+  return concat("/proc/self/fd/",
+                checked(dup(memory_file(bytes).get()), "cannot hand the job to the Ray driver"));
 }
 
 /// With no process between the shell and Ray, Ray sees any death of ours, and releases the job.

@@ -38,7 +38,7 @@ constexpr std::array<Reserved, 22> kReserved = {{
     {"signal", "use --save-before"},
     {"test-only", "pipe --dry-run into `sbatch --test-only`"},
     {"time", "use --time"},
-    {"wait", "use --wait"},
+    {"wait", "use `xlaunch slurm --wait`; a sweep waits by itself"},
     {"wrap", "use --setup for further commands"},
 }};
 

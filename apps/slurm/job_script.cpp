@@ -62,7 +62,6 @@ else
   # With Incomplete, a job that was cancelled a moment ago stays so.
   scontrol requeue Incomplete "$job" || say "SLURM did not requeue the job; submit it again to go on."
 fi
-exit "$status"
 )sh";
 
 /// What the nodes need of the config file and the variables. Flags stay flags.
@@ -139,6 +138,9 @@ std::string job_script(const BatchJob& job) {
                                                          " \\\n    ", bash_words(job.program))
                                                 : "\"${task_command[@]}\"";
   out << kBeforeLaunch << "    " << command << kAfterLaunch;
+  // The set-up may have replaced the trap.
+  if (!job.tasks.empty()) out << "echo \"$status\" >\"$task_exit_file\"\n";
+  out << "exit \"$status\"\n";
   return out.str();
 }
 

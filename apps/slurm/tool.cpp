@@ -5,8 +5,8 @@
 
 #include <csignal>
 
-#include "apps/launch/file_descriptor.h"
 #include "apps/launch/program.h"
+#include "lib/file_descriptor.h"
 #include "lib/text.h"
 
 namespace xlaunch::slurm {

@@ -1,6 +1,7 @@
 find_package(tomlplusplus 3.3 REQUIRED)
 
 add_library(xlaunch_sweep STATIC
+  axes.cpp
   command.cpp
   device_pool.cpp
   grid.cpp

@@ -17,12 +17,12 @@ namespace {
 void refuse_changed(const Run& run, const std::optional<RunFolder::Record>& record) {
   // With nothing of the program's there, as after a mistyped argument, nothing can get mixed.
   if (!run.folder.has_files_of_program()) return;
-  throw UsageError(
-      concat(run.folder.path().string(),
-             record ? concat(" was begun as\n    ", record->recipe.describe(),
-                             "\nand would now be\n    ", run.recipe.describe(), '\n')
-                    : " holds files that no sweep has a record of. ",
-             "Choose another --out, or go on from what is there with --allow-changes"));
+  throw UsageError(concat(run.folder.path().string(),
+                          record ? concat(" was begun as\n    ", record->recipe.describe(),
+                                          "\nand would now be\n    ", run.recipe.describe(), '\n')
+                                 : " holds files that no sweep has a record of. ",
+                          "To start afresh, choose another --out or delete the folder; to let the "
+                          "program go on from those files, add --allow-changes"));
 }
 
 /// The indices of the runs that have neither finished nor are in SLURM's hands.
@@ -52,21 +52,16 @@ std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>
   return due;
 }
 
-Results print_results(const Request& request, const std::vector<Run>& runs, const Queue& queue) {
-  Results results = collect_results(request, runs, queue);
+int report(const Request& request, const std::vector<Run>& runs, const Queue& queue = {}) {
+  const Results results = collect_results(request, runs, queue);
   std::cerr << results.problems << '\n';
   constexpr std::array kTakes = {"", "highest ", "lowest "};
   std::cout << kTakes.at(static_cast<std::size_t>(request.take)) << request.metric << '\n'
             << as_table(results.matrix) << std::flush;
-  return results;
-}
-
-int finish(const Request& request, const std::vector<Run>& runs) {
-  const Results results = print_results(request, runs, {});
-  const std::string csv = as_csv(results.matrix);
-  AtomicFile file(request.out / "results.csv");
-  file.write(csv.data(), csv.size());
-  file.commit();
+  // --status may be looking at a sweep that has not begun, or at someone else's.
+  if (!request.line.has("status") || access(request.out.c_str(), W_OK) == 0) {
+    replace_file(request.out / "results.csv", as_csv(results.matrix));
+  }
   return results.is_complete ? 0 : kExitFailure;
 }
 
@@ -83,7 +78,7 @@ int sweep_here(const Request& request, const std::vector<Run>& runs,
   }
   const store::FolderLock lock = lock_folder(request);
   const auto stopped = local.run(find_due(request, runs, read_queue(runs, environment)));
-  const int exit_code = finish(request, runs);
+  const int exit_code = report(request, runs);
   return exit_code == 0 ? 0 : stopped.value_or(exit_code);
 }
 
@@ -102,7 +97,7 @@ int sweep_on_slurm(const Request& request, const std::vector<Run>& runs,
   for (const JobArray& array : plan()) submit_array(array, environment);
   if (request.line.has("no-wait")) return 0;
   wait_for_queue(runs, environment);
-  return finish(request, runs);
+  return report(request, runs);
 }
 
 }  // namespace
@@ -119,10 +114,7 @@ int xlaunch::sweep_command(const std::vector<std::string>& arguments) {
   if (line.has("slurm")) environment = slurm::without_parent_job(environment);
   const Request request = read_request(line);
   const std::vector<Run> runs = expand_grid(request, environment);
-  if (line.has("status")) {
-    return print_results(request, runs, read_queue(runs, environment)).is_complete ? 0
-                                                                                   : kExitFailure;
-  }
+  if (line.has("status")) return report(request, runs, read_queue(runs, environment));
   return line.has("slurm") ? sweep_on_slurm(request, runs, environment)
                            : sweep_here(request, runs, environment);
 }

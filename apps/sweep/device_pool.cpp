@@ -25,7 +25,8 @@ Demand demand_of(const Run& run, const Hardware& hardware, const Environment& en
   if (make_ssh_plan(run.line, run.options, environment)) return {.is_alone = true};
   const LaunchPlan plan = make_plan(run.options, hardware, environment);
   if (plan.has_other_nodes()) {
-    throw UsageError("nothing would start the other nodes of a run; use --slurm, --hosts or --nnodes 1");
+    throw UsageError(
+        "nothing would start the other nodes of a run; use --slurm, --hosts or --nnodes 1");
   }
   if (!plan.obstacles.empty()) throw UsageError(plan.obstacles.front());
   if (run.options.python_script) require_script(*run.options.python_script);
@@ -43,7 +44,7 @@ Demand demand_of(const Run& run, const Hardware& hardware, const Environment& en
                                                              : settings.list("hardware.gpus");
   }
   // Many small runs use the devices better than one wide run after another.
-  if (settings.text("hardware.processes") == "auto") demand.count = 1;
+  if (!settings.origin("hardware.processes")) demand.count = 1;
   demand.flags.push_back(concat("--nproc-per-node=", demand.count));
   return demand;
 }

@@ -12,8 +12,8 @@ struct Demand {
   std::vector<std::string> devices;  // those that would do: ids for --gpus, or names of cores
   std::size_t count = 1;
   bool is_on_gpus = false;
-  bool is_alone = false;                     // it has a TPU, other hosts or a fixed port
-  std::vector<std::string> flags;            // further ones for `xlaunch run`
+  bool is_alone = false;           // it has a TPU, other hosts or a fixed port
+  std::vector<std::string> flags;  // further ones for `xlaunch run`
 };
 
 /// Throws UsageError and ProgramError for a run that could not start here.

@@ -6,8 +6,8 @@
 
 #include "lib/crc32c.h"
 #include "lib/error.h"
-#include "lib/json/utf8.h"
 #include "lib/text.h"
+#include "lib/utf8.h"
 
 namespace xlaunch::sweep {
 namespace fs = std::filesystem;
@@ -19,16 +19,20 @@ using Point = std::map<std::string, std::pair<const Axis*, std::string>>;
 
 constexpr std::size_t kLongestFolderName = 200;
 
-// The others change only speed and memory, so a run may resume under new ones.
 constexpr std::array kSettingsThatChangeResults = {
-    "training.precision", "training.max_grad_norm", "training.max_grad_value",
-    "training.tf32",      "training.seed",          "ddp.compression"};
+    "training.precision", "training.max_grad_norm", "training.max_grad_value", "training.tf32",
+    "training.seed",      "ddp.compression",        "ddp.broadcast_buffers",   "ddp.init_sync"};
+// These set the batch size only of a program that gives it per rank.
+constexpr std::array kSettingsThatMayChangeResults = {"hardware.processes", "cluster.nodes",
+                                                      "training.accumulation_steps"};
 
 std::string flag_of(const Axis& axis) {
   return axis.name.starts_with('-') ? axis.name : "--" + axis.name;
 }
 
-std::string label_of(const Axis& axis) { return axis.name.substr(axis.name.find_first_not_of('-')); }
+std::string label_of(const Axis& axis) {
+  return axis.name.substr(axis.name.find_first_not_of('-'));
+}
 
 std::string for_file_name(std::string_view text) {
   std::ostringstream out;
@@ -46,46 +50,57 @@ std::string for_file_name(std::string_view text) {
 std::string name_point(const Point& point) {
   Words parts;
   for (const auto& [label, choice] : point) {
-    if (!choice.first->is_fixed) parts.push_back(for_file_name(label) + '=' + for_file_name(choice.second));
+    if (!choice.first->is_fixed)
+      parts.push_back(for_file_name(label) + '=' + for_file_name(choice.second));
   }
   std::string name = join(parts, ",");
   if (name.size() <= kLongestFolderName) return name;
-  return concat(name.substr(0, kLongestFolderName), '~', std::hex, crc32c(name.data(), name.size()));
+  return concat(name.substr(0, kLongestFolderName), '~', std::hex,
+                crc32c(name.data(), name.size()));
 }
 
-bool has_placeholder(const Words& program, const std::string& label) {
-  return std::ranges::any_of(program, [&](const std::string& word) {
-    return word.find('{' + label + '}') != std::string::npos;
-  });
-}
-
-bool has_flag(const Words& program, const std::string& flag) {
-  return std::ranges::any_of(program, [&](const std::string& word) {
-    return word == flag || word.starts_with(flag + '=');
-  });
-}
-
-/// In one pass, so that a value's own braces stay text. Unknown names stay too.
-std::string fill(std::string_view word, const Point& point, const std::string& folder) {
+/// In one pass, so that a value's own braces stay text. Unknown names and a shell's ${NAME} stay
+/// too.
+std::string fill(std::string_view word, const std::map<std::string, std::string>& values) {
   std::string filled;
-  while (!word.empty()) {
-    const std::size_t end = word.starts_with('{') ? word.find('}') : std::string::npos;
-    const std::string name(end == std::string::npos ? "" : word.substr(1, end - 1));
-    const auto found = point.find(name);
-    if (name == "out" || found != point.end()) {
-      filled += name == "out" ? folder : found->second.second;
-      word.remove_prefix(end + 1);
+  for (std::size_t at = 0; at < word.size(); ++at) {
+    const bool opens = word[at] == '{' && (at == 0 || word[at - 1] != '$');
+    const std::size_t end = opens ? word.find('}', at) : std::string::npos;
+    const auto found = end == std::string::npos
+                           ? values.end()
+                           : values.find(std::string(word.substr(at + 1, end - at - 1)));
+    if (found == values.end()) {
+      filled += word[at];
     } else {
-      filled += word.front();
-      word.remove_prefix(1);
+      filled += found->second;
+      at = end;
     }
   }
   return filled;
 }
 
+bool has_placeholder(const Words& words, const std::string& label) {
+  return std::ranges::any_of(
+      words, [&](const std::string& word) { return fill(word, {{label, ""}}) != word; });
+}
+
+/// Whether the program's own arguments give this flag one value for all runs.
+bool fixes_flag(const Words& program, const std::string& flag, const std::string& label) {
+  for (std::size_t index = 0; index < program.size(); ++index) {
+    const bool is_apart = program[index] == flag;
+    if (!is_apart && !program[index].starts_with(flag + '=')) continue;
+    if (!has_placeholder({program[std::min(index + (is_apart ? 1 : 0), program.size() - 1)]},
+                         label))
+      return true;
+  }
+  return false;
+}
+
 Words command_at(const Words& program, const Point& point, const std::string& folder) {
+  std::map<std::string, std::string> values = {{"out", folder}};
+  for (const auto& [label, choice] : point) values[label] = choice.second;
   Words words;
-  for (const std::string& word : program) words.push_back(fill(word, point, folder));
+  for (const std::string& word : program) words.push_back(fill(word, values));
   for (const auto& [label, choice] : point) {
     const auto& [axis, value] = choice;
     if (axis->setting != nullptr || has_placeholder(program, label)) continue;
@@ -98,13 +113,13 @@ Words command_at(const Words& program, const Point& point, const std::string& fo
 
 void refuse_flags_given_twice(const Request& request) {
   const Words& program = request.line.program;
-  if (has_flag(program, "--out") && !has_placeholder(program, "out")) {
-    throw UsageError("with the program's own --out, all runs would share one folder; put --out "
-                     "before the program, and each run gets a folder in it");
+  if (fixes_flag(program, "--out", "out")) {
+    throw UsageError(
+        "with the program's own --out, all runs would share one folder; put --out "
+        "before the program, and each run gets a folder in it");
   }
   for (const Axis& axis : request.axes) {
-    if (axis.setting == nullptr && has_flag(program, flag_of(axis)) &&
-        !has_placeholder(program, label_of(axis))) {
+    if (axis.setting == nullptr && fixes_flag(program, flag_of(axis), label_of(axis))) {
       throw UsageError(concat(axis.origin, " gives the program ", flag_of(axis),
                               ", which its arguments have already; keep one of the two"));
     }
@@ -131,8 +146,9 @@ std::vector<Point> all_points(const std::vector<Axis>& axes) {
 
 Run make_run(const Request& request, const Point& point, const Environment& environment) {
   const std::string name = name_point(point);
-  // A folder that starts with a dash would be taken for a flag.
-  const fs::path folder = (request.out.string().starts_with('-') ? "." / request.out : request.out) / name;
+  // A job's set-up may change the working folder, and a dash would be taken for a flag.
+  const bool needs_full_path = request.line.has("slurm") || request.out.string().starts_with('-');
+  const fs::path folder = (needs_full_path ? fs::absolute(request.out) : request.out) / name;
   Run run{.name = name,
           .line = {.flags = request.line.flags,
                    .program = command_at(request.line.program, point, folder)},
@@ -146,12 +162,20 @@ Run make_run(const Request& request, const Point& point, const Environment& envi
     run.line.flags[std::string(axis->setting->flag)] = {value, concat("--", axis->setting->flag)};
   }
   for (const std::string& word : run.recipe.command) {
-    if (!json::is_utf8(word)) throw UsageError(concat("a sweep records its arguments as UTF-8, which ", quote(json::repair_utf8(word)), " is not"));
+    if (!is_utf8(word))
+      throw UsageError(concat("a sweep records its arguments as UTF-8, which ",
+                              quote(repair_utf8(word)), " is not"));
   }
   run.options = read_run_options(run.line, environment);
   for (const char* key : kSettingsThatChangeResults) {
     const std::string text = run.options.settings.text(key);
     if (text != find_setting(key)->default_value) run.recipe.settings[key] = text;
+  }
+  for (const char* key : kSettingsThatMayChangeResults)
+    run.conditions[key] = run.options.settings.text(key);
+  // A variable may hold a secret.
+  for (const auto& [variable, text] : run.options.settings.worker_variables) {
+    run.conditions["env." + variable] = std::to_string(crc32c(text.data(), text.size()));
   }
   return run;
 }
@@ -161,10 +185,12 @@ Run make_run(const Request& request, const Point& point, const Environment& envi
 std::vector<Run> expand_grid(const Request& request, const Environment& environment) {
   refuse_flags_given_twice(request);
   if (const auto config = request.line.find("config"); config && fs::is_fifo(config->text)) {
-    throw UsageError("a sweep reads --config once for each run, so it cannot be a pipe; name a file");
+    throw UsageError(
+        "a sweep reads --config once for each run, so it cannot be a pipe; name a file");
   }
   std::vector<Run> runs;
-  for (const Point& point : all_points(request.axes)) runs.push_back(make_run(request, point, environment));
+  for (const Point& point : all_points(request.axes))
+    runs.push_back(make_run(request, point, environment));
   return runs;
 }
 

@@ -16,6 +16,7 @@ struct Run {
   CommandLine line;                           // as `xlaunch run` or `xlaunch slurm` would have it
   RunOptions options;
   Recipe recipe;
+  Conditions conditions;
   RunFolder folder;
 };
 

@@ -155,7 +155,7 @@ void submit_array(const JobArray& array, const Environment& environment) {
       std::ranges::find(directives, "chdir", &slurm::Directive::name)->value.value_or(""));
   for (std::size_t index = 0; index < array.runs.size(); ++index) {
     const Run& run = *array.runs[index];
-    run.folder.begin({run.recipe, task_key(array.token, std::to_string(index))});
+    run.folder.begin(run.recipe, run.conditions, task_key(array.token, std::to_string(index)));
   }
   const slurm::SubmittedJob job = slurm::submit(array.job, environment);
   std::cerr << concat("xlaunch: submitted ", array.runs.size(), " run(s) as job ", job.id,

@@ -65,7 +65,8 @@ class LocalRuns::Session {
   };
 
   void start_what_fits() {
-    for (auto next = waiting_.begin(); next != waiting_.end() && running_.size() < sweep_.parallel_;) {
+    for (auto next = waiting_.begin();
+         next != waiting_.end() && running_.size() < sweep_.parallel_;) {
       const auto devices = pool_.take(sweep_.demands_[*next]);
       if (devices) start(*next, *devices);
       next = devices ? waiting_.erase(next) : std::next(next);
@@ -75,12 +76,14 @@ class LocalRuns::Session {
   void start(std::size_t index, const std::vector<std::string>& devices) {
     const Run& run = sweep_.runs_[index];
     const Demand& demand = sweep_.demands_[index];
-    run.folder.begin({.recipe = run.recipe});
+    run.folder.begin(run.recipe, run.conditions);
     const FileDescriptor log(
-        checked(open(run.folder.log().c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), "cannot open a run's log"));
+        checked(open(run.folder.log().c_str(), O_WRONLY | O_APPEND | O_CLOEXEC),
+                "cannot open a run's log"));
     // A later edit of the config file must not reach the runs that have yet to start. The launcher
     // opens this anew, and so reads it from the start; the program finds its input at an end.
-    const FileDescriptor config = memory_file(settings_toml(run.options.settings, Defaults::kLeftOut));
+    const FileDescriptor config =
+        memory_file(settings_toml(run.options.settings, Defaults::kLeftOut));
     lseek(config.get(), 0, SEEK_END);
 
     std::vector<std::string> argv = {"xlaunch", "run", "--config=/dev/stdin"};
@@ -105,9 +108,11 @@ class LocalRuns::Session {
   void collect_ends() {
     int status = 0;
     while (const pid_t child = reap_child(&status)) {
-      const auto ended = std::ranges::find_if(running_, [&](const Running& one) { return one.launcher.pid() == child; });
+      const auto ended = std::ranges::find_if(
+          running_, [&](const Running& one) { return one.launcher.pid() == child; });
       if (ended == running_.end()) continue;
-      note_end(*ended->run, WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status)));
+      note_end(*ended->run,
+               WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status)));
       pool_.give_back(ended->devices);
       running_.erase(ended);
     }
@@ -115,12 +120,13 @@ class LocalRuns::Session {
 
   void note_end(const Run& run, int code) {
     const bool has_saved = code == kExitPreempted;
-    const bool was_cut_short = stop_signal_ && code != 0 && !has_saved;
+    // A program that leaves politely on SIGUSR1 cannot be told from one that has finished.
+    const bool was_cut_short = stop_signal_ && !has_saved && (code != 0 || stop_signal_ == SIGUSR1);
     have_all_saved_ = have_all_saved_ && !was_cut_short;
     if (!was_cut_short) run.folder.end(code);
     std::string news = concat("has failed with exit code ", code);
     if (code == 0) news = "has finished";
-    if (has_saved) news = "has saved and stopped";
+    if (has_saved) news = stop_signal_ ? "has saved and stopped" : "has stopped with exit code 75";
     if (was_cut_short) news = "was stopped";
     say(concat(run.name, ' ', news, " (", ++ended_, " of ", total_, ')'));
   }
@@ -146,14 +152,17 @@ class LocalRuns::Session {
   bool have_all_saved_ = true;
 };
 
-LocalRuns::LocalRuns(const std::vector<Run>& runs, std::optional<int> parallel, Environment environment)
-    : runs_(runs), parallel_(parallel ? *parallel : runs.size()), environment_(std::move(environment)) {
-  const bool needs_only_cores = std::ranges::all_of(runs, [](const Run& run) {
-    return run.options.settings.text("hardware.device") == "cpu";
-  });
+LocalRuns::LocalRuns(const std::vector<Run>& runs, std::optional<int> parallel,
+                     Environment environment)
+    : runs_(runs),
+      parallel_(parallel ? *parallel : runs.size()),
+      environment_(std::move(environment)) {
+  const bool needs_only_cores = std::ranges::all_of(
+      runs, [](const Run& run) { return run.options.settings.text("hardware.device") == "cpu"; });
   const Hardware hardware =
-      needs_only_cores ? Hardware{.cores = usable_cores()}
-                       : detect_hardware(with_env_table(environment_, runs.front().options.settings));
+      needs_only_cores
+          ? Hardware{.cores = usable_cores()}
+          : detect_hardware(with_env_table(environment_, runs.front().options.settings));
   for (const Run& run : runs) {
     try {
       demands_.push_back(demand_of(run, hardware, environment_));
@@ -178,9 +187,11 @@ std::string LocalRuns::describe(const std::vector<std::size_t>& due) const {
   std::string text;
   for (const std::size_t index : due) {
     std::vector<std::string> flags = flags_of(index);
-    if (const auto config = runs_[index].line.find("config")) flags.push_back("--config=" + config->text);
+    if (const auto config = runs_[index].line.find("config"))
+      flags.push_back("--config=" + config->text);
     flags.emplace_back("--");
-    text += concat("xlaunch run ", bash_words(flags), ' ', bash_words(runs_[index].line.program), '\n');
+    text +=
+        concat("xlaunch run ", bash_words(flags), ' ', bash_words(runs_[index].line.program), '\n');
   }
   return text;
 }

@@ -40,7 +40,8 @@ std::vector<Line> lines_of(const Matrix& matrix, std::string (*spell)(double)) {
 
 std::string for_people(double number) {
   const double size = std::abs(number);
-  if (size != 0 && (size < 0.01 || size >= 1e9)) return concat(std::scientific, std::setprecision(3), number);
+  if (size != 0 && (size < 0.01 || size >= 1e9))
+    return concat(std::scientific, std::setprecision(3), number);
   return concat(std::fixed, std::setprecision(4), number);
 }
 
@@ -76,7 +77,8 @@ std::string as_table(const Matrix& matrix) {
   for (Line& line : lines) {
     for (std::size_t column = 0; column < line.size(); ++column) {
       std::string& text = line[column];
-      text.insert(column < matrix.row_names.size() ? text.size() : 0, widths[column] - width_of(text), ' ');
+      text.insert(column < matrix.row_names.size() ? text.size() : 0,
+                  widths[column] - width_of(text), ' ');
     }
     table += join(line, "  ") + '\n';
   }

@@ -37,7 +37,8 @@ class Search {
 
   void read(const std::string& line, const std::string& place) {
     // A long log is mostly other metrics.
-    const bool mentions_it = line.find(quoted_) != std::string::npos || line.find("\\u") != std::string::npos;
+    const bool mentions_it =
+        line.find(quoted_) != std::string::npos || line.find("\\u") != std::string::npos;
     if (!mentions_it && (best_ || !problem_.empty())) return;
     try {
       const json::Value object = json::parse(with_nulls(line));
@@ -51,11 +52,10 @@ class Search {
   }
 
   [[nodiscard]] Measurement result(const std::string& file) const {
-    if (best_) return {best_};
-    if (!problem_.empty()) return {.why_none = problem_};
-    if (names_.empty()) return {.why_none = file + " has no line with a JSON object"};
-    return {.why_none = concat(file, " has no ", quote(name_), ", but ", join(names_, ", "),
-                               "; choose one with --metric")};
+    if (best_ || !problem_.empty()) return {best_, problem_};
+    if (names_.empty()) return {.problem = file + " has no line with a JSON object"};
+    return {.problem = concat(file, " has no ", quote(name_), ", but ", join(names_, ", "),
+                              "; choose one with --metric")};
   }
 
  private:
@@ -64,8 +64,10 @@ class Search {
       reject(concat(place, " has a ", quote(name_), " that is NaN, infinite or not a number"));
       return;
     }
+    problem_.clear();
     const auto number = value.get<double>();
-    if (!best_ || take_ == Take::kLast || (number > *best_) == (take_ == Take::kMax)) best_ = number;
+    if (!best_ || take_ == Take::kLast || (number > *best_) == (take_ == Take::kMax))
+      best_ = number;
   }
 
   void reject(std::string problem) {
@@ -87,8 +89,8 @@ Measurement read_metric(const std::filesystem::path& file, const std::string& na
   std::ifstream lines;
   if (std::filesystem::is_regular_file(file)) lines.open(file);
   if (!lines.is_open()) {
-    return {.why_none = concat("there is no readable ", file.string(),
-                               "; the program must log into the folder that it is given")};
+    return {.problem = concat("there is no readable ", file.string(),
+                              "; the program must log into the folder that it is given")};
   }
   Search search(name, take);
   std::size_t number = 0;

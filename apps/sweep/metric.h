@@ -6,7 +6,7 @@ namespace xlaunch::sweep {
 
 struct Measurement {
   std::optional<double> value;
-  std::string why_none;
+  std::string problem;  // why there is none, or what was passed over
 };
 
 /// From a file with a JSON object on each line. It never falls back to an earlier value when the

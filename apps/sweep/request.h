@@ -5,20 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "apps/launch/command_line.h"
-#include "lib/settings.h"
+#include "apps/sweep/axes.h"
 
 namespace xlaunch::sweep {
-
-/// An argument of the program, or a setting, with the values that it takes.
-struct Axis {
-  std::string name;  // a setting's is its key without the table
-  std::vector<std::string> values;
-  std::string origin;                    // "--arg" or "FILE:LINE"
-  const SettingSpec* setting = nullptr;  // null for an argument
-  bool is_switch = false;                // the values are "true" and "false"
-  bool is_fixed = false;                 // one value, which names no folder and no row
-};
 
 /// Which of a metric's logged values is a run's result.
 enum class Take : std::uint8_t { kLast, kMax, kMin };
@@ -42,8 +31,5 @@ CommandLine parse_sweep_line(const std::vector<std::string>& words, const Enviro
 
 /// Reads the sweep file. Throws UsageError.
 Request read_request(CommandLine line);
-
-/// Takes a key with or without its table, or a flag. Throws UsageError.
-Axis setting_axis(std::string_view name, std::vector<std::string> values, std::string origin);
 
 }  // namespace xlaunch::sweep

@@ -10,9 +10,26 @@ namespace xlaunch::sweep {
 namespace {
 
 std::string with_last_lines(const Run& run, const std::string& headline) {
-  std::string text = concat('\n', run.name, ' ', headline, ". The end of ", run.folder.log().string(), ":\n");
+  std::string text =
+      concat('\n', run.name, ' ', headline, ". The end of ", run.folder.log().string(), ":\n");
   for (const std::string& line : run.folder.last_lines()) text += concat("    ", line, '\n');
   return text;
+}
+
+/// What the reader of a finished run's value should know.
+void add_caveats(const Run& run, const RunFolder::Record& record, std::string& problems) {
+  if (!record.begun_as.empty()) {
+    problems +=
+        concat('\n', run.name, " went on from files that were begun as ", record.begun_as, '\n');
+  }
+  std::vector<Conditions::value_type> differences;
+  std::ranges::set_symmetric_difference(record.conditions, run.conditions,
+                                        std::back_inserter(differences));
+  std::set<std::string> keys;
+  for (const auto& [key, value] : differences) keys.insert(key);
+  if (keys.empty()) return;
+  problems += concat('\n', run.name, " ran with another ", join(keys, ", "),
+                     "; if that matters, delete its folder.\n");
 }
 
 Cell judge(const Request& request, const Run& run, const Queue& queue, std::string& problems) {
@@ -21,14 +38,21 @@ Cell judge(const Request& request, const Run& run, const Queue& queue, std::stri
   if (record->recipe != run.recipe) return "changed";
   const auto code = run.folder.exit_code();
   if (code != 0 && queue.contains(record->slurm_task)) return "in SLURM";
+  if (code == kExitPreempted) problems += with_last_lines(run, "stopped before its end");
   if (!code || *code == kExitPreempted) return "unfinished";
   if (*code != 0) {
     problems += with_last_lines(run, concat("failed with exit code ", *code));
     return "failed";
   }
-  const Measurement result = read_metric(run.folder.path() / "metrics.jsonl", request.metric, request.take);
+  const Measurement result =
+      read_metric(run.folder.path() / "metrics.jsonl", request.metric, request.take);
+  add_caveats(run, *record, problems);
+  if (!result.problem.empty()) {
+    problems += concat(
+        '\n', run.name,
+        result.value ? " has a value, but " : " finished with no value: ", result.problem, ".\n");
+  }
   if (result.value) return *result.value;
-  problems += concat('\n', run.name, " finished with no value: ", result.why_none, ".\n");
   return "no value";
 }
 
@@ -39,7 +63,8 @@ Results collect_results(const Request& request, const std::vector<Run>& runs, co
   Matrix& matrix = results.matrix;
   for (const Axis& axis : request.axes) {
     if (axis.name == request.columns) {
-      for (const std::string& value : axis.values) matrix.columns.push_back(concat(axis.name, '=', value));
+      for (const std::string& value : axis.values)
+        matrix.columns.push_back(concat(axis.name, '=', value));
     } else if (!axis.is_fixed) {
       matrix.row_names.push_back(axis.name);
     }

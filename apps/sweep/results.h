@@ -8,7 +8,7 @@ namespace xlaunch::sweep {
 
 struct Results {
   Matrix matrix;
-  std::string problems;  // for each run that ended without a result: why, with its last lines
+  std::string problems;  // why a run has no result, with its last lines, or a doubtful one
   bool is_complete = true;
 };
 

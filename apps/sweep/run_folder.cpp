@@ -7,9 +7,9 @@
 #include "lib/atomic_file.h"
 #include "lib/error.h"
 #include "lib/json/parse.h"
-#include "lib/json/utf8.h"
 #include "lib/json/write.h"
 #include "lib/text.h"
+#include "lib/utf8.h"
 
 namespace xlaunch::sweep {
 namespace fs = std::filesystem;
@@ -32,12 +32,6 @@ std::string read_end(const fs::path& path, std::streamoff limit) {
   return concat(file.rdbuf());
 }
 
-void replace_file(const fs::path& path, const std::string& text) {
-  AtomicFile file(path);
-  file.write(text.data(), text.size());
-  file.commit();
-}
-
 }  // namespace
 
 std::string Recipe::describe() const {
@@ -56,7 +50,9 @@ std::optional<RunFolder::Record> RunFolder::record() const {
     }
     return Record{{stored.at("command").get<decltype(Recipe::command)>(),
                    stored.at("settings").get<decltype(Recipe::settings)>()},
-                  stored.at("slurm_task").get<std::string>()};
+                  stored.at("conditions").get<Conditions>(),
+                  stored.at("slurm_task").get<std::string>(),
+                  stored.at("begun_as").get<std::string>()};
   } catch (const json::Error& error) {
     throw UsageError(concat(path.string(), " is damaged (", error.what(),
                             "); delete that file, and start the run again with --allow-changes"));
@@ -65,7 +61,8 @@ std::optional<RunFolder::Record> RunFolder::record() const {
 
 std::optional<int> RunFolder::exit_code() const {
   const auto code = parse_integer(trim(read_end(exit_file(), kTailBytes)));
-  return code ? std::optional(static_cast<int>(std::clamp<std::int64_t>(*code, -1, 255))) : std::nullopt;
+  return code ? std::optional(static_cast<int>(std::clamp<std::int64_t>(*code, -1, 255)))
+              : std::nullopt;
 }
 
 bool RunFolder::has_files_of_program() const {
@@ -83,23 +80,34 @@ std::vector<std::string> RunFolder::last_lines() const {
     if (line.starts_with(kAttemptMark) || line.starts_with(kReportMark)) lines.clear();
     if (line.empty() || line.starts_with(kAttemptMark)) continue;
     std::ranges::replace_if(line, is_control, ' ');
-    lines.push_back(json::repair_utf8(line));
+    lines.push_back(repair_utf8(line));
   }
   if (lines.size() > kLastLines) lines.erase(lines.begin(), lines.end() - kLastLines);
   return lines;
 }
 
-void RunFolder::begin(const Record& record) const {
+void RunFolder::begin(const Recipe& recipe, const Conditions& conditions,
+                      const std::string& slurm_task) const {
+  std::string begun_as;
+  if (const auto earlier = record(); earlier && has_files_of_program()) {
+    begun_as = earlier->begun_as.empty() && earlier->recipe != recipe ? earlier->recipe.describe()
+                                                                      : earlier->begun_as;
+  }
   // It exists from now on, as NFS may go on hiding a file that it once found missing.
   replace_file(exit_file(), "");
   replace_file(path_ / kRecordName, json::write(json::Object{{"version", kRecordVersion},
-                                                             {"command", record.recipe.command},
-                                                             {"settings", record.recipe.settings},
-                                                             {"slurm_task", record.slurm_task}}) + '\n');
+                                                             {"command", recipe.command},
+                                                             {"settings", recipe.settings},
+                                                             {"conditions", conditions},
+                                                             {"slurm_task", slurm_task},
+                                                             {"begun_as", begun_as}}) +
+                                        '\n');
   const std::string last_byte = read_end(log(), 1);
   std::ofstream file(log(), std::ios::app);
-  file << (last_byte.empty() || last_byte == "\n" ? "" : "\n") << kAttemptMark << record.recipe.describe() << '\n';
-  if (!file.flush()) throw std::system_error(errno, std::generic_category(), "cannot write " + log().string());
+  file << (last_byte.empty() || last_byte == "\n" ? "" : "\n") << kAttemptMark << recipe.describe()
+       << '\n';
+  if (!file.flush())
+    throw std::system_error(errno, std::generic_category(), "cannot write " + log().string());
 }
 
 void RunFolder::end(int exit_code) const { replace_file(exit_file(), concat(exit_code, '\n')); }

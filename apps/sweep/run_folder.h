@@ -17,12 +17,17 @@ struct Recipe {
   [[nodiscard]] std::string describe() const;
 };
 
+/// What may have a part in the result, or may not: a change is only pointed out.
+using Conditions = std::map<std::string, std::string>;
+
 /// What a sweep keeps in a run's folder, beside the program's own files.
 class RunFolder {
  public:
   struct Record {
     Recipe recipe;
-    std::string slurm_task;  // as task_key gives it; empty for a local run
+    Conditions conditions;
+    std::string slurm_task;  // empty for a local run
+    std::string begun_as;    // the first recipe, if the program has gone on from its files
   };
 
   explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
@@ -40,7 +45,8 @@ class RunFolder {
   [[nodiscard]] std::vector<std::string> last_lines() const;
 
   /// Notes an attempt, and forgets the end of the one before.
-  void begin(const Record& record) const;
+  void begin(const Recipe& recipe, const Conditions& conditions,
+             const std::string& slurm_task = "") const;
   void end(int exit_code) const;
 
  private:

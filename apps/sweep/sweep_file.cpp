@@ -1,6 +1,7 @@
 #include "apps/sweep/sweep_file.h"
 
 #include <algorithm>
+#include <array>
 
 #include "lib/config_names.h"
 #include "lib/toml_file.h"
@@ -9,6 +10,7 @@ namespace xlaunch::sweep {
 namespace {
 
 constexpr int kSweepFileVersion = 1;
+constexpr std::array kOptions = {"program", "out", "metric", "take", "columns", "parallel"};
 
 class Reader {
  public:
@@ -17,9 +19,11 @@ class Reader {
   SweepFile read() && {
     std::map<std::string, std::string> places;
     for (const TomlEntry& entry : file_.entries(kSweepFileVersion, "upgrade xlaunch")) {
-      const auto [first, is_new] = places.emplace(canonical_key(entry.name), file_.place_of(*entry.node));
+      const auto [first, is_new] =
+          places.emplace(canonical_key(entry.name), file_.place_of(*entry.node));
       if (!is_new) {
-        file_.refuse(*entry.node, entry.name, " is already given at ", first->second, "; keep one of the two");
+        file_.refuse(*entry.node, entry.name, " is already given at ", first->second,
+                     "; keep one of the two");
       }
       read_top_level(entry);
     }
@@ -29,8 +33,8 @@ class Reader {
  private:
   void read_top_level(const TomlEntry& entry) {
     const std::string key = canonical_key(entry.name);
-    const std::vector<std::string> keys = {"out",     "metric",    "take",     "columns", "parallel",
-                                           "program", "arguments", "settings", "version"};
+    std::vector<std::string> keys(kOptions.begin(), kOptions.end());
+    keys.insert(keys.end(), {"arguments", "settings", "version"});
     if (std::ranges::count(keys, key) == 0) {
       const std::string guess = did_you_mean(key, keys);
       file_.refuse(*entry.node, "unknown key ", quote(entry.name),
@@ -78,8 +82,9 @@ class Reader {
         read_axes(*node.as_table(), name + '.', are_settings);
         continue;
       }
-      if (!are_settings && (name == "metric" || name == "columns" || name == "program")) {
-        file_.refuse(node, "the sweep's ", name, " belongs above every table; for an argument of the program, write --", name);
+      if (!are_settings && std::ranges::count(kOptions, name) > 0) {
+        file_.refuse(node, "the sweep's ", name, " belongs above every table",
+                     name == "out" ? "" : "; for an argument of the program, write --" + name);
       }
       Axis axis{.name = name, .values = words(node, name), .origin = file_.place_of(node)};
       if (are_settings) {
@@ -88,7 +93,8 @@ class Reader {
         axis.is_switch = node.is_boolean() || (node.is_array() && node.is_homogeneous<bool>());
       }
       axis.is_fixed = !node.is_array();
-      if (are_settings && holds_lines(axis.setting->key)) {  // a list is one value, as in a config file
+      if (are_settings &&
+          holds_lines(axis.setting->key)) {  // a list is one value, as in a config file
         axis.values = {join(axis.values, "\n")};
         axis.is_fixed = true;
       }

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "apps/sweep/request.h"
+#include <filesystem>
+
+#include "apps/sweep/axes.h"
 
 namespace xlaunch::sweep {
 

@@ -33,10 +33,10 @@ void make_durably(const fs::path& folder) {
   sync_folder(folder.parent_path());
 }
 
-Descriptor open_lock_file(const fs::path& folder) {
+FileDescriptor open_lock_file(const fs::path& folder) {
   make_durably(fs::absolute(folder));
   const fs::path path = folder / ".xlaunch-lock";
-  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE));
+  FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE));
   if (file.get() < 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
   }

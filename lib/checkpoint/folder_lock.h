@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "lib/checkpoint/descriptor.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch::store {
 
@@ -15,7 +15,7 @@ class FolderLock {
                       std::string_view activity = "writing checkpoints to");
 
  private:
-  Descriptor descriptor_;
+  FileDescriptor descriptor_;
 };
 
 }  // namespace xlaunch::store

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "lib/checkpoint/descriptor.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch::store {
 
@@ -23,7 +23,7 @@ class InputFile {
   [[noreturn]] void fail() const;
 
   std::filesystem::path path_;
-  Descriptor descriptor_;
+  FileDescriptor descriptor_;
   std::uint64_t bytes_ = 0;
 };
 

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "lib/checkpoint/json_fields.h"
-#include "lib/json/utf8.h"
+#include "lib/utf8.h"
 
 namespace xlaunch::store {
 namespace {
@@ -36,7 +36,7 @@ json::Value encode_scalar(const json::Value& value) {
   if (const auto* number = value.get_if<double>(); number && !std::isfinite(*number)) {
     return tagged(kDoubleTag, {reinterpret_cast<const char*>(number), sizeof *number});
   }
-  if (const auto* text = value.get_if<std::string>(); text && !json::is_utf8(*text)) {
+  if (const auto* text = value.get_if<std::string>(); text && !is_utf8(*text)) {
     return tagged(kBytesTag, *text);
   }
   return value;

@@ -3,8 +3,8 @@
 #include <charconv>
 #include <optional>
 
-#include "lib/json/utf8.h"
 #include "lib/text.h"
+#include "lib/utf8.h"
 
 namespace xlaunch::json {
 namespace {

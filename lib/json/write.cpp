@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "lib/json/utf8.h"
 #include "lib/text.h"
+#include "lib/utf8.h"
 
 namespace xlaunch::json {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <iostream>
 
-#include "lib/json/utf8.h"
 #include "lib/json/write.h"
+#include "lib/utf8.h"
 #include "runtime/track/log_file.h"
 #include "runtime/track/sinks.h"
 
@@ -23,7 +23,7 @@ class JsonLines : public Sink {
     // Not a json::Object, which would sort the names.
     std::string text = R"({"step":)" + json::write(line.step);
     for (const auto& [name, value] : line.values)
-      text += ',' + json::write(json::repair_utf8(name)) + ':' + json::write(json_number(value));
+      text += ',' + json::write(repair_utf8(name)) + ':' + json::write(json_number(value));
     file_.append(text + "}\n");
   }
 

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,6 +25,7 @@ TARGETS = {
     ("accelerate", "xlaunch"): [8, 3, 1.45],
     ("tuned DDP", "xlaunch"): [5, 1.5, 1.15],
     ("FSDP2", "xlaunch zero3"): [8, 2, 1.7],
+    ("floor", "xlaunch"): [0.85, 0.90, 0.95],
     ("floor with malloc", "xlaunch"): [None] * 3,
 }
 FLOORS = [
@@ -56,26 +58,39 @@ class Bench:
         program += ["--seconds", self.options.seconds, *arguments]
         return self.launch(ranks or self.options.ranks, *flags, *program)[0]
 
-    def peer(self, peer, workloads):
-        arguments = ["--peer", peer, "--seconds", self.options.seconds, "--workload", *workloads]
-        return self.launch(self.options.ranks, HERE / "step_peers.py", *arguments)
+    def peer(self, name, workload):
+        arguments = [
+            "--peer",
+            PEERS[name],
+            "--seconds",
+            self.options.seconds,
+            "--workload",
+            workload,
+        ]
+        return self.launch(self.options.ranks, HERE / "step_peers.py", *arguments)[0]
 
-    def one_round(self):
-        """Yields the name of each set-up with its report."""
-        for name, peer in PEERS.items():
-            yield from ((name, report) for report in self.peer(peer, WORKLOADS))
+    def one_round(self, backwards):
+        """Yields the name of each set-up with its report. Those that are compared run close together."""
+        set_ups = {
+            "accelerate": partial(self.peer, "accelerate"),
+            "tuned DDP": partial(self.peer, "tuned DDP"),
+            "xlaunch": self.step,
+            "floor": partial(self.step, arguments=["--floor"]),
+            "floor with malloc": partial(self.step, arguments=["--floor", "--malloc"]),
+            "xlaunch zero3": lambda workload: self.step(workload, "--sharding", "zero3"),
+            "FSDP2": partial(self.peer, "FSDP2"),
+        }
+        if self.options.device != "cpu":
+            del set_ups["floor with malloc"]
         for workload in WORKLOADS:
-            yield "xlaunch", self.step(workload)
-            yield "floor", self.step(workload, arguments=["--floor"])
-            yield "xlaunch zero3", self.step(workload, "--sharding", "zero3")
-            if self.options.device == "cpu":
-                yield "floor with malloc", self.step(workload, arguments=["--floor", "--malloc"])
+            for name in reversed(set_ups) if backwards else set_ups:
+                yield name, set_ups[name](workload)
 
     def steps(self):
         times, sizes = defaultdict(lambda: defaultdict(list)), {}
         for number in range(self.options.rounds):
             print(f"Round {number + 1} of {self.options.rounds}", file=sys.stderr)
-            for name, report in self.one_round():
+            for name, report in self.one_round(backwards=number % 2 == 1):
                 size = sizes.setdefault(report["workload"], report["parameters"])
                 assert size == report["parameters"], f"{name} has another model"
                 times[name][report["workload"]].append(report["step_us"] / 1000)
@@ -117,13 +132,13 @@ def spread(values):
 
 
 def against(slow, fast, target):
-    return judge(statistics.median(a / b for a, b in zip(slow, fast, strict=True)), target)
+    return judge([a / b for a, b in zip(slow, fast, strict=True)], target)
 
 
-def judge(ratio, target):
+def judge(ratios, target):
     if target is None:
-        return figure(ratio)
-    return f"{figure(ratio)} ({'' if ratio >= target else '**missed** '}{target})"
+        return spread(ratios)
+    return f"{spread(ratios)}, {'met' if statistics.median(ratios) >= target else '**missed**'} {target}"
 
 
 def table(*rows):
@@ -142,20 +157,20 @@ def report_steps(times, has_targets):
             cells = zip(WORKLOADS, targets if has_targets else [None] * 3, strict=True)
             ratios = [against(times[slow][w], times[fast][w], target) for w, target in cells]
             rows.append([f"{slow} / {fast}", *ratios])
-    table(["Ratio (target)" if has_targets else "Ratio", *WORKLOADS], *rows)
+    table(["Ratio", *WORKLOADS], *rows)
 
 
 def report_floor(bench):
-    def ratio(workload, ranks, flags):
+    def ratios(workload, ranks, flags):
         arguments = ["--beside-floor", *flags]
         runs = [bench.step(workload, ranks=ranks, arguments=arguments) for _ in range(3)]
-        return statistics.median(run["floor_ratio"] for run in runs)
+        return [run["floor_ratio"] for run in runs]
 
     rows = []
     for name, ranks, flags, targets in FLOORS:
         cells = zip(WORKLOADS, targets, strict=True)
-        rows.append([name, *(judge(ratio(w, ranks, flags), target) for w, target in cells)])
-    table(["floor / xlaunch (target)", *WORKLOADS], *rows)
+        rows.append([name, *(judge(ratios(w, ranks, flags), target) for w, target in cells)])
+    table(["floor / xlaunch, step by step", *WORKLOADS], *rows)
 
 
 def report_communication(bench):
@@ -164,10 +179,10 @@ def report_communication(bench):
         for kib, row in bench.all_reduces(ranks).items():
             ratio = against(row["gloo"], row["shm"], ALL_REDUCE_TARGETS[kib] if ranks == 2 else 1)
             rows.append([str(ranks), str(kib), spread(row["gloo"]), spread(row["shm"]), ratio])
-    table(["Ranks", "KiB", "Gloo, µs", "shm, µs", "Ratio (target)"], *rows)
+    table(["Ranks", "KiB", "Gloo, µs", "shm, µs", "Ratio"], *rows)
     theirs, ours = bench.start_ups()
     table(
-        ["", "torchrun and Python", "xlaunch", "Ratio (target)"],
+        ["", "torchrun and Python", "xlaunch", "Ratio"],
         ["Seconds to the first all-reduce", spread(theirs), spread(ours), against(theirs, ours, 5)],
     )
 

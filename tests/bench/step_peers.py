@@ -111,7 +111,7 @@ def measure(peer: str, workload: str, seconds: float, device: torch.device) -> d
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", choices=["accelerate", "ddp", "fsdp2"], required=True)
-    parser.add_argument("--workload", choices=["mlp", "wide", "gpt"], required=True, nargs="+")
+    parser.add_argument("--workload", choices=["mlp", "wide", "gpt"], required=True)
     parser.add_argument("--seconds", type=float, default=2)
     arguments = parser.parse_args()
     device = torch.device("cpu")
@@ -120,10 +120,9 @@ def main() -> None:
         torch.cuda.set_device(device)
     if arguments.peer != "accelerate":
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    for workload in arguments.workload:
-        report = measure(arguments.peer, workload, arguments.seconds, device)
-        if os.environ["RANK"] == "0":
-            print(json.dumps(report), flush=True)
+    report = measure(arguments.peer, arguments.workload, arguments.seconds, device)
+    if os.environ["RANK"] == "0":
+        print(json.dumps(report), flush=True)
     if dist.is_initialized():
         dist.destroy_process_group()
 

@@ -32,7 +32,9 @@ def test_a_killed_sweep_finds_its_array_again(slurm, xlaunch):
 
     local = slurm.run(xlaunch, "sweep", *GRID, *PRODUCT, check=False)
     assert "is in SLURM's queue" in local.stderr
-    status = slurm.run(xlaunch, "sweep", "--status", *GRID, *PRODUCT, check=False, env={"SQUEUE_STATES": "PD"})
+    status = slurm.run(
+        xlaunch, "sweep", "--status", *GRID, *PRODUCT, check=False, env={"SQUEUE_STATES": "PD"}
+    )
     assert status.stdout.count("in SLURM") == 4
     second = slurm.start(*command)
     assert "waiting for 4 of 4" in second.stderr.readline()
@@ -52,7 +54,7 @@ def test_a_killed_sweep_finds_its_array_again(slurm, xlaunch):
 def test_each_run_gets_its_own_resources_and_its_text(slurm, xlaunch):
     folder, text = "o u%jt", "'$(touch ran)'\n#SBATCH --hold"
     axes = ["--set", "nodes=1,2", "--arg", "a=2,3", "--metric", "product", "--out", folder]
-    command = [xlaunch, "sweep", "--slurm", "--parallel", 1, *axes]
+    command = [xlaunch, "sweep", "--slurm", "--parallel", 1, "--setup", "trap : EXIT; cd /", *axes]
     script = slurm.run(*command, "--dry-run", *PRODUCT, text).stdout
     assert script.count("#SBATCH --array=0-1%1\n") == 2
     first = "#!/bin/bash" + script.split("#!/bin/bash")[1]

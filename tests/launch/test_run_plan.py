@@ -9,12 +9,8 @@ from jobs import sh
 
 
 @pytest.fixture
-def two_gpus(xlaunch):
-    return {
-        "LD_LIBRARY_PATH": str(xlaunch.parents[1] / "mock_nvml"),
-        "MOCK_NVML_GPUS": "4",
-        "CUDA_VISIBLE_DEVICES": "3,1",
-    }
+def two_gpus(mock_gpus):
+    return mock_gpus("3,1")
 
 
 def column(workers, name):

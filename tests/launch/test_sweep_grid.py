@@ -36,7 +36,11 @@ def test_settings_and_arguments_keep_their_order(sweep):
     assert sweep(*axes, "--seed", 9, *PRODUCT).returncode == 0
     assert results()[0] == ["a", "processes", "b", "precision=fp32", "precision=bf16", "average"]
     (start,) = starts()["a=2,b=3,precision=bf16,processes=2"]
-    assert [start[name] for name in ("WORLD_SIZE", "XLAUNCH_PRECISION", "XLAUNCH_SEED")] == ["2", "bf16", "9"]
+    assert [start[name] for name in ("WORLD_SIZE", "XLAUNCH_PRECISION", "XLAUNCH_SEED")] == [
+        "2",
+        "bf16",
+        "9",
+    ]
     assert start["stdin"] == ""
 
 
@@ -55,16 +59,19 @@ def test_a_file_gives_the_same_sweep_and_flags_win(sweep):
     assert result.returncode == 0, result.stderr
     assert results() == PRODUCTS
     (start,) = starts()["a=3,b=7"]
-    assert shlex.join(start["argv"]) == "--a 3 --b 7 --fast --rate 10e-4 '--é' 1.10 --out sweep/a=3,b=7"
+    assert (
+        shlex.join(start["argv"])
+        == "--a 3 --b 7 --fast --rate 10e-4 '--é' 1.10 --out sweep/a=3,b=7"
+    )
     assert (start["XLAUNCH_SEED"], start["XLAUNCH_PRECISION"]) == ("4", "bf16")
 
 
 def test_text_stays_text(sweep):
     Path("grid.toml").write_text(f"arguments.text = {json.dumps(NASTY)}")
-    result = sweep("grid.toml", *PRODUCT, "--out={out}", "<{text}>", '{"json": {}}')
+    result = sweep("grid.toml", *PRODUCT, "--out={out}", "<{text}>", '{"json": {}} ${text}')
     assert result.returncode == 0, result.stderr
     arrived = [lines[0]["argv"][1:] for lines in starts().values()]
-    assert sorted(arrived) == sorted([f"<{text}>", '{"json": {}}'] for text in NASTY)
+    assert sorted(arrived) == sorted([f"<{text}>", '{"json": {}} ${text}'] for text in NASTY)
     assert results()[0] == [*(f"text={text}" for text in NASTY), "average"]
     assert sorted(path.name for path in Path().iterdir()) == ["grid.toml", "sweep"]
 
@@ -81,6 +88,22 @@ def test_a_failed_run_is_never_a_number(sweep):
     assert results() == [*PRODUCTS[:2], ["3", "failed", "21", "incomplete"]]
     assert "a=3,b=5 failed with exit code 7" in result.stderr
     assert result.stderr.count("the disk is on fire") == 1
+    sweep(*GRID, "--status", "--metric", "loss", *PRODUCT)
+    assert results()[2] == ["3", "failed", "2", "incomplete"]
+    assert start_counts()["a=3,b=5"] == 1
+
+
+def test_a_run_that_stops_by_itself_says_why(sweep):
+    result = sweep("--arg", "a=1", *sh("echo no server; exit 75"))
+    assert (result.returncode, results()[1]) == (1, ["unfinished", "incomplete"])
+    assert "no server" in result.stderr
+
+
+def test_the_best_value_does_not_hide_a_nan_at_the_end(sweep):
+    Path("log").write_text('{"loss": 1}\n{"loss": null}')
+    result = sweep("--arg", "a=1", "--take", "min", *sh("cp log {out}/metrics.jsonl"))
+    assert results()[1] == ["1", "1"]
+    assert "has a value, but" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -127,7 +150,9 @@ def test_a_dry_run_prints_commands_that_work(sweep, launcher):
         ("--arg =1 true", "not the name of an argument"),
         ("--arg out=1 true", "each run's own folder"),
         ("--arg a=1 true --a=2", "its arguments have already"),
+        ("--arg a=1 true --a 2 --name={a}", "its arguments have already"),
         ("--arg a=1 true --out x", "would share one folder"),
+        ("--arg a=1 true --out x --log {out}/x", "would share one folder"),
         ("--set precison=bf16 true", 'did you mean "precision"'),
         ("--set precision=fp32,fp8 true", 'cannot be "fp8"'),
         ("--set sharding=zero3,fsdp true", '"zero3" twice'),
@@ -164,7 +189,7 @@ def test_bad_flags_start_nothing(sweep, words, message):
         ("arguments.a = []", "has no value"),
         ("settings.seed = [-1]", 'cannot be "-1"'),
         ("arguments.a = [x]", "quotes"),
-        ("arguments.metric = 'accuracy'", "above every table"),
+        ("arguments.take = 'max'", "above every table"),
     ],
 )
 def test_a_bad_file_is_refused_by_line(sweep, text, message):

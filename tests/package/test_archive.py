@@ -14,16 +14,25 @@ C_LIBRARY = re.compile(r"(linux-vdso|ld-linux.*|lib(c|m|dl|rt|pthread|util))\.so
 
 
 def output_of(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=PATIENCE, **options).stdout
+    return subprocess.run(
+        command, capture_output=True, text=True, check=True, timeout=PATIENCE, **options
+    ).stdout
 
 
 def test_the_launcher_needs_only_the_systems_c_library(prefix, cmake_cache):
     launcher = prefix / "bin/xlaunch"
     libraries = output_of("ldd", launcher)
     assert cmake_cache["CMAKE_PREFIX_PATH"] not in libraries
-    assert [line for line in libraries.splitlines() if not C_LIBRARY.fullmatch(Path(line.split()[0]).name)] == []
+    assert [
+        line
+        for line in libraries.splitlines()
+        if not C_LIBRARY.fullmatch(Path(line.split()[0]).name)
+    ] == []
     bare = {"env": {"PATH": "/usr/bin:/bin"}}
-    assert output_of(launcher, "--version", **bare) == f"xlaunch {cmake_cache['CMAKE_PROJECT_VERSION']}\n"
+    assert (
+        output_of(launcher, "--version", **bare)
+        == f"xlaunch {cmake_cache['CMAKE_PROJECT_VERSION']}\n"
+    )
     config = prefix / "share/xlaunch/configs/cpu.toml"
     ranks = output_of(launcher, "run", "--config", config, "-n", "2", *sh("echo $RANK"), **bare)
     assert sorted(ranks.split()) == ["0", "1"]
@@ -87,6 +96,7 @@ def complete_in_fish(share, text):
         ("xlaunch checkpoint ver", "verify"),
         ("xlaunch run -n 2 --prec", "--precision"),
         ("xlaunch sweep --arg a=1 --sharding hy", "hybrid"),
+        ("xlaunch sweep grid.toml --slu", "--slurm"),
         ("xlaunch slurm --precision=b", "--precision=bf16"),
         ("xlaunch run ./train --precision b", "bar.txt"),
     ],

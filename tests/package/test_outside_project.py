@@ -25,7 +25,13 @@ def configure(prefix, cmake_cache):
     same = ["CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM", "CMAKE_PREFIX_PATH"]
     options = [f"-D{name}={cmake_cache[name]}" for name in same]
     options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in NOT_FOR_THE_RUNTIME]
-    command = [cmake_cache["CMAKE_COMMAND"], "-Sproject", "-Bbuild", "-G", cmake_cache["CMAKE_GENERATOR"]]
+    command = [
+        cmake_cache["CMAKE_COMMAND"],
+        "-Sproject",
+        "-Bbuild",
+        "-G",
+        cmake_cache["CMAKE_GENERATOR"],
+    ]
     return lambda *more: run(*command, *options, *more)
 
 
@@ -39,7 +45,9 @@ def check_training(prefix):
     losses = []
     for ranks in ("1", "2"):
         flags = ["-n", ranks, "--device", "cpu"]
-        assert f"on {ranks} rank" in run(prefix / "bin/xlaunch", "run", *flags, "build/train", ranks)
+        assert f"on {ranks} rank" in run(
+            prefix / "bin/xlaunch", "run", *flags, "build/train", ranks
+        )
         losses.append(json.loads(Path(ranks, "metrics.jsonl").read_text().splitlines()[-1])["loss"])
     assert losses[0] < 0.02
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
@@ -59,8 +67,12 @@ def test_it_trains_with_the_prebuilt_library(prefix, configure, build):
 def test_a_library_for_another_libtorch_is_not_linked(prefix, configure):
     shutil.copytree(prefix, "other")
     (config,) = Path("other").glob("lib*/cmake/xlaunch/xlaunchConfig.cmake")
-    config.write_text(config.read_text().replace('prebuilt_for "libtorch ', 'prebuilt_for "libtorch 1'))
-    assert "building the runtime from source" in configure(f"-Dxlaunch_ROOT={Path('other').resolve()}")
+    config.write_text(
+        config.read_text().replace('prebuilt_for "libtorch ', 'prebuilt_for "libtorch 1')
+    )
+    assert "building the runtime from source" in configure(
+        f"-Dxlaunch_ROOT={Path('other').resolve()}"
+    )
 
 
 def test_it_trains_from_a_git_url_with_only_libtorch(prefix, cmake_cache, configure, build):

@@ -104,7 +104,21 @@ def test_pixel_sequences_are_learnt(train, tmp_path):
     write_bars(tmp_path, "train", 900, gzip.open)
     write_bars(tmp_path, "t10k", 101, open)
     schedule = ["--steps", 500, "--warmup", 5, "--validate-every", 100, "--batch-size", 16]
-    train(2, "train_lra", "--layers", 1, "--width", 32, "--lr", 0.003, *schedule, "--task", "pixel", "--data", ".")
+    train(
+        2,
+        "train_lra",
+        "--layers",
+        1,
+        "--width",
+        32,
+        "--lr",
+        0.003,
+        *schedule,
+        "--task",
+        "pixel",
+        "--data",
+        ".",
+    )
     last = metrics("out")[-1]
     assert (last["validation_samples"], last["test_samples"]) == (30, 101)
     assert last["test_accuracy"] > 0.5 > 0.2 > last["majority_accuracy"]

@@ -6,8 +6,8 @@
 #include <csignal>
 #include <set>
 
-#include "apps/launch/file_descriptor.h"
 #include "lib/error.h"
+#include "lib/file_descriptor.h"
 #include "tests/unit/checkpoint_samples.h"
 
 namespace xlaunch::store {

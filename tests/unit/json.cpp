@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/json/parse.h"
-#include "lib/json/utf8.h"
 #include "lib/json/write.h"
+#include "lib/utf8.h"
 #include "tests/unit/mutator.h"
 
 namespace xlaunch::json {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "apps/launch/file_descriptor.h"
 #include "apps/launch/nodes/message.h"
 #include "apps/launch/poller.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -4,8 +4,8 @@
 
 #include <boost/hash2/sha2.hpp>
 
-#include "apps/launch/file_descriptor.h"
 #include "apps/launch/nodes/message.h"
+#include "lib/file_descriptor.h"
 
 namespace xlaunch {
 

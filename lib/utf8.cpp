@@ -1,9 +1,9 @@
-#include "lib/json/utf8.h"
+#include "lib/utf8.h"
 
 #include <array>
 #include <bit>
 
-namespace xlaunch::json {
+namespace xlaunch {
 namespace {
 
 /// The first code point that takes 2, 3 and 4 bytes.
@@ -51,4 +51,4 @@ void append_utf8(std::string& text, char32_t code_point) {
     text += static_cast<char>(0x80U | (code_point >> (6 * following) & 0x3fU));
 }
 
-}  // namespace xlaunch::json
+}  // namespace xlaunch

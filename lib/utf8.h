@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace xlaunch::json {
+namespace xlaunch {
 
 /// The length of the character that opens the text. It is 0 if there is none, or it is cut short,
 /// overlong, a surrogate or beyond U+10FFFF.
@@ -13,4 +13,4 @@ bool is_utf8(std::string_view text);
 std::string repair_utf8(std::string_view text);
 void append_utf8(std::string& text, char32_t code_point);
 
-}  // namespace xlaunch::json
+}  // namespace xlaunch
