@@ -70,7 +70,7 @@ class Bench:
         return self.launch(self.options.ranks, HERE / "step_peers.py", *arguments)[0]
 
     def one_round(self, backwards):
-        """Yields the name of each set-up with its report. Those that are compared run close together."""
+        """Yields each set-up's name and report. Those that are compared run close together."""
         set_ups = {
             "accelerate": partial(self.peer, "accelerate"),
             "tuned DDP": partial(self.peer, "tuned DDP"),
@@ -138,7 +138,8 @@ def against(slow, fast, target):
 def judge(ratios, target):
     if target is None:
         return spread(ratios)
-    return f"{spread(ratios)}, {'met' if statistics.median(ratios) >= target else '**missed**'} {target}"
+    verdict = "met" if statistics.median(ratios) >= target else "**missed**"
+    return f"{spread(ratios)}, {verdict} {target}"
 
 
 def table(*rows):

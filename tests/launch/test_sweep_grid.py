@@ -49,7 +49,7 @@ def test_a_file_gives_the_same_sweep_and_flags_win(sweep):
         program = {json.dumps(list(map(str, PRODUCT)))}
         out = "elsewhere"
         metric = "product"
-        arguments = {{ "é" = 1.10, a = [2, 3], b = [5, 6], rate = 1_0e-4, fast = true, slow = false }}
+        arguments = {{ "é" = 1.10, a = [2, 3], b = [5, 6], rate = 1_0e-4, on = true, off = false }}
         [settings]
         training.seed = 4
         precision = "fp16"
@@ -60,8 +60,7 @@ def test_a_file_gives_the_same_sweep_and_flags_win(sweep):
     assert results() == PRODUCTS
     (start,) = starts()["a=3,b=7"]
     assert (
-        shlex.join(start["argv"])
-        == "--a 3 --b 7 --fast --rate 10e-4 '--é' 1.10 --out sweep/a=3,b=7"
+        shlex.join(start["argv"]) == "--a 3 --b 7 --on --rate 10e-4 '--é' 1.10 --out sweep/a=3,b=7"
     )
     assert (start["XLAUNCH_SEED"], start["XLAUNCH_PRECISION"]) == ("4", "bf16")
 

@@ -1,4 +1,4 @@
-"""examples/outside, built as a user would build it. scripts/check-libtorch.sh tries other libtorchs."""
+"""examples/outside, built as a user would build it."""
 
 import json
 import os
