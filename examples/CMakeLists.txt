@@ -7,6 +7,7 @@ function(xlaunch_example name source)
 endfunction()
 
 xlaunch_example(train_gpt train_gpt.cpp CLI11::CLI11)
+xlaunch_example(actor_critic actor_critic.cpp)
 xlaunch_example(tutorial_plain tutorial/plain.cpp)
 xlaunch_example(tutorial_prepared tutorial/prepared.cpp)
 xlaunch_example(tutorial_resumable tutorial/resumable.cpp CLI11::CLI11)

@@ -123,11 +123,19 @@ void Job::begin_forward(bool is_training) {
 }
 
 void Job::advance_log() {
-  // A GAN's second loss belongs on the line of its first.
+  // A GAN's second loss belongs on the line of its first, and only the next update tells whether
+  // this is such a loss.
+  if (opens_step_whoever_updates()) {
+    log.set_step(updates + 1);
+  } else {
+    log.doubt_step();
+  }
+}
+
+bool Job::opens_step_whoever_updates() const {
   const auto optimizers = std::span(engine.registry.windows()).subspan(1);
-  if (!std::ranges::all_of(optimizers, &Window::has_had_its_turn)) return;
-  for (Window* window : optimizers) window->has_had_its_turn = false;
-  log.set_step(updates + 1);
+  const auto count = std::ranges::count_if(optimizers, &Window::has_updated_in_step);
+  return count == 0 || count == std::ssize(optimizers);
 }
 
 double Job::share() const {
@@ -194,14 +202,13 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
 }
 
 void Job::note_update(Window& window) {
-  window.has_had_its_turn = true;
-  // The first optimizer counts the steps, and so does any other that goes on without it.
-  const bool is_first = &window == engine.registry.windows()[1];
-  if (!is_first && !std::exchange(window.has_updated_in_step, true)) return;
-  for (Window* other : engine.registry.windows())
-    other->has_updated_in_step = !is_first && other == &window;
-  status.report_step(++updates);
-  log.set_step(updates);
+  // A step lasts until an optimizer updates for the second time.
+  if (window.has_updated_in_step || opens_step_whoever_updates()) {
+    for (Window* other : engine.registry.windows()) other->has_updated_in_step = false;
+    status.report_step(++updates);
+  }
+  window.has_updated_in_step = true;
+  log.settle_step(updates);
 }
 
 void Job::settle_updates() {

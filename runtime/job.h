@@ -41,6 +41,7 @@ struct Job {
   void note_update(Window& window);
   /// What is logged from now on belongs to the next update.
   void advance_log();
+  [[nodiscard]] bool opens_step_whoever_updates() const;
   /// Until training begins all ranks draw the same numbers, so they build the same data.
   void part_random_streams();
   /// Reads the overflow flags that the device has not yet given up.

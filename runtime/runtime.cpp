@@ -31,6 +31,7 @@ Runtime::~Runtime() {
 
 int Runtime::local_rank() const { return job_->place.local_rank; }
 c10::Device Runtime::device() const { return job_->device; }
+std::int64_t Runtime::accumulation_steps() const { return job_->accumulation_steps; }
 
 std::string Runtime::setting(std::string_view key) const {
   std::vector<std::string> keys;

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/full.h>
 
+#include "lib/crc32c.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/keeper.h"
 #include "runtime/checkpoint/tensor_types.h"
@@ -14,14 +15,26 @@ namespace {
 using detail::Snapshot;
 using detail::Stored;
 
+/// A GPU's values are left out, as reading them would hold training up.
+double checksum(const at::Tensor& value) {
+  if (!value.defined() || !value.is_cpu() || value.layout() != at::kStrided) return -1;
+  const at::Tensor dense = value.detach().contiguous();
+  return crc32c(dense.const_data_ptr(), dense.nbytes());
+}
+
 /// Rank 0's value, as a tensor.
 void keep_value(detail::Keeper& keeper, const std::string& own_name,
                 const std::function<at::Tensor()>& get,
                 const std::function<void(const at::Tensor&)>& set) {
   const std::string name = "value/" + own_name;
-  const auto save = [name, get, is_main = keeper.job->world->rank() == 0](Snapshot& snapshot) {
-    const at::Tensor value = is_main ? get() : at::Tensor();
-    if (!value.defined()) return;
+  const auto save = [name, own_name, get, &keeper](Snapshot& snapshot) {
+    const at::Tensor value = get();
+    if (!keeper.job->world->agree("the saving of " + name, {checksum(value)}).same(0)) {
+      keeper.warn_once(concat(quote(own_name),
+                              " differs between the ranks, and a resumed run gives them all rank "
+                              "0's; if that is not meant, use keep_per_rank"));
+    }
+    if (keeper.job->world->rank() != 0 || !value.defined()) return;
     snapshot.add_own(name, value);
     if (!value.is_cpu()) snapshot.manifest.state[name] = "on the device";
   };

@@ -145,6 +145,27 @@ void Keeper::stop_if_bad(const Tally& tally, std::size_t index) {
       "; the checkpoints from before are kept. Try a lower learning rate, or --max-grad-norm"));
 }
 
+void Keeper::warn_once(const std::string& message) {
+  if (!warnings_.insert(message).second || job->world->rank() != 0) return;
+  job->log.clear_progress();
+  std::cerr << concat("xlaunch: ", message, '\n');
+}
+
+void Keeper::mention_what_is_left_out() {
+  const Registry& registry = job->engine.registry;
+  if (registry.optimizers() > windows.size()) {
+    warn_once("a prepared optimizer is not in the checkpoints, so a resumed run starts it afresh");
+  }
+  for (const Parameter* parameter : registry.parameters()) {
+    if (model_tensors.contains(parameter->tensor.unsafeGetTensorImpl()) ||
+        std::ranges::count(windows, parameter->window) > 0)
+      continue;
+    warn_once(concat("the prepared model with ", quote(parameter->name),
+                     " is not in the checkpoints; add it, unless it never changes"));
+    return;
+  }
+}
+
 void Keeper::begin_save(std::optional<double> metric) {
   if (!is_between_updates())
     throw std::logic_error("a checkpoint cannot be saved in the middle of an accumulated update");
@@ -157,6 +178,7 @@ void Keeper::begin_save(std::optional<double> metric) {
   stop_if_bad(job->world->agree(concat("the saving of step ", job->updates),
                                 {first_bad_update(job->updates)}),
               0);
+  mention_what_is_left_out();
   Snapshot snapshot(job->world->rank());
   for (const Part& part : parts_) {
     part.save(snapshot);

@@ -27,6 +27,7 @@ class Keeper {
   bool load_best_weights();
   void save_if_due();
   void save(std::optional<double> metric);
+  void warn_once(const std::string& message);
 
   std::shared_ptr<Job> job;
   CheckpointOptions options;
@@ -40,6 +41,7 @@ class Keeper {
   [[nodiscard]] bool is_between_updates() const;
   /// Whether an optimizer that updates only every few steps has gradients that a save would lose.
   bool holds_gradients();
+  void mention_what_is_left_out();
   void begin_save(std::optional<double> metric);
   void load(const Stored& stored, const std::string& kind);
   /// The first update with a loss that is not finite, or 0.
@@ -48,6 +50,7 @@ class Keeper {
 
   StopSignals signals_;
   std::vector<Part> parts_;
+  std::unordered_set<std::string> warnings_;
   std::int64_t checked_step_;
   std::int64_t saved_step_ = -1;
   bool owes_a_save_ = false;

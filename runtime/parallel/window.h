@@ -16,8 +16,6 @@ struct Window {
   bool is_spent = false;     // an update has used the gradients
   bool was_reached = false;  // by a backward pass since the last step()
 
-  bool has_had_its_turn = true;  // an update since the log moved on to a new line
-
   bool has_updated_in_step = false;
   /// Whether it held gradients when a save was last considered, and whether its last update used
   /// such.

@@ -66,7 +66,15 @@ void MetricLog::add(const std::vector<Metric>& metrics, double weight) {
     entries_.push_back(
         {step_, metric.name,
          tensor == nullptr ? LateNumber(std::get<double>(metric.value)) : LateNumber(*tensor),
-         weight});
+         weight, is_in_doubt_});
+  }
+}
+
+void MetricLog::settle_step(std::int64_t step) {
+  step_ = step;
+  if (!std::exchange(is_in_doubt_, false)) return;
+  for (Entry& entry : entries_) {
+    if (std::exchange(entry.is_in_doubt, false)) entry.step = step;
   }
 }
 
@@ -99,6 +107,7 @@ std::string MetricLog::take_before(std::int64_t step) {
 
 void MetricLog::rewind(std::int64_t step, std::int64_t lines, const std::string& unwritten_values) {
   step_ = step;
+  is_in_doubt_ = false;
   lines_ = lines;
   must_trim_ = true;
   spares_earlier_ = false;

@@ -4,6 +4,7 @@
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/dropout.h>
 #include <torch/nn/modules/linear.h>
+#include <torch/nn/utils/clip_grad.h>
 #include <torch/optim/adamw.h>
 #include <unistd.h>
 #include <xlaunch/runtime.h>
@@ -103,7 +104,8 @@ void log_oddities(Runtime& runtime) {
   if (runtime.rank() == 1) runtime.log({{"one rank", 7}});
 }
 
-void log_two_optimizers(Runtime& runtime) {
+/// `slow` updates only in even rounds; the players take their turns in the order of preparation.
+void log_two_optimizers(Runtime& runtime, std::string_view slow) {
   const auto first = runtime.prepare(nn::Linear(2, 1));
   const auto second = runtime.prepare(nn::Linear(2, 1));
   torch::optim::AdamW first_adamw(first->parameters());
@@ -111,13 +113,37 @@ void log_two_optimizers(Runtime& runtime) {
   const std::array players{std::tuple("first", first, runtime.prepare(first_adamw)),
                            std::tuple("second", second, runtime.prepare(second_adamw))};
   runtime.open_log(".", {.progress = false});
-  for (int round = 1; round <= 3; ++round) {
+  for (int round = 1; round <= 5; ++round) {
     for (const auto& [name, model, optimizer] : players) {
-      runtime.backward(model(torch::ones({2})));
+      if (name == slow && round % 2 != 0) continue;
+      const auto loss = model(torch::ones({2}));
       runtime.log({{name, round}});
+      runtime.backward(loss);
       optimizer.step();
     }
   }
+}
+
+void save_carelessly(Runtime& runtime) {
+  const auto saved = runtime.prepare(nn::Linear(2, 1));
+  const auto forgotten = runtime.prepare(nn::Linear(2, 1));
+  torch::optim::AdamW adamw(saved->parameters());
+  const auto optimizer = runtime.prepare(adamw);
+  auto checkpoints = runtime.checkpoints("out", saved);
+  int same = 1;
+  int own = runtime.rank();
+  checkpoints.keep("same", same);
+  checkpoints.keep("own", own);
+  checkpoints.save();
+  checkpoints.save();
+}
+
+void clip_with_libtorch(Runtime& runtime) {
+  const auto model = runtime.prepare(nn::Linear(2, 1));
+  torch::optim::AdamW adamw(model->parameters());
+  const auto optimizer = runtime.prepare(adamw);
+  runtime.backward(model(torch::ones({2})));
+  nn::utils::clip_grad_norm_(model->parameters(), 1);
 }
 
 void take_turns(Runtime& runtime) {
@@ -152,7 +178,10 @@ int main(int argc, char** argv) {
       {"load_from_python", load_from_python},
       {"work_long", work_long},
       {"log_oddities", log_oddities},
-      {"log_two_optimizers", log_two_optimizers},
+      {"log_two_optimizers", [](Runtime& runtime) { log_two_optimizers(runtime, ""); }},
+      {"log_slow_second", [](Runtime& runtime) { log_two_optimizers(runtime, "second"); }},
+      {"save_carelessly", save_carelessly},
+      {"clip_with_libtorch", clip_with_libtorch},
       {"take_turns", take_turns},
       {"stay", stay},
       {"throw", rank_1_does([] { (void)torch::ones({2}).mm(torch::ones({3})); })},

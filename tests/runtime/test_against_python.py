@@ -53,7 +53,14 @@ def test_the_log_weights_values_and_stays_valid_json(train):
 
 def test_two_optimizers_share_a_line(train):
     train(2, "runtime_scenarios", "log_two_optimizers")
-    assert metrics() == [{"step": n, "first": n, "second": n} for n in (1, 2, 3)]
+    assert metrics() == [{"step": n, "first": n, "second": n} for n in range(1, 6)]
+
+
+def test_an_optimizer_that_skips_rounds_leaves_each_line_to_its_round(train):
+    train(2, "runtime_scenarios", "log_slow_second")
+    assert metrics() == [
+        {"step": n, "first": n} | ({} if n % 2 else {"second": n}) for n in range(1, 6)
+    ]
 
 
 def test_weights_from_python_load_with_their_types_converted(train):

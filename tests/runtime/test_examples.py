@@ -1,4 +1,4 @@
-"""train_gpt and train_mnist, as a user runs them."""
+"""The examples, as a user runs them."""
 
 import gzip
 import os
@@ -88,3 +88,16 @@ def test_mnist_counts_every_test_image_once(launcher, train, program, tmp_path):
     result = launcher.run(program("train_mnist"), "--data", ".")
     assert result.returncode == 1
     assert "t10k-images-idx3-ubyte is cut short" in result.stderr
+
+
+def test_actor_and_critic_learn_the_same_on_any_layout(train):
+    train(1, "actor_critic", "alone")
+    cut = train(3, "actor_critic", "cut", flags=["--sharding", "zero3", "--accumulation-steps", 2])
+    assert "checkpoints" not in cut.stderr
+    alone = metrics("alone")
+    assert [line["step"] for line in alone] == list(range(1, 401))
+    assert [line["step"] for line in alone if "actor_loss" in line] == list(range(2, 401, 2))
+    assert alone[0]["reward"] < -0.3
+    assert alone[-1]["reward"] > -0.15
+    for ours, theirs in zip(metrics("cut"), alone, strict=True):
+        assert ours == pytest.approx(theirs, abs=2e-3)

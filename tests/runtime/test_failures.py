@@ -73,6 +73,21 @@ def test_a_frozen_rank_ends_the_job(scenario, backend):
     assert re.search(r"rank 1 \(.*\) has not arrived and is stopped", result.stderr)
 
 
+def test_what_a_resume_would_lose_is_said_once(scenario):
+    result = scenario("save_carelessly")
+    assert result.returncode == 0
+    optimizer, model, value = result.stderr.splitlines()
+    assert "optimizer is not in the checkpoints" in optimizer
+    assert 'model with "weight" is not in the checkpoints' in model
+    assert '"own" differs between the ranks' in value
+
+
+def test_stock_clipping_of_sharded_gradients_names_the_remedy(scenario):
+    assert (
+        "optimizer.clip_grad_norm()" in scenario("clip_with_libtorch", "--sharding", "zero2").stderr
+    )
+
+
 def test_a_rank_frozen_in_long_work_is_named(scenario):
     result = scenario("freeze_in_long_work", "--hang-timeout", 5, "--grace-period", 0)
     assert result.returncode == 124

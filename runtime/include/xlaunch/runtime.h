@@ -31,6 +31,8 @@ class Runtime : public Group {
   [[nodiscard]] int local_rank() const;
   /// Where prepared models and batches are. Put other inputs there too.
   [[nodiscard]] c10::Device device() const;
+  /// The micro-batches in an update, for a loop that cuts its batches without a loader.
+  [[nodiscard]] std::int64_t accumulation_steps() const;
   /// The value of a setting, such as "training.precision".
   [[nodiscard]] std::string setting(std::string_view key) const;
 
