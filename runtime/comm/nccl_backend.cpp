@@ -1,5 +1,11 @@
 // The only file that needs CUDA's headers.
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::ProcessGroupNCCL;
+#else  // libtorch 2.16 has only its successor
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 #include "runtime/comm/backends.h"
 
@@ -7,10 +13,9 @@ namespace xlaunch::detail {
 
 BackendHandle make_nccl_backend(const Meeting& meeting, c10::Device device) {
   using Pointer = c10::intrusive_ptr<c10d::Backend>;
-  auto options = c10d::ProcessGroupNCCL::Options::create();
+  auto options = NcclGroup::Options::create();
   options->timeout = meeting.timeout;
-  auto nccl = c10::make_intrusive<c10d::ProcessGroupNCCL>(meeting.store, meeting.rank, meeting.size,
-                                                          options);
+  auto nccl = c10::make_intrusive<NcclGroup>(meeting.store, meeting.rank, meeting.size, options);
   // Connect now: a failure then shows at start-up, and the store is not needed in mid-run.
   nccl->setBoundDeviceId(device);
   nccl->eagerConnectSingleDevice(device);
