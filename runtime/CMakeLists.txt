@@ -35,6 +35,10 @@ if(TARGET torch_cuda)
     message(FATAL_ERROR "This libtorch has CUDA, but nccl.h was not found. "
       "Install NCCL's headers, or set XLAUNCH_NCCL_INCLUDE_DIR to their folder.")
   endif()
+  # The linker would otherwise check a wheel against the toolkit's libraries, which may be older.
+  file(GLOB wheel_folders ${TORCH_INSTALL_PREFIX}/../nvidia/*/lib)
+  list(TRANSFORM wheel_folders PREPEND "LINKER:-rpath-link,")
+  target_link_options(xlaunch_runtime INTERFACE ${wheel_folders})
   target_sources(xlaunch_runtime PRIVATE comm/nccl_backend.cpp)
   target_include_directories(xlaunch_runtime SYSTEM PRIVATE ${XLAUNCH_NCCL_INCLUDE_DIR})
   set_source_files_properties(comm/nccl_backend.cpp PROPERTIES COMPILE_DEFINITIONS USE_C10D_NCCL)
