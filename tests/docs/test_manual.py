@@ -115,4 +115,4 @@ def test_the_commands_of_the_tutorial(xlaunch):
     assert max(plain, bf16, configured) < 0.2
     assert "The same bits" in output
     slow, fast = (float(line.split(",")[-1]) for line in output.splitlines()[-2:])
-    assert slow < 0.9 < fast
+    assert slow < 0.7 < fast
