@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/bench.sh [OPTION...]
 # Installs PyTorch and accelerate, runs them and xlaunch in turns, and prints the tables of
-# docs/performance.md. It takes about 12 minutes, and wants an idle machine. The options go to
+# docs/performance.md. It takes about 15 minutes, and wants an idle machine. The options go to
 # the CPU's run of tests/bench/compare.py: `--chart docs/steps.svg` also draws the chart.
 # If it finds a GPU, it then compares the steps there too.
 # shellcheck source=scripts/common.sh
