@@ -37,8 +37,9 @@ check_address() {
     "-DCMAKE_EXE_LINKER_FLAGS=-static-libasan -static-libubsan" -DXLAUNCH_HAS_STATIC_LIBSTDCXX=OFF
   use_checks
   run_watched ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 900 -R '^unit$'
+  # ASan keeps freed memory back, so the bound on memory cannot hold.
   XLAUNCH_TEST_BIN_DIR=$build/bin run_watched python -m pytest tests/launch \
-    --ignore tests/launch/test_run_torch.py
+    --ignore tests/launch/test_run_torch.py -k "not memory_stays_bounded"
 }
 
 check_thread() {

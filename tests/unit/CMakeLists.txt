@@ -10,6 +10,9 @@ add_test(NAME unit COMMAND unit_tests)
 # Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.
 add_library(mock_nvml SHARED mock_nvml/nvml.cpp)
 xlaunch_target(mock_nvml)
+# Like the real one: a program with a static sanitizer could not load it otherwise.
+target_compile_options(mock_nvml PRIVATE -fno-sanitize=all)
+target_link_options(mock_nvml PRIVATE -fno-sanitize=all)
 set_target_properties(mock_nvml PROPERTIES
   OUTPUT_NAME nvidia-ml
   SOVERSION 1
