@@ -32,14 +32,14 @@ HelpPage ask_for_help(std::vector<std::string> command, Dispatch dispatch) {
 HelpPage page_for(std::span<const std::string>& words, Dispatch dispatch) {
   std::vector<std::string> command;
   HelpPage page = ask_for_help(command, dispatch);
-  while (!words.empty() && find_entry(page.commands, words.front())) {
+  while (!words.empty() && find_entry(page.commands, words.front()) != nullptr) {
     command.push_back(words.front());
     words = words.subspan(1);
     page = ask_for_help(command, dispatch);
   }
   if (page.refers_to_run_flags) {
     for (const HelpEntry& flag : ask_for_help({"run"}, dispatch).flags) {
-      if (!find_entry(page.flags, flag.name)) page.flags.push_back(flag);
+      if (find_entry(page.flags, flag.name) == nullptr) page.flags.push_back(flag);
     }
   }
   return page;
@@ -59,7 +59,7 @@ std::vector<HelpEntry> candidates(const HelpPage& page, std::span<const std::str
   const HelpEntry* awaits_value = nullptr;
   for (const std::string& word : before) {
     const bool is_flag = word.starts_with('-');
-    const bool starts_program = word == "--" || (!is_flag && !awaits_value);
+    const bool starts_program = word == "--" || (!is_flag && awaits_value == nullptr);
     if (starts_program && page.takes_program && !word.ends_with(".toml")) return {};
     const HelpEntry* flag = find_entry(page.flags, word);
     awaits_value = flag && !flag->value.empty() ? flag : nullptr;

@@ -41,6 +41,7 @@ inline std::int64_t evaluate(std::uint8_t operation, std::vector<std::int64_t> v
 
 class Generator {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): every rank and run must make the same data
   explicit Generator(const Options& options) : options_(options) {}
 
   /// Trees of the wanted lengths that this generator has not given before.
@@ -79,7 +80,6 @@ class Generator {
   }
 
   Options options_;
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): every rank and run must make the same data
   std::mt19937_64 random_;
   std::unordered_set<std::string> seen_;
 };

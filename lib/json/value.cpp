@@ -18,7 +18,8 @@ std::string describe(const Value& value) {
 }  // namespace
 
 bool Value::is_number() const {
-  return get_if<double>() || get_if<std::int64_t>() || get_if<std::uint64_t>();
+  return get_if<double>() != nullptr || get_if<std::int64_t>() != nullptr ||
+         get_if<std::uint64_t>() != nullptr;
 }
 
 const Array& Value::items() const {

@@ -11,7 +11,7 @@ from jobs import python, sh, until_exists, wait_for, wait_for_files
 from several_nodes import GPT, NEVER, ONE_THREAD, Node, logged, stand_ins, weights
 
 SSHD = "/usr/sbin/sshd"
-STAY = sh("sleep 999 & touch ready$RANK; wait")
+STAY = sh("sleep 999 & : >ready$RANK; wait")  # a `touch` would be one more process to count
 
 
 class Site:

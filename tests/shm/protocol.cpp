@@ -112,7 +112,7 @@ class Exercise {
   }
 
   static void expect(std::span<const Word> found, const Words& expected, const char* operation) {
-    if (std::equal(expected.begin(), expected.end(), found.begin(), found.end())) return;
+    if (std::ranges::equal(expected, found)) return;
     throw std::runtime_error(concat(operation, " of ", expected.size(), " words is wrong"));
   }
 

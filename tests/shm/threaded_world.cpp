@@ -14,11 +14,13 @@ std::atomic<int> users = 0;
 }  // namespace
 
 // The linker's --wrap sends Segment's calls here.
+// NOLINTBEGIN(misc-use-internal-linkage)
 void* real_map(void*, std::size_t, int, int, int, off_t) __asm__("__real_mmap");
 void* map_once(void* hint, std::size_t bytes, int access, int flags, int file,
                off_t offset) __asm__("__wrap_mmap");
 int real_unmap(void*, std::size_t) __asm__("__real_munmap");
 int unmap_last(void* memory, std::size_t bytes) __asm__("__wrap_munmap");
+// NOLINTEND(misc-use-internal-linkage)
 
 void* map_once(void* hint, std::size_t bytes, int access, int flags, int file, off_t offset) {
   if (users++ == 0) mapping = real_map(hint, bytes, access, flags, file, offset);
