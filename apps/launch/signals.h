@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/wait.h>
+
 #include <array>
 #include <csignal>
 #include <map>
@@ -14,6 +16,10 @@ inline constexpr std::array kUserSignals = {SIGUSR1, SIGUSR2};
 
 /// As a shell reports a death by this signal.
 constexpr int exit_code_of_signal(int signal) { return 128 + signal; }
+
+inline int exit_code_of_wait_status(int status) {
+  return WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status));
+}
 
 inline std::string signal_name(int signal) {
   static const std::map<int, const char*> names = {

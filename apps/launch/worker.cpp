@@ -90,8 +90,7 @@ void Worker::record_exit(int wait_status, const OomWatch& memory) {
   outcome_.has_ended = true;
   outcome_.end_unix_time_ns = now.count();
   outcome_.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
-  outcome_.exit_code =
-      outcome_.signal != 0 ? exit_code_of_signal(outcome_.signal) : WEXITSTATUS(wait_status);
+  outcome_.exit_code = exit_code_of_wait_status(wait_status);
   outcome_.status = status();
   outcome_.last_lines = last_lines();
   if (outcome_.exit_code == 0) return;

@@ -1,7 +1,5 @@
 #include "apps/sweep/local_runs.h"
 
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <iostream>
 #include <list>
@@ -111,8 +109,7 @@ class LocalRuns::Session {
       const auto ended = std::ranges::find_if(
           running_, [&](const Running& one) { return one.launcher.pid() == child; });
       if (ended == running_.end()) continue;
-      note_end(*ended->run,
-               WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status)));
+      note_end(*ended->run, exit_code_of_wait_status(status));
       pool_.give_back(ended->devices);
       running_.erase(ended);
     }

@@ -90,7 +90,7 @@ int run_remote_node() {
       if (info.ssi_signo != SIGCHLD) node.signal_group(static_cast<int>(info.ssi_signo));
     }
   }
-  return WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status));
+  return exit_code_of_wait_status(status);
 }
 
 void drop_launcher_variables(Environment& environment) {

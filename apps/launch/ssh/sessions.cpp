@@ -137,8 +137,7 @@ class Sessions {
   }
 
   void record_exit(Session& session, int status) {
-    const int exit_code =
-        WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status));
+    const int exit_code = exit_code_of_wait_status(status);
     session.exit_code = exit_code;
     session.output.drain();
     session.errors.drain();
