@@ -25,11 +25,11 @@ void write_torchrun_error_file(const std::string& path, const std::string& messa
 int report(const std::exception& error) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
   std::string message = from_torch ? from_torch->what_without_backtrace() : error.what();
-  // What libtorch says of a write to the stand-in for a sharded gradient.
+  // What libtorch says of a write to the stand-in for a partial gradient.
   if (message.find("more than one element of the written-to tensor") != std::string::npos) {
     message +=
-        " If this is a stock clip_grad_norm_ or another change to a sharded .grad(), call "
-        "optimizer.clip_grad_norm() instead.";
+        " If this is a stock clip_grad_norm_ or another change to a sharded or unfinished .grad(), "
+        "call optimizer.clip_grad_norm() instead.";
   }
   const bool caused_by_peer = dynamic_cast<const detail::PeerError*>(&error) != nullptr;
 

@@ -25,6 +25,10 @@ std::size_t BucketGradients::index_of(const Parameter& parameter) const {
 
 bool BucketGradients::line_is_transient() const { return layout_.sharded >= Sharded::kGradients; }
 
+bool BucketGradients::is_partial(const Parameter& parameter) const {
+  return layout_.sharded != Sharded::kNothing || parameter.has_local;
+}
+
 bool BucketGradients::can_adopt(const Parameter& parameter, const at::Tensor& gradient) const {
   return options_.adopts_gradient && !parameter.has_local && !parameter.has_reduced &&
          gradient.layout() == at::kStrided && gradient.strides() == parameter.tensor.strides() &&
@@ -60,9 +64,7 @@ void BucketGradients::need_shard(at::Tensor shard) {
 
 void BucketGradients::withdraw(Parameter& parameter) {
   const at::Tensor published = std::exchange(parameter.tensor.mutable_grad(), at::Tensor());
-  if (layout_.sharded != Sharded::kNothing || !published.defined() ||
-      !(parameter.has_local || parameter.has_reduced))
-    return;
+  if (is_partial(parameter) || !published.defined() || !parameter.has_reduced) return;
   const at::Tensor& view = views_[index_of(parameter)];
   if (published.is_same(view)) return;
   view.copy_(published);  // a copy of ours, or the program's own, and perhaps changed since
@@ -182,18 +184,18 @@ void BucketGradients::absorb(const at::Tensor& reduced) {
 void BucketGradients::publish(Parameter& parameter) {
   const std::size_t index = index_of(parameter);
   at::Tensor& gradient = parameter.tensor.mutable_grad();
+  make_exclusive();
   if (!parameter.has_local && !parameter.has_reduced) {
     gradient.reset();
     parameter.piece.mutable_grad().reset();
-  } else if (layout_.sharded == Sharded::kNothing) {
-    make_exclusive();
+  } else if (!is_partial(parameter)) {
     gradient = options_.gradient_as_view ? views_[index] : views_[index].clone();
   } else {
-    // No rank has the whole gradient. NaN makes any use of `.grad()` show at once, and takes no
-    // room.
+    // One NaN, expanded, takes no room and makes any use of `.grad()` show at once.
     if (!nan_.defined()) nan_ = at::scalar_tensor(NAN, parameter.tensor.options());
     gradient = nan_.expand(parameter.tensor.sizes()).variable_data();
-    parameter.piece.mutable_grad() = parameter.has_reduced ? pieces_[index] : at::Tensor();
+    if (layout_.sharded != Sharded::kNothing)
+      parameter.piece.mutable_grad() = parameter.has_reduced ? pieces_[index] : at::Tensor();
   }
   published_[index] = gradient;
 }
@@ -214,9 +216,9 @@ void BucketGradients::refuse_edits(const Parameter& parameter, bool is_spent) co
                " was set by the program, so the ranks would not share it; to apply a gradient g, "
                "call runtime.backward((parameter * g.detach()).sum())"));
   }
-  if (is_live && layout_.sharded != Sharded::kNothing &&
+  if (is_live && is_partial(parameter) &&
       (!gradient.is_same(published) || gradient._version() != 0)) {
-    throw std::logic_error(concat("the sharded gradient of ", quote(parameter.name),
+    throw std::logic_error(concat("the sharded or unfinished gradient of ", quote(parameter.name),
                                   " cannot be changed through .grad(); use the prepared "
                                   "optimizer's zero_grad() and clipping, or a tensor hook"));
   }

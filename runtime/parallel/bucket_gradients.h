@@ -37,6 +37,8 @@ class BucketGradients {
  private:
   [[nodiscard]] std::size_t index_of(const Parameter& parameter) const;
   [[nodiscard]] bool line_is_transient() const;
+  /// Whether this rank holds only a shard of the gradient, or only some terms of its sum.
+  [[nodiscard]] bool is_partial(const Parameter& parameter) const;
   void need_line();
   void need_shard(at::Tensor shard);
   [[nodiscard]] bool can_adopt(const Parameter& parameter, const at::Tensor& gradient) const;

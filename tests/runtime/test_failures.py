@@ -82,10 +82,9 @@ def test_what_a_resume_would_lose_is_said_once(scenario):
     assert '"own" differs between the ranks' in value
 
 
-def test_stock_clipping_of_sharded_gradients_names_the_remedy(scenario):
-    assert (
-        "optimizer.clip_grad_norm()" in scenario("clip_with_libtorch", "--sharding", "zero2").stderr
-    )
+@pytest.mark.parametrize("flags", [("--sharding", "zero2"), ("--accumulation-steps", 2)])
+def test_stock_clipping_of_partial_gradients_names_the_remedy(scenario, flags):
+    assert "optimizer.clip_grad_norm()" in scenario("clip_with_libtorch", *flags).stderr
 
 
 def test_a_rank_frozen_in_long_work_is_named(scenario):
