@@ -19,6 +19,13 @@ if(XLAUNCH_BUILD_LAUNCHER)
       file(RPATH_REMOVE FILE \"\$ENV{DESTDIR}\${folder}/xlaunch\")")
   endif()
 
+  foreach(library IN ITEMS cli11 tomlplusplus nlohmann_json yaml-cpp-static libboost-devel)
+    foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+      install(DIRECTORY ${prefix}/share/licenses/${library}
+        DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses OPTIONAL)
+    endforeach()
+  endforeach()
+
   set(shells apps/complete/shells)
   install(FILES ${shells}/xlaunch.bash RENAME xlaunch
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

@@ -46,6 +46,18 @@ install_with_python() {
   PYTHONPATH=$packages "$python" "$repo/scripts/install_with_rattler.py" "$cache/rattler" "$@"
 }
 
+# keep_licences PREFIX: conda leaves them in its download cache, and the archive needs some.
+keep_licences() {
+  local record unpacked package
+  for record in "$1"/conda-meta/*.json; do
+    unpacked=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' "$record")
+    [[ -d $unpacked/info/licenses ]] || continue
+    package=${record##*/}
+    mkdir -p "$1/share/licenses"
+    cp -RTf "$unpacked/info/licenses" "$1/share/licenses/${package%-*-*}"
+  done
+}
+
 # install_environment FILE
 install_environment() {
   local prefix wanted specs tool
@@ -70,6 +82,7 @@ install_environment() {
   else
     install_with_python "$prefix" "${specs[@]}"
   fi
+  keep_licences "$prefix"
   echo "$wanted" >"$stamp"
   exec 9>&-
 }

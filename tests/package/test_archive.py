@@ -45,6 +45,12 @@ def test_the_cmake_package_names_no_folder_of_the_build(prefix, cmake_cache):
         assert [file.name for file in files if cmake_cache[name] in file.read_text()] == []
 
 
+def test_the_archive_has_the_licences_that_ask_to_go_with_the_launcher(prefix):
+    texts = [file.read_text() for file in prefix.glob("share/doc/xlaunch/licenses/*/*")]
+    for holder in ("University of Cincinnati", "Mark Gillard", "Niels Lohmann", "Jesse Beder"):
+        assert any(holder in text for text in texts), holder
+
+
 def shell(name):
     if "TEST_SHELLS_DIR" not in os.environ:
         pytest.fail("TEST_SHELLS_DIR must name the folder of zsh and fish; scripts/test.sh sets it")
