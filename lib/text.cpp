@@ -1,6 +1,7 @@
 #include "lib/text.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -70,12 +71,17 @@ std::vector<std::string> split(std::string_view text, char separator) {
   }
 }
 
+std::string in_full(double number) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
+}
+
 std::string quote(std::string_view text) {
   std::ostringstream out;
   out << '"';
   for (const char c : text.substr(0, kLongestQuote)) {
     const auto byte = static_cast<unsigned char>(c);
-    if (std::iscntrl(byte) != 0) {
+    if (is_control(c)) {
       out << "\\x" << std::hex << std::setw(2) << std::setfill('0') << static_cast<int>(byte);
     } else {
       out << c;

@@ -35,6 +35,9 @@ std::string to_lower(std::string_view text);
 /// The trimmed pieces between separators; none for an empty text.
 std::vector<std::string> split(std::string_view text, char separator);
 
+/// The shortest text that reads back as the same number.
+std::string in_full(double number);
+
 /// The text in double quotes, shortened and with control characters escaped, for a message.
 std::string quote(std::string_view text);
 

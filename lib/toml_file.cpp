@@ -1,11 +1,10 @@
 #include "lib/toml_file.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 
 #include "lib/config_names.h"
 #include "lib/config_text.h"
+#include "lib/text.h"
 #include "lib/utf8.h"
 
 namespace xlaunch {
@@ -106,11 +105,7 @@ std::optional<std::string> scalar_text(const toml::node& node) {
   if (const auto* text = node.as_string()) return text->get();
   if (const auto* integer = node.as_integer()) return std::to_string(integer->get());
   if (const auto* boolean = node.as_boolean()) return boolean->get() ? "true" : "false";
-  if (const auto* number = node.as_floating_point()) {
-    std::array<char, 32> digits{};
-    return std::string(digits.data(),
-                       std::to_chars(digits.begin(), digits.end(), number->get()).ptr);
-  }
+  if (const auto* number = node.as_floating_point()) return in_full(number->get());
   return std::nullopt;
 }
 

@@ -1,7 +1,6 @@
 #include "apps/config/settings_toml.h"
 
 #include <algorithm>
-#include <cctype>
 #include <iomanip>
 #include <sstream>
 
@@ -19,7 +18,7 @@ std::string toml_string(std::string_view text) {
   out << '"' << std::hex << std::setfill('0');
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    if (std::iscntrl(byte) != 0) {
+    if (is_control(c)) {
       out << "\\u" << std::setw(4) << static_cast<int>(byte);
     } else {
       out << (c == '"' || c == '\\' ? "\\" : "") << c;

@@ -4,11 +4,11 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include <cctype>
 #include <cerrno>
 #include <system_error>
 
 #include "apps/config/prompter.h"
+#include "lib/text.h"
 
 namespace xlaunch {
 namespace {
@@ -60,7 +60,7 @@ Key read_key() {
   if (byte == '\r' || byte == '\n') return {KeyKind::kEnter};
   if (byte == '\x7f' || byte == '\b') return {KeyKind::kErase};
   if (byte == control('U')) return {KeyKind::kEraseLine};
-  if (std::iscntrl(static_cast<unsigned char>(byte)) != 0) return {};
+  if (is_control(byte)) return {};
   return {KeyKind::kText, byte};
 }
 

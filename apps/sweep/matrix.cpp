@@ -1,8 +1,6 @@
 #include "apps/sweep/matrix.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <iomanip>
 
 #include "lib/text.h"
@@ -43,11 +41,6 @@ std::string for_people(double number) {
   if (size != 0 && (size < 0.01 || size >= 1e9))
     return concat(std::scientific, std::setprecision(3), number);
   return concat(std::fixed, std::setprecision(4), number);
-}
-
-std::string in_full(double number) {
-  std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
 }
 
 std::size_t width_of(std::string_view utf8) {
