@@ -122,8 +122,8 @@ void WorkerGroup::collect_exits() {
 }
 
 void WorkerGroup::judge_exits() {
-  bool has_failure = false;
-  bool knows_cause = false;
+  bool has_failure = has_failed_elsewhere_;
+  bool knows_cause = has_failed_elsewhere_;
   for (const Worker& worker : workers_) {
     if (!worker.outcome().has_failed()) continue;
     has_failure = true;
@@ -210,6 +210,15 @@ void WorkerGroup::abort() {
   if (phase_ >= Phase::kStopping || std::ranges::all_of(workers_, has_ended)) return;
   stop(SIGTERM);
   slow_stop_at_ = from_now(kSlowStop);
+}
+
+void WorkerGroup::abort_for_other_node() {
+  has_failed_elsewhere_ = true;
+  if (phase_ <= Phase::kAwaitingCause) {
+    judge_exits();
+  } else {
+    abort();
+  }
 }
 
 void WorkerGroup::explain_slow_stop() {

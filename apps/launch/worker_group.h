@@ -29,7 +29,9 @@ class WorkerGroup {
   void stop(int signal);
   /// Stops the ranks with no attempt to save.
   void abort();
-  /// The same, with no patience for ranks that are frozen.
+  /// The same, once any rank here that has reported an error of its own has had time to exit.
+  void abort_for_other_node();
+  /// Aborts at once, with no patience for ranks that are frozen.
   void end_hang();
   void kill();
   void forward(int signal) const;
@@ -84,6 +86,7 @@ class WorkerGroup {
   bool is_suspended_ = false;
   bool has_hung_ = false;
   bool has_aborted_ = false;
+  bool has_failed_elsewhere_ = false;
   std::optional<Stall> stall_;
   Instant slow_stop_at_ = kNever;  // for a stop that the user did not ask for
 };

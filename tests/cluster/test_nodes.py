@@ -77,6 +77,18 @@ def test_a_rank_that_lost_its_peer_is_not_blamed_though_it_died_first(launcher):
     assert all(node.text.startswith("xlaunch: rank 1 ") for node in nodes)
 
 
+@pytest.mark.parametrize(
+    ("seconds", "code", "words"), [(0.2, 7, "exited with code 7"), (999, 1, "reported an error")]
+)
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_first_to_fail_gets_a_while_to_exit(launcher, count, seconds, code, words):
+    first, second = f"fail_slowly({seconds})", "after('ready0'); ready(); os._exit(5)"
+    commands = [stand_ins(first, second)] if count == 1 else [stand_ins(first), stand_ins(second)]
+    nodes = Job(launcher, count).start_each(*commands)
+    assert exit_codes(nodes) == [code] * count
+    assert all(re.match(rf"xlaunch: rank 0 \(.*\) {words}", node.text) for node in nodes)
+
+
 def test_a_finished_node_waits_and_restarts_with_the_rest(launcher):
     note = "echo $TORCHELASTIC_RESTART_COUNT >> starts$RANK; "
     flaky = sh(

@@ -139,7 +139,7 @@ class Node {
     } else if (order.is("stop")) {
       group_->stop(order.number("signal"));
     } else if (order.is("abort")) {
-      group_->abort();
+      group_->abort_for_other_node();
     } else if (order.is("abort_hang")) {
       group_->end_hang();
     } else if (order.is("survey")) {

@@ -52,6 +52,15 @@ def lose_peer():
     os._exit(1)
 
 
+def fail_slowly(seconds):
+    """Reports an error, and exits with 7 that long after rank 1 has gone."""
+    put(failure_time=time.time_ns())
+    ready()
+    after_state(1, None)
+    time.sleep(seconds)
+    os._exit(7)
+
+
 def ready():
     Path(f"pid{RANK}").write_text(str(os.getpid()))
     Path(f"ready{RANK}").touch()
