@@ -10,6 +10,7 @@ option(XLAUNCH_BUILD_RUNTIME "Build the library that training programs link" ON)
 option(XLAUNCH_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(XLAUNCH_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(XLAUNCH_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
+option(XLAUNCH_UNITY_BUILD "Compile sources in groups; off, one changed file rebuilds faster" ON)
 
 set(XLAUNCH_OLDEST_TORCH 2.10)
 

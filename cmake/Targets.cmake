@@ -19,3 +19,39 @@ function(xlaunch_target name)
     UNITY_BUILD OFF
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endfunction()
+
+# xlaunch_unity_group(TARGET GROUP [SOURCE...]): compiles the sources, or all of the target's, as one
+# unit, so that their headers are parsed once. Their file-local names must not clash.
+function(xlaunch_unity_group target group)
+  set(sources ${ARGN})
+  if(NOT sources)
+    get_target_property(sources ${target} SOURCES)
+  endif()
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${XLAUNCH_UNITY_BUILD}
+    UNITY_BUILD_MODE GROUP)
+endfunction()
+
+# xlaunch_program(NAME SOURCES file... [LIBRARIES library...] [UNOPTIMIZED] [EXCLUDE_FROM_ALL]):
+# a program on the runtime. Its sources are the object library NAME_objects, which brings LIBRARIES
+# but not the runtime, so that they can be linked with another runtime too.
+function(xlaunch_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "UNOPTIMIZED;EXCLUDE_FROM_ALL" "" "SOURCES;LIBRARIES")
+  set(objects ${name}_objects)
+  add_library(${objects} OBJECT EXCLUDE_FROM_ALL ${arg_SOURCES})
+  xlaunch_target(${objects})
+  target_link_libraries(${objects} PUBLIC xlaunch_runtime_headers ${arg_LIBRARIES})
+  list(LENGTH arg_SOURCES count)
+  if(count GREATER 1)
+    xlaunch_unity_group(${objects} ${name})
+  endif()
+  if(arg_UNOPTIMIZED)
+    target_compile_options(${objects} PRIVATE -O0)
+  endif()
+
+  add_executable(${name})
+  xlaunch_target(${name})
+  target_link_libraries(${name} PRIVATE ${objects} xlaunch::runtime)
+  set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ${arg_EXCLUDE_FROM_ALL})
+endfunction()

@@ -19,6 +19,25 @@ target_link_libraries(xlaunch_runtime
   PUBLIC "$<BUILD_INTERFACE:${TORCH_LIBRARIES}>" Threads::Threads
   PRIVATE xlaunch_store)
 
+# What a program compiles against, whichever runtime it then links.
+add_library(xlaunch_runtime_headers INTERFACE)
+target_include_directories(xlaunch_runtime_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+target_link_libraries(xlaunch_runtime_headers INTERFACE ${TORCH_LIBRARIES} Threads::Threads)
+
+# Parsing libtorch's headers is most of the cost of a source. The backends of libtorch and the
+# reductions have flags of their own, and so stay out of the groups.
+list(FILTER sources EXCLUDE REGEX "/comm/(gloo_backend|shm/reductions)\\.cpp$")
+foreach(source IN LISTS sources)
+  file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  if(path MATCHES "^(optim|parallel|precision)/")
+    xlaunch_unity_group(xlaunch_runtime training ${source})
+  elseif(path MATCHES "^(checkpoint|data|track)/")
+    xlaunch_unity_group(xlaunch_runtime io ${source})
+  else()
+    xlaunch_unity_group(xlaunch_runtime core ${source})
+  endif()
+endforeach()
+
 set_source_files_properties(comm/shm/reductions.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
 find_path(XLAUNCH_GLOO_INCLUDE_DIR gloo/context.h PATHS ${TORCH_INCLUDE_DIRS} NO_DEFAULT_PATH)

@@ -100,7 +100,7 @@ double drift(const std::vector<Leg>& legs, const Options& options) {
   return distance(result, run_leg<Stock>(straight.path, legs.back(), options));
 }
 
-const auto kAdamW = optim::AdamWOptions(0.02).eps(1e-4);
+const auto kPlainAdamW = optim::AdamWOptions(0.02).eps(1e-4);
 
 void update(const Bench& bench, double factor = 1) {
   bench.runtime->backward(bench.loss() * factor);
@@ -121,7 +121,7 @@ TEST_CASE("a run resumed twice has the bits of one that never stopped") {
       // In the middle of the second epoch, and at the very end of it.
       CHECK(drift<optim::AdamW>(
                 {{settings, 8, true, 0.3}, {settings, 10, true, 0.3}, {settings, 13, true, 0.3}},
-                kAdamW) == 0);
+                kPlainAdamW) == 0);
     }
   }
 }
@@ -133,7 +133,7 @@ TEST_CASE("every optimizer's state goes from any sharding and memory layout to a
   };
   for (std::size_t pair = 0; pair < 25; ++pair) {
     CAPTURE(pair);
-    CHECK(drift<optim::AdamW>(legs(pair / 5, pair % 5), kAdamW) < kRounding);
+    CHECK(drift<optim::AdamW>(legs(pair / 5, pair % 5), kPlainAdamW) < kRounding);
   }
   for (const auto& both : {legs(0, 3), legs(3, 0)}) {
     CHECK(drift<optim::Adam>(both, optim::AdamOptions(0.02).eps(1e-4).amsgrad(true)) < kRounding);
@@ -151,7 +151,7 @@ TEST_CASE("an optimizer that only has its own save is kept whole, and one with n
   struct Derived : optim::AdamW {
     using AdamW::AdamW;
   };
-  CHECK(drift<Derived>({{{}, 3}, {{}, 7}}, kAdamW) == 0);
+  CHECK(drift<Derived>({{{}, 3}, {{}, 7}}, kPlainAdamW) == 0);
 
   struct Secretive : optim::Optimizer {
     using Optimizer::Optimizer;
