@@ -1,3 +1,9 @@
+find_package(CLI11 2.4 REQUIRED)
+xlaunch_add_cli11()
+
+# The launcher mostly waits, so its cost is the code that it pages in.
+add_compile_options($<$<CONFIG:Release>:-Os>)
+
 add_subdirectory(checkpoint)
 add_subdirectory(complete)
 add_subdirectory(config)

@@ -17,6 +17,7 @@ add_library(xlaunch_contract STATIC
   utf8.cpp
   worker_env.cpp)
 xlaunch_target(xlaunch_contract)
+xlaunch_unity_group(xlaunch_contract contract)
 
 # Checkpoints on disk. The runtime links it, so it too needs only the standard library.
 add_library(xlaunch_store STATIC
@@ -30,6 +31,7 @@ add_library(xlaunch_store STATIC
   checkpoint/state_encoding.cpp
   checkpoint/tensor_info.cpp)
 xlaunch_target(xlaunch_store)
+xlaunch_unity_group(xlaunch_store store)
 target_link_libraries(xlaunch_store PUBLIC xlaunch_contract)
 
 if(XLAUNCH_BUILD_LAUNCHER)
@@ -45,6 +47,8 @@ if(XLAUNCH_BUILD_LAUNCHER)
     toml_file.cpp
     tpu.cpp)
   xlaunch_target(xlaunch_host)
+  xlaunch_unity_group(xlaunch_host host)
+  target_compile_options(xlaunch_host PRIVATE $<$<CONFIG:Release>:-Os>)
   target_link_libraries(xlaunch_host
     PUBLIC xlaunch_contract
     PRIVATE tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})

@@ -1,4 +1,3 @@
-find_package(CLI11 2.1 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(yaml-cpp 0.8 REQUIRED)
 add_library(xlaunch_config STATIC
@@ -15,9 +14,10 @@ add_library(xlaunch_config STATIC
   terminal.cpp
   terminal_prompter.cpp)
 xlaunch_target(xlaunch_config)
+xlaunch_unity_group(xlaunch_config config)
 target_link_libraries(xlaunch_config
   PUBLIC xlaunch_host
-  PRIVATE CLI11::CLI11 Threads::Threads yaml-cpp::yaml-cpp)
+  PRIVATE xlaunch_cli11 Threads::Threads yaml-cpp::yaml-cpp)
 
 if(XLAUNCH_BUILD_TESTS)
   add_executable(settings_page settings_page.cpp)

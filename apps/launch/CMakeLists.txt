@@ -1,5 +1,4 @@
 find_package(Boost 1.88 CONFIG REQUIRED)
-find_package(CLI11 2.4 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -57,11 +56,16 @@ add_library(xlaunch_launch STATIC
   report.cpp
   worker_output.cpp)
 xlaunch_target(xlaunch_launch)
-# The launcher mostly waits, so its cost is the code that it pages in.
-target_compile_options(xlaunch_launch PRIVATE $<$<CONFIG:Release>:-Os>)
+get_target_property(nodes xlaunch_launch SOURCES)
+set(launch ${nodes})
+list(FILTER nodes INCLUDE REGEX "/")
+# child_process.cpp must be the first to include Boost.Process, which it configures.
+list(FILTER launch EXCLUDE REGEX "/|^child_process|^boost_process")
+xlaunch_unity_group(xlaunch_launch launch ${launch})
+xlaunch_unity_group(xlaunch_launch nodes ${nodes})
 target_link_libraries(xlaunch_launch
   PUBLIC xlaunch_host
-  PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+  PRIVATE Boost::headers xlaunch_cli11 nlohmann_json::nlohmann_json Threads::Threads)
 
 add_executable(xlaunch main.cpp)
 xlaunch_target(xlaunch)

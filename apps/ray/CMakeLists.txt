@@ -10,4 +10,5 @@ add_custom_command(OUTPUT driver_zip.cpp
 
 add_library(xlaunch_ray_command STATIC command.cpp options.cpp plan.cpp driver_zip.cpp)
 xlaunch_target(xlaunch_ray_command)
+xlaunch_unity_group(xlaunch_ray_command ray)
 target_link_libraries(xlaunch_ray_command PRIVATE xlaunch_config xlaunch_launch)

@@ -9,4 +9,5 @@ add_library(xlaunch_slurm STATIC
   time_limit.cpp
   tool.cpp)
 xlaunch_target(xlaunch_slurm)
+xlaunch_unity_group(xlaunch_slurm slurm)
 target_link_libraries(xlaunch_slurm PUBLIC xlaunch_launch PRIVATE xlaunch_config)

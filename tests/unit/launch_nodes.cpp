@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::int64_t kHour = 3'600'000'000'000;
 
-RankOutcome exited(int rank, int code, std::int64_t time) {
+RankOutcome rank_that_exited(int rank, int code, std::int64_t time) {
   return {
       .rank = rank, .has_ended = true, .exit_code = code, .end_unix_time_ns = time, .host = "h"};
 }
@@ -23,10 +23,11 @@ TEST_CASE("the first failure is found although a node's clock is an hour ahead")
   auto [ours, theirs] = make_socket_pair();
   Link link(std::move(ours));
   const std::int64_t now = now_ns();
-  const std::string body = Message("ended")
-                               .set("clock", now + kHour)
-                               .set("ranks", encode_ranks({exited(1, 7, now + kHour / 2)}))
-                               .encode();
+  const std::string body =
+      Message("ended")
+          .set("clock", now + kHour)
+          .set("ranks", encode_ranks({rank_that_exited(1, 7, now + kHour / 2)}))
+          .encode();
   const std::uint32_t size = htonl(body.size());
   REQUIRE(write(theirs.get(), &size, sizeof size) == sizeof size);
   REQUIRE(write(theirs.get(), body.data(), body.size()) == std::ssize(body));
@@ -37,12 +38,12 @@ TEST_CASE("the first failure is found although a node's clock is an hour ahead")
 
   const Message message = link.receive().value_or(Message("none"));
   std::vector<RankOutcome> ranks = decode_ranks(message.text("ranks"), link.clock_offset_ns());
-  ranks.push_back(exited(0, 3, now));
+  ranks.push_back(rank_that_exited(0, 3, now));
   CHECK(judge_attempt({.ranks = ranks}, false).exit_code == 7);
 }
 
 TEST_CASE("a lost node is the cause, and not the ranks that missed it") {
-  RankOutcome bereaved = exited(0, 134, 5);
+  RankOutcome bereaved = rank_that_exited(0, 134, 5);
   bereaved.last_lines = {"Connection closed by peer"};
   const AttemptRecord record{.ranks = {bereaved}, .events = {"node 1 was lost."}, .loss_code = 1};
   const Verdict verdict = judge_attempt(record, false);
@@ -53,7 +54,7 @@ TEST_CASE("a lost node is the cause, and not the ranks that missed it") {
 }
 
 TEST_CASE("a cut message is an error wherever it is cut") {
-  const std::string bytes = encode_ranks({exited(1, 7, 9)});
+  const std::string bytes = encode_ranks({rank_that_exited(1, 7, 9)});
   for (std::size_t size = 1; size < bytes.size(); ++size) {
     CHECK_THROWS_AS(decode_ranks(bytes.substr(0, size), 0), ProtocolError);
   }

@@ -12,7 +12,7 @@ namespace xlaunch {
 namespace {
 
 constexpr Seconds kFirstNotice{2};
-constexpr Seconds kNoticeInterval{30};
+constexpr Seconds kRedialNoticeInterval{30};
 constexpr Seconds kShortestPause{0.02};
 constexpr Seconds kLongestPause{1};
 
@@ -57,7 +57,7 @@ std::optional<Dialer::Admission> Dialer::advance(const Poller& poller) {
         "--join-timeout."));
   }
   if (Clock::now() >= next_notice_) {
-    next_notice_ = from_now(kNoticeInterval);
+    next_notice_ = from_now(kRedialNoticeInterval);
     console_.say(concat("waiting for node 0 at ", endpoint_, " (", obstacle_, own_obstacle_, ")."));
   }
   return std::nullopt;
