@@ -1,0 +1,67 @@
+// A training loop in which rank 1's GPU, or NCCL there, fails in the way that the argument names.
+#include <torch/nn/modules/linear.h>
+#include <torch/optim/adamw.h>
+#include <xlaunch/runtime.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "tests/sim/control.h"
+
+namespace {
+
+using sim::NcclFault;
+
+struct Fault {
+  int update;  // before which it strikes; 0 is before the runtime starts
+  std::function<void()> strike;
+  bool reads_loss = false;
+};
+
+constexpr int kUpdates = 6;
+
+void train(xlaunch::Runtime& runtime, const Fault& fault) {
+  const auto model = runtime.prepare(torch::nn::Linear(512, 512));
+  torch::optim::AdamW adamw(model->parameters());
+  const auto optimizer = runtime.prepare(adamw);
+  // A loop that reads its own loss has no log and no checkpoints to wait in.
+  std::optional<xlaunch::Checkpoints> checkpoints;
+  if (!fault.reads_loss && fault.update < kUpdates) {
+    runtime.open_log("out", {.progress = false});
+    checkpoints.emplace(runtime.checkpoints(
+        "out/checkpoints", {.every_updates = 2, .in_background = false}, model, optimizer));
+  }
+  for (int update = 1; update <= kUpdates; ++update) {
+    if (update == fault.update && runtime.rank() == 1 % runtime.size()) fault.strike();
+    const auto loss = model(torch::ones({1, 512}, runtime.device())).mean() / 100;
+    runtime.backward(loss);
+    optimizer.step();
+    if (fault.reads_loss) runtime.print(loss.item<double>());
+    if (!checkpoints) continue;
+    runtime.log({{"loss", loss}});
+    checkpoints->save_if_due();
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const auto nccl = [](NcclFault fault) { return [fault] { sim::inject(fault); }; };
+  const std::map<std::string, Fault> faults = {
+      {"none", {-1}},
+      {"endless_kernel", {3, sim::launch_endless_kernel}},
+      {"endless_kernel_under_item", {3, sim::launch_endless_kernel, true}},
+      {"endless_last_kernel", {kUpdates, sim::launch_endless_kernel}},
+      {"failed_call", {3, nccl(NcclFault::kFailedCall)}},
+      {"failed_network", {4, nccl(NcclFault::kFailedNetwork)}},
+      {"frozen_start", {0, nccl(NcclFault::kFrozenStart)}},
+      {"unreachable_start", {0, nccl(NcclFault::kUnreachableStart)}},
+      {"no_memory", {1, [] { sim::limit_memory(100000); }}},
+  };
+  const Fault& fault = faults.at(argc > 1 ? argv[1] : "");
+  const char* rank = std::getenv("RANK");  // NOLINT(concurrency-mt-unsafe): no thread runs yet
+  if (fault.update == 0 && rank != nullptr && std::string_view(rank) == "1") fault.strike();
+  if (argc == 2) return xlaunch::run([&](xlaunch::Runtime& runtime) { train(runtime, fault); });
+  xlaunch::Runtime runtime;  // with a further argument, nothing catches an exception
+  train(runtime, fault);
+}

@@ -1,0 +1,37 @@
+# Simulated GPUs, and the programs of bin/ once more in bin/sim/, linked to them.
+set(nccl_backend ${PROJECT_SOURCE_DIR}/runtime/comm/nccl_backend.cpp)
+
+# As objects, these come before the runtime's archive, and so replace its make_nccl_backend.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(simulated_gpus OBJECT ${sources} ${nccl_backend})
+xlaunch_target(simulated_gpus)
+xlaunch_unity_group(simulated_gpus simulator)
+target_include_directories(simulated_gpus BEFORE PRIVATE include)
+target_compile_options(simulated_gpus PRIVATE -O1)
+target_link_libraries(simulated_gpus PRIVATE xlaunch_runtime_headers)
+
+function(xlaunch_simulated name)
+  add_executable(sim_${name})
+  xlaunch_target(sim_${name})
+  target_link_libraries(sim_${name} PRIVATE ${name}_objects simulated_gpus xlaunch::runtime)
+  set_target_properties(sim_${name} PROPERTIES
+    OUTPUT_NAME ${name}
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/sim)
+endfunction()
+
+foreach(name bench_step runtime_scenarios runtime_tests train_gpt unusual_loops xlaunch-probe)
+  if(TARGET ${name})
+    xlaunch_simulated(${name})
+  endif()
+endforeach()
+
+# The real NCCL backend, compiled but not linked. scripts/lint.sh builds it.
+if(XLAUNCH_CUDA_HEADERS)
+  add_library(nccl_backend_check OBJECT EXCLUDE_FROM_ALL ${nccl_backend})
+  xlaunch_target(nccl_backend_check)
+  target_include_directories(nccl_backend_check SYSTEM PRIVATE ${XLAUNCH_CUDA_HEADERS})
+  target_compile_definitions(nccl_backend_check PRIVATE
+    USE_C10D_NCCL C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
+  target_compile_options(nccl_backend_check PRIVATE -O0)
+  target_link_libraries(nccl_backend_check PRIVATE xlaunch_runtime_headers)
+endif()
