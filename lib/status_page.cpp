@@ -59,6 +59,8 @@ struct StatusPage::Layout {
   std::atomic<std::int32_t> pid;
   std::atomic<std::int64_t> wait_began_ns;
   std::atomic<std::int64_t> waited_ns;  // in waits that have ended
+  std::atomic<std::int64_t> device_wait_began_ns;
+  std::array<char, 32> device_waits_in;
 };
 
 StatusPage StatusPage::create() {
@@ -116,6 +118,11 @@ RankStatus StatusPage::read() const {
     // A program built against an older runtime keeps no times.
     if (status.wait_began_ns != 0) status.waited_ns += steady_time_ns() - status.wait_began_ns;
   }
+  if (const std::int64_t began = page_->device_wait_began_ns; began != 0) {
+    status.waiting_in = get(page_->device_waits_in);
+    status.wait_began_ns = began;
+    status.is_device_wait = true;
+  }
   if (const std::int64_t time = page_->failure_time_ns; time != 0) {
     status.failure = RankStatus::Failure{get(page_->failure), time, page_->caused_by_peer};
   }
@@ -141,6 +148,13 @@ void StatusPage::leave_collective() {
   const std::int64_t waited = steady_time_ns() - page_->wait_began_ns.load(kRelaxed);
   page_->waited_ns.store(page_->waited_ns.load(kRelaxed) + waited, std::memory_order_release);
 }
+
+void StatusPage::begin_device_wait(std::string_view collective) {
+  put(page_->device_waits_in, collective.empty() ? RankStatus::kOwnKernel : collective);
+  page_->device_wait_began_ns = steady_time_ns();
+}
+
+void StatusPage::end_device_wait() { page_->device_wait_began_ns = 0; }
 
 void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
   if (page_->failure_time_ns != 0) return;

@@ -23,6 +23,10 @@ struct RankStatus {
   int pid = 0;                     // of the program itself, which may run under a wrapper
   std::int64_t wait_began_ns = 0;  // on the steady clock; tells one wait from the next
   std::int64_t waited_ns = 0;      // in all collectives, the present one included
+  /// The wait is its GPU's, wherever the host is: in that collective, or in kOwnKernel.
+  bool is_device_wait = false;
+
+  static constexpr std::string_view kOwnKernel = "a kernel";
 };
 
 /// The status channel: a page of memory shared by one rank, which writes it, and its launcher.
@@ -46,6 +50,9 @@ class StatusPage {
   void resume_collective(std::string_view name);
   /// Ends either wait. Not to be called after an error, so that the report can say where it was.
   void leave_collective();
+  /// From a thread of its own: the GPU has stopped in this collective, or with none in a kernel.
+  void begin_device_wait(std::string_view collective);
+  void end_device_wait();
   /// The first failure is kept.
   void report_failure(std::string_view message, bool caused_by_peer);
 

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -84,6 +85,11 @@ void set_up_device(c10::Device device, const Settings& settings) {
   Streams(device.type()).setDevice(device);
 }
 
+std::optional<c10::Stream> current_stream(c10::Device device) {
+  if (device.is_cpu()) return std::nullopt;
+  return Streams(device.type()).getStream(device);
+}
+
 LateNumber::LateNumber(const at::Tensor& tensor) {
   if (tensor.is_cpu()) {
     value_ = tensor.item<double>();
@@ -101,31 +107,36 @@ double LateNumber::read() const {
   return on_host_.item<double>();
 }
 
-Upload::Upload(c10::Device device) : device_(device) {
-  if (!device.is_cpu()) stream_ = upload_stream(device);
-}
-
 void Upload::start(at::Tensor& tensor) {
-  if (tensor.device() == device_) return;
-  if (!stream_ || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
-    tensor = tensor.to(device_);
+  if (device_.is_cpu() || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
+    if (tensor.device() != device_) tensor = tensor.to(device_);
+    if (!device_.is_cpu()) note_arrival(tensor);
     return;
   }
-  const c10::StreamGuard on_side_stream(*stream_);
-  const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
-  tensor = dense.pin_memory().to(device_, /*non_blocking=*/true);
-  tensors_.push_back(tensor);
-  if (!copied_) copied_ = std::make_shared<c10::Event>(device_.type());
-  copied_->record(*stream_);
+  const c10::StreamGuard on_side_stream(upload_stream(device_));
+  // Even if it is pinned already, as its owner may fill it again before the device has read it.
+  const at::Tensor pinned = at::empty_like(tensor, tensor.options().pinned_memory(true));
+  tensor = pinned.copy_(tensor).to(device_, /*non_blocking=*/true);
+  note_arrival(tensor);
+}
+
+void Upload::note_arrival(const at::Tensor& tensor) {
+  const c10::Stream stream = Streams(device_.type()).getStream(device_);
+  auto arrival = std::ranges::find(arrivals_, stream, &Arrival::stream);
+  if (arrival == arrivals_.end())
+    arrival = arrivals_.insert(arrival, {stream, c10::Event(device_.type())});
+  arrival->event.record(stream);
+  if (tensor.layout() == at::kStrided) arrival->tensors.push_back(tensor);
 }
 
 void Upload::join() {
-  if (!copied_) return;
-  const c10::Stream consumer = Streams(device_.type()).getStream(device_);
-  copied_->block(consumer);
-  // Or the allocator could hand their memory to the next upload while they are still in use.
-  for (const at::Tensor& tensor : tensors_) tensor.record_stream(consumer);
-  tensors_.clear();
+  for (const Arrival& arrival : std::exchange(arrivals_, {})) {
+    const c10::Stream consumer = Streams(device_.type()).getStream(device_);
+    if (consumer == arrival.stream) continue;
+    arrival.event.block(consumer);
+    // Or the allocator could hand their memory to the next batch while they are still in use.
+    for (const at::Tensor& tensor : arrival.tensors) tensor.record_stream(consumer);
+  }
 }
 
 }  // namespace xlaunch::detail

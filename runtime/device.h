@@ -19,6 +19,14 @@ void set_up_device(c10::Device device, const Settings& settings);
 /// The device that was last set up.
 c10::Device training_device();
 
+/// Keeps the tensor's identity, by which modules and optimizers know it.
+inline void move_in_place(const at::Tensor& tensor, c10::Device device) {
+  if (tensor.device() != device) tensor.set_data(tensor.detach().to(device));
+}
+
+/// This thread's, on the device. The CPU has none.
+std::optional<c10::Stream> current_stream(c10::Device device);
+
 /// A number on its way from the device, so that asking for it does not stall the host.
 class LateNumber {
  public:
@@ -37,17 +45,25 @@ class LateNumber {
 /// Copies tensors to a device through pinned memory, on a stream of their own, from any thread.
 class Upload {
  public:
-  explicit Upload(c10::Device device);
+  explicit Upload(c10::Device device) : device_(device) {}
 
   void start(at::Tensor& tensor);
-  /// Orders the calling thread's stream after the copies.
+  /// Orders the calling thread's stream after the copies, and after whatever made the tensors that
+  /// were on the device already.
   void join();
 
  private:
+  /// The tensors that one stream makes, and when it has.
+  struct Arrival {
+    c10::Stream stream;
+    c10::Event event;
+    std::vector<at::Tensor> tensors;
+  };
+
+  void note_arrival(const at::Tensor& tensor);
+
   c10::Device device_;
-  std::optional<c10::Stream> stream_;
-  std::shared_ptr<c10::Event> copied_;
-  std::vector<at::Tensor> tensors_;
+  std::vector<Arrival> arrivals_;
 };
 
 }  // namespace xlaunch::detail

@@ -31,11 +31,14 @@ std::chrono::milliseconds timeout_of(const Setup& setup) {
 }
 
 Wiring wiring_of(const Setup& setup, c10::Device device) {
-  return {.backend = setup.settings.text("hardware.backend"),
-          .device = device,
-          .node_rank = setup.place.node_rank,
-          .master_addr = setup.place.world_size > 1 ? setup.place.master_addr : "",
-          .status = setup.status};
+  return {
+      .backend = setup.settings.text("hardware.backend"),
+      .device = device,
+      .node_rank = setup.place.node_rank,
+      .master_addr = setup.place.world_size > 1 ? setup.place.master_addr : "",
+      .status = setup.status,
+      .join_timeout = std::chrono::duration<double>(setup.settings.number("cluster.join_timeout")),
+      .monitor = device.is_cpu() ? nullptr : std::make_shared<DeviceMonitor>(device, setup.status)};
 }
 
 std::shared_ptr<Communicator> with_same_settings(std::shared_ptr<Communicator> world,
@@ -89,13 +92,13 @@ std::shared_ptr<Job> Job::adopt(const Setup& setup,
         concat("give the adopted group's device an index, as in ", device, ":0"));
   }
   set_up_device(device, setup.settings);
-  const Channel data(backend, setup.status);
+  const Wiring wiring = wiring_of(setup, device);
+  const Channel data(backend, setup.status, wiring.monitor);
   // Counted in the store, as ranks may have adopted different numbers of other groups.
   const auto adoption = store->add(concat("xlaunch/adoptions/", data.rank()), 1);
   const Meeting meeting{with_prefix(concat("xlaunch/adopted/", adoption), store), data.rank(),
                         data.size(), timeout_of(setup)};
-  return std::make_shared<Job>(setup, device,
-                               Communicator::adopt(data, meeting, wiring_of(setup, device)));
+  return std::make_shared<Job>(setup, device, Communicator::adopt(data, meeting, wiring));
 }
 
 Job::Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicator> all_ranks)
@@ -106,7 +109,7 @@ Job::Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicato
       world(with_same_settings(std::move(all_ranks), settings)),
       accumulation_steps(settings.integer("training.accumulation_steps")),
       autocast(AutocastState::for_precision(settings.text("training.precision"), device.type())),
-      scaler(settings.text("training.precision") == "fp16"),
+      scaler(settings.text("training.precision") == "fp16", device),
       engine(Layout::from_settings(settings, world, place.node_rank)),
       log(world) {
   seed_generators(device, settings.integer("training.seed"));
@@ -164,7 +167,6 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   }
   cursor->begin_backward(options.count.has_value());
   part_random_streams();
-  settle_updates();
   advance_log();
 
   BackwardRequest request{.loss = loss,
@@ -194,6 +196,7 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
         "this rank has nothing to add");
   }
   if (losses && request.has_weight()) losses->emplace_back(updates + 1, LateNumber(loss));
+  world->mark_device_progress();
   cursor->loss_is_discarded = !request.has_weight();
   const auto reset = c10::make_scope_exit([this] { cursor->loss_is_discarded = false; });
   const auto tally = engine.backward(request);
@@ -209,10 +212,7 @@ void Job::note_update(Window& window) {
   }
   window.has_updated_in_step = true;
   log.settle_step(updates);
-}
-
-void Job::settle_updates() {
-  for (const auto& settle : std::exchange(unsettled_updates, {})) settle();
+  world->mark_device_progress();
 }
 
 void Job::leave_preempted() {

@@ -44,8 +44,6 @@ struct Job {
   [[nodiscard]] bool opens_step_whoever_updates() const;
   /// Until training begins all ranks draw the same numbers, so they build the same data.
   void part_random_streams();
-  /// Reads the overflow flags that the device has not yet given up.
-  void settle_updates();
   /// The end of a run that went well. Collective if a log is open.
   void finish();
   /// Ends the program with the exit code for "preempted, state saved".
@@ -65,7 +63,6 @@ struct Job {
 
   std::int64_t updates = 0;  // the step; see note_update
   int no_sync_depth = 0;
-  std::vector<std::function<void()>> unsettled_updates;
   bool streams_are_parted = false;
   bool is_over = false;
   bool is_inside_run = false;

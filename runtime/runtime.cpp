@@ -4,6 +4,7 @@
 
 #include "lib/text.h"
 #include "runtime/comm/rows.h"
+#include "runtime/failure.h"
 #include "runtime/job.h"
 
 namespace xlaunch {
@@ -17,7 +18,9 @@ Runtime::Runtime(const c10::intrusive_ptr<c10d::Backend>& backend,
                  const c10::intrusive_ptr<c10d::Store>& store, c10::Device device)
     : Runtime(Job::adopt(Setup::from_environment(), backend, store, device)) {}
 
-Runtime::Runtime(std::shared_ptr<Job> job) : Group(job->world, job->cursor), job_(std::move(job)) {}
+Runtime::Runtime(std::shared_ptr<Job> job) : Group(job->world, job->cursor), job_(std::move(job)) {
+  if (!job_->device.is_cpu()) detail::report_uncaught_failures(job_);
+}
 
 Runtime::~Runtime() {
   if (std::uncaught_exceptions() > 0) return;

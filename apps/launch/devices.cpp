@@ -107,6 +107,10 @@ Devices on_gpus(const Settings& settings, const Hardware& hardware, const Enviro
     devices.visible_gpus = join(ids, ",");
     count = static_cast<int>(ids.size());
   }
+  const auto in_use = parse_visible_devices(
+      devices.visible_gpus.value_or(lookup(environment, "CUDA_VISIBLE_DEVICES").value_or("")));
+  if (std::ranges::any_of(in_use, [](const std::string& id) { return id.starts_with("MIG-"); }))
+    devices.one_gpu_each = in_use;
   devices.processes = count_processes(settings, hardware, count);
   if (hardware.gpus.empty()) {
     devices.obstacle =

@@ -17,7 +17,8 @@ bool has_own_error(const RankOutcome& rank) {
 
 bool waits_for_all(const RankOutcome& rank) {
   const std::string& name = rank.status.waiting_in;
-  return !name.empty() && name != "send" && name != "receive" && !has_own_error(rank);
+  return !name.empty() && name != "send" && name != "receive" && !rank.status.is_device_wait &&
+         !has_own_error(rank);
 }
 
 std::vector<int> finished_short_of(const std::vector<RankOutcome>& ranks, std::int64_t number) {

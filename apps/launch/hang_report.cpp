@@ -12,7 +12,13 @@ using Ranks = std::vector<const RankOutcome*>;
 
 constexpr std::size_t kMostQuotedRanks = 3;
 
+bool is_in_own_kernel(const RankStatus& status) {
+  return status.is_device_wait && status.waiting_in == RankStatus::kOwnKernel;
+}
+
 std::string place_of(const RankStatus& status) {
+  // The number and the step are the host's, which has run ahead.
+  if (status.is_device_wait) return status.waiting_in + " on the GPU";
   const std::string name = status.waiting_in.empty() ? "collective" : status.waiting_in;
   return concat(name, " #", status.collectives_entered, " at step ", status.step);
 }
@@ -62,6 +68,9 @@ std::string what_it_does(const RankOutcome& rank) {
   if (status.failure) return concat("has reported an error and is ", state);
   if (!status.attached) return concat("has not yet started its runtime and is ", state);
   if (status.waiting_in.empty()) return concat("has not arrived and is ", state);
+  if (is_in_own_kernel(status) && rank.state != ProcessState::kStopped)
+    return concat("has a kernel on its GPU that does not end, from step ", status.step + 1,
+                  " or before");
   return concat("is ", state, " inside ", place_of(status));
 }
 
@@ -69,7 +78,8 @@ bool only_waits(const RankOutcome& rank) {
   const bool is_frozen =
       rank.state == ProcessState::kStopped || rank.state == ProcessState::kInDiskWait;
   const bool has_own_error = rank.status.failure && !rank.status.failure->caused_by_peer;
-  return !rank.has_ended && !rank.status.waiting_in.empty() && !is_frozen && !has_own_error;
+  return !rank.has_ended && !rank.status.waiting_in.empty() && !is_frozen && !has_own_error &&
+         !is_in_own_kernel(rank.status);
 }
 
 std::vector<std::string> name_culprits(const Ranks& culprits) {

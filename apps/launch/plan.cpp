@@ -170,6 +170,8 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
       node_variables(place, devices, hardware.cores, options.settings, environment);
   for (; place.local_rank < devices.processes; ++place.local_rank, ++place.rank) {
     Environment own = devices.tpu ? tpu_worker_env(*devices.tpu, place.local_rank) : Environment{};
+    if (const auto& gpus = devices.one_gpu_each; !gpus.empty())
+      own["CUDA_VISIBLE_DEVICES"] = gpus[place.local_rank % gpus.size()];
     own.insert(shared.begin(), shared.end());
     plan.workers.push_back({place, std::move(own)});
   }

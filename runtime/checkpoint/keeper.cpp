@@ -72,7 +72,6 @@ void Keeper::load(const Stored& stored, const std::string& kind) {
   Registry& registry = job->engine.registry;
   registry.residency.require_sharded("the loading of a checkpoint");
   registry.adopt_replaced();
-  job->settle_updates();
   for (const Part& part : parts_) {
     if (part.check && part.name.starts_with(kind)) part.check(stored);
   }
@@ -174,7 +173,6 @@ void Keeper::begin_save(std::optional<double> metric) {
   const at::NoGradGuard no_grad;
   job->engine.registry.residency.require_sharded("the saving of a checkpoint");
   job->engine.registry.adopt_replaced();
-  job->settle_updates();
   stop_if_bad(job->world->agree(concat("the saving of step ", job->updates),
                                 {first_bad_update(job->updates)}),
               0);

@@ -32,6 +32,7 @@ class OptimizerPart {
   }
 
   void save(Snapshot& snapshot) const {
+    updater_->settle();
     json::Value& state = snapshot.manifest.state[name_] = json::Object{{"numbers", json::Object()}};
     std::size_t position = 0;
     for (const Parameter* parameter : updater_->window.parameters) {
@@ -88,6 +89,7 @@ class OptimizerPart {
 
   void load(const Stored& stored) const {
     const json::Value& state = stored.manifest().state.at(name_);
+    updater_->settle();
     updater_->window.clear();
     updater_->window.steps = 0;
     updater_->stock.state().clear();

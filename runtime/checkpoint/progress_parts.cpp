@@ -24,9 +24,9 @@ void save_run(const Job& job, Snapshot& snapshot) {
                                                 {"streams_are_parted", job.streams_are_parted},
                                                 {"typical_count", job.engine.typical_count},
                                                 {"log_lines", job.log.lines_written()}};
-  if (job.scaler.is_on())
-    snapshot.manifest.state["run"]["scaler"] =
-        json::Array{job.scaler.scale(), job.scaler.clean_updates()};
+  if (!job.scaler.is_on()) return;
+  const auto [scale, clean_updates] = job.scaler.state();
+  snapshot.manifest.state["run"]["scaler"] = json::Array{scale, clean_updates};
 }
 
 void load_random_streams(Job& job, const Stored& stored) {
@@ -51,7 +51,8 @@ void load_run(Job& job, const Stored& stored) {
   job.status.report_step(job.updates);
   job.engine.typical_count = state.at("typical_count").get<double>();
   if (job.scaler.is_on() && state.contains("scaler"))
-    job.scaler.restore(state.at("scaler").at(0).get<double>(), state.at("scaler").at(1).get<int>());
+    job.scaler.restore(
+        {state.at("scaler").at(0).get<double>(), state.at("scaler").at(1).get<int>()});
   job.streams_are_parted = state.at("streams_are_parted").get<bool>();
   load_random_streams(job, stored);
 

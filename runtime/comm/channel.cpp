@@ -51,15 +51,19 @@ std::string without_noise(std::string message) {
 
 }  // namespace
 
-Channel::Channel(BackendHandle backend, StatusPage status)
+Channel::Channel(BackendHandle backend, StatusPage status, std::shared_ptr<DeviceMonitor> monitor)
     : backend_(std::move(backend)),
       status_(std::move(status)),
+      monitor_(std::move(monitor)),
       rank_((*backend_)->getRank()),
       size_((*backend_)->getSize()),
-      name_((*backend_)->getBackendName()) {}
+      name_((*backend_)->getBackendName()) {
+  if (name_ == "nccl2") name_ = "nccl";  // libtorch 2.16's name for it
+}
 
-Channel::Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status)
-    : Channel(share(backend), std::move(status)) {}
+Channel::Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status,
+                 std::shared_ptr<DeviceMonitor> monitor)
+    : Channel(share(backend), std::move(status), std::move(monitor)) {}
 
 template <typename Start>
 Pending Channel::begin(std::string_view label, const Start& start) const {
@@ -73,7 +77,10 @@ Pending Channel::begin(std::string_view label, const Start& start) const {
     } catch (const PeerError& error) {
       throw PeerError(concat(name, " failed: ", error.what()));
     } catch (const c10::DistError& error) {
-      throw PeerError(concat(name, " failed: ", error.what_without_backtrace()));
+      const std::string message = concat(name, " failed: ", error.what_without_backtrace());
+      if (message.find("NCCL") == std::string::npos || nccl_blames_peer(message))
+        throw PeerError(message);
+      throw std::runtime_error(message);
     } catch (const std::runtime_error& error) {
       if (std::string_view(error.what()).find("gloo/transport") == std::string_view::npos) throw;
       throw PeerError(
@@ -83,8 +90,17 @@ Pending Channel::begin(std::string_view label, const Start& start) const {
   };
   c10::intrusive_ptr<c10d::Work> work;
   guard(true, [&] { work = start(**backend_); });
+  if (!monitor_) {
+    return Pending(
+        [guard = std::move(guard), work]() mutable { guard(false, [&] { work->wait(); }); });
+  }
+  // A copy of the channel, as NCCL's work does not keep its group alive.
   return Pending(
-      [guard = std::move(guard), work]() mutable { guard(false, [&] { work->wait(); }); });
+      [guard = std::move(guard), work, channel = *this, name = std::string(label)]() mutable {
+        channel.monitor_->mark();
+        guard(false, [&] { work->wait(); });
+        channel.monitor_->mark(name);
+      });
 }
 
 Pending Channel::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
@@ -142,5 +158,6 @@ Pending Channel::receive(const at::Tensor& tensor, int from) const {
 }
 
 void Channel::close() const { (*backend_)->shutdown(); }
+void Channel::abort() const { (*backend_)->abort(); }
 
 }  // namespace xlaunch::detail

@@ -6,6 +6,7 @@
 
 #include "lib/status_page.h"
 #include "runtime/comm/backends.h"
+#include "runtime/device_monitor.h"
 #include "xlaunch/reduce.h"
 
 namespace xlaunch::detail {
@@ -26,11 +27,13 @@ class [[nodiscard]] Pending {
 };
 
 /// A c10d backend behind a light header. It takes contiguous tensors, tells the launcher where this
-/// rank waits, and turns a broken collective into a PeerError.
+/// rank waits, and turns a collective that another rank broke into a PeerError.
 class Channel {
  public:
-  Channel(BackendHandle backend, StatusPage status);
-  Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status);
+  /// A channel for a GPU's tensors takes its monitor.
+  Channel(BackendHandle backend, StatusPage status, std::shared_ptr<DeviceMonitor> monitor = {});
+  Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status,
+          std::shared_ptr<DeviceMonitor> monitor = {});
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
@@ -49,6 +52,8 @@ class Channel {
 
   /// Lets queued device work finish. Only for a run that ends well.
   void close() const;
+  /// Waits for no other rank. Not after `close`, as NCCL's communicator is freed then.
+  void abort() const;
 
  private:
   template <typename Start>
@@ -56,6 +61,7 @@ class Channel {
 
   BackendHandle backend_;
   StatusPage status_;
+  std::shared_ptr<DeviceMonitor> monitor_;
   int rank_;
   int size_;
   std::string name_;

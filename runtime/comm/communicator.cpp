@@ -70,6 +70,18 @@ Communicator::Communicator(Channel data, Channel control, Meeting meeting, Wirin
       meeting_(std::move(meeting)),
       wiring_(std::move(wiring)) {}
 
+Communicator::~Communicator() {
+  if (!must_end_backend_ || wiring_.device.is_cpu()) return;
+  try {
+    data_.abort();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the cause is reported already
+  }
+}
+
+void Communicator::mark_device_progress() const {
+  if (wiring_.monitor) wiring_.monitor->mark();
+}
+
 const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
   if (tensor.device() == wiring_.device) return data_;
   if (tensor.is_cpu()) return control_;
@@ -182,6 +194,7 @@ std::shared_ptr<Communicator> Communicator::side_group() {
   meeting.store = with_prefix(concat("side", splits_++), meeting_.store);
   Wiring wiring = wiring_;
   wiring.device = c10::kCPU;
+  wiring.monitor = nullptr;
   wiring.backend = control_.name() == "gloo" ? "gloo" : "auto";
   wiring.status = StatusPage::attach("");  // the page has one writer
   wiring_.status.enter_collective("start-up");
@@ -190,9 +203,9 @@ std::shared_ptr<Communicator> Communicator::side_group() {
   return group;
 }
 
-void Communicator::close() const {
+void Communicator::close() {
   for (const auto& group : device_subgroups_) group->close();
-  if (!adopted_) data_.close();
+  if (std::exchange(must_end_backend_, false)) data_.close();
 }
 
 }  // namespace xlaunch::detail

@@ -16,6 +16,8 @@ struct Wiring {
   int node_rank = 0;
   std::string master_addr;  // empty when unknown
   StatusPage status;
+  std::chrono::duration<double> join_timeout{};
+  std::shared_ptr<DeviceMonitor> monitor;  // null on the CPU
 };
 
 /// The numbers that every rank brought to an agreement.
@@ -44,9 +46,16 @@ class Communicator {
   static std::shared_ptr<Communicator> adopt(const Channel& data, const Meeting& meeting,
                                              const Wiring& wiring);
   Communicator(Channel data, Channel control, Meeting meeting, Wiring wiring);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  /// Unless it was closed, the run is failing, and the device's collectives are abandoned.
+  ~Communicator();
 
   [[nodiscard]] int rank() const { return meeting_.rank; }
   [[nodiscard]] int size() const { return meeting_.size; }
+  [[nodiscard]] c10::Device device() const { return wiring_.device; }
+  /// Lets the launcher see it if the device does not get this far.
+  void mark_device_progress() const;
   [[nodiscard]] const Channel& data() const { return data_; }
   [[nodiscard]] const Channel& control() const { return control_; }
   [[nodiscard]] const Channel& channel_for(const at::Tensor& tensor) const;
@@ -79,14 +88,14 @@ class Communicator {
   /// The same ranks on the CPU, for another thread. The launcher does not see its waits.
   std::shared_ptr<Communicator> side_group();
   /// For a run that ends well: lets the device work of this group and its subgroups finish.
-  void close() const;
+  void close();
 
  private:
   Channel data_;
   Channel control_;
   Meeting meeting_;
   Wiring wiring_;
-  bool adopted_ = false;
+  bool must_end_backend_ = true;  // not once it is closed, or if it is the program's own
   int splits_ = 0;
   std::shared_ptr<Communicator> heartbeat_;
   std::vector<std::shared_ptr<Communicator>> device_subgroups_;

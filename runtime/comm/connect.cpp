@@ -14,6 +14,7 @@
 #include "lib/text.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/error.h"
+#include "runtime/comm/nccl_start.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -35,12 +36,16 @@ std::string vote(const Meeting& meeting, const std::string& topic, const std::st
   return store.get_to_str(topic + "/result");
 }
 
-std::string host_identity(int node_rank) {
+std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string host_identity(int node_rank) {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  return concat(name.data(), ' ', boot, ' ', node_rank);
+  return concat(host_name(), ' ', boot, ' ', node_rank);
 }
 
 std::string missing_ranks(const Meeting& meeting) {
@@ -53,7 +58,7 @@ std::string missing_ranks(const Meeting& meeting) {
 
 /// The first meeting of the ranks: also where one that never comes is named.
 bool on_one_host(const Meeting& meeting, const Wiring& wiring) {
-  meeting.store->set(concat("arrived/", meeting.rank), "yes");
+  meeting.store->set(concat("arrived/", meeting.rank), host_name());
   const std::string identity = host_identity(wiring.node_rank);
   try {
     const bool with_rank_0 = announce(meeting, "host", identity) == identity;
@@ -159,6 +164,19 @@ Channel connect_on_cpu(const Meeting& meeting, const Wiring& wiring) {
                                       : connect_across_hosts(meeting, wiring);
 }
 
+/// After the ranks have met on the CPU.
+Channel connect_on_gpu(const Meeting& meeting, const Wiring& wiring) {
+  Meeting for_data = meeting;
+  for_data.store = with_prefix("data", meeting.store);
+  if (wiring.backend == "gloo")
+    return {connect_on_cpu(for_data, wiring).backend(), wiring.status, wiring.monitor};
+  const auto host_of = [store = meeting.store](int rank) {
+    return store->get_to_str(concat("arrived/", rank));
+  };
+  return {start_nccl(for_data, wiring.device, wiring.join_timeout, host_of), wiring.status,
+          wiring.monitor};
+}
+
 template <typename Build>
 std::shared_ptr<Communicator> start(const Wiring& wiring, const Build& build) {
   StatusPage status = wiring.status;
@@ -184,12 +202,8 @@ std::shared_ptr<Communicator> Communicator::connect(const Meeting& meeting, cons
   return start(wiring, [&] {
     const Channel control = connect_on_cpu(meeting, wiring);
     if (on_cpu) return std::make_shared<Communicator>(control, control, meeting, wiring);
-    Meeting for_data = meeting;
-    for_data.store = with_prefix("data", meeting.store);
-    const Channel data = wiring.backend == "gloo"
-                             ? connect_on_cpu(for_data, wiring)
-                             : Channel(make_nccl_backend(for_data, wiring.device), wiring.status);
-    return std::make_shared<Communicator>(data, control, meeting, wiring);
+    return std::make_shared<Communicator>(connect_on_gpu(meeting, wiring), control, meeting,
+                                          wiring);
   });
 }
 
@@ -198,7 +212,7 @@ std::shared_ptr<Communicator> Communicator::adopt(const Channel& data, const Mee
   return start(wiring, [&] {
     auto group =
         std::make_shared<Communicator>(data, connect_on_cpu(meeting, wiring), meeting, wiring);
-    group->adopted_ = true;
+    group->must_end_backend_ = false;
     return group;
   });
 }

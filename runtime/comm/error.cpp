@@ -1,6 +1,7 @@
 #include "runtime/comm/error.h"
 
 #include <algorithm>
+#include <array>
 
 #include "lib/text.h"
 
@@ -28,6 +29,13 @@ std::string group_by_text(const std::vector<std::string>& doing) {
 
 MismatchError::MismatchError(const std::string& headline, const std::vector<std::string>& doing)
     : std::runtime_error(headline + ':' + group_by_text(doing)) {}
+
+bool nccl_blames_peer(std::string_view message) {
+  constexpr std::array kPhrases = {"remote process exited", "collective operation timeout",
+                                   "NCCL operation timed out", "retrieving ncclUniqueId"};
+  return std::ranges::any_of(
+      kPhrases, [&](const char* phrase) { return message.find(phrase) != std::string_view::npos; });
+}
 
 std::string name_ranks(const std::vector<int>& ranks) {
   std::vector<std::string> runs;

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace xlaunch::detail {
@@ -18,6 +19,9 @@ class MismatchError : public std::runtime_error {
   /// `doing[r]` describes rank r.
   MismatchError(const std::string& headline, const std::vector<std::string>& doing);
 };
+
+/// Whether the message is NCCL's or c10d's for a peer that has gone, or has not come in time.
+bool nccl_blames_peer(std::string_view message);
 
 /// "rank 3" or "ranks 0-2, 5".
 std::string name_ranks(const std::vector<int>& ranks);

@@ -1,5 +1,6 @@
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "lib/text.h"
 #include "runtime/comm/rows.h"
 #include "runtime/data/cursor.h"
 #include "xlaunch/group.h"
@@ -41,7 +42,8 @@ struct GatherWithGrad : torch::autograd::Function<GatherWithGrad> {
     }
     const at::Tensor sum = gradients[0].detach().clone(at::MemoryFormat::Contiguous);
     if (origin->cursor->loss_is_discarded) sum.zero_();
-    origin->ranks->agree("the backward pass of all_gather_with_grad");
+    origin->ranks->agree(
+        concat("the backward pass of all_gather_with_grad on ", sum.device().type()));
     origin->ranks->channel_for(sum).all_reduce(sum).wait();
     return {sum.narrow(0, origin->start, origin->length), {}};
   }

@@ -12,18 +12,13 @@ using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
 namespace xlaunch::detail {
 
 BackendHandle make_nccl_backend(const Meeting& meeting, c10::Device device) {
-  using Pointer = c10::intrusive_ptr<c10d::Backend>;
   auto options = NcclGroup::Options::create();
   options->timeout = meeting.timeout;
   auto nccl = c10::make_intrusive<NcclGroup>(meeting.store, meeting.rank, meeting.size, options);
-  // Connect now: a failure then shows at start-up, and the store is not needed in mid-run.
+  // Connect now, so that a failure shows at start-up.
   nccl->setBoundDeviceId(device);
   nccl->eagerConnectSingleDevice(device);
-  // Channel::close has shut it down, unless the run is failing; then no peer is waited for.
-  return {new Pointer(std::move(nccl)), [](const Pointer* backend) {
-            (*backend)->abort();
-            delete backend;
-          }};
+  return share(std::move(nccl));
 }
 
 }  // namespace xlaunch::detail

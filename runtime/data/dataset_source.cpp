@@ -1,6 +1,6 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
-#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
 #include <c10/util/ScopeExit.h>
 
 #include <condition_variable>
@@ -94,7 +94,10 @@ class DatasetSource : public Source {
         std::min(sampler_.batches(), next_batch_ + 1 + 2 * std::ssize(workers_));
     const std::scoped_lock lock(mutex_);
     for (std::int64_t batch = next_batch_ + std::ssize(ahead_); batch < end; ++batch) {
-      orders_.emplace_back([this, sampler = sampler_, epoch = epoch_, batch](const Fetch& fetch) {
+      orders_.emplace_back([this, sampler = sampler_, epoch = epoch_, batch,
+                            stream = current_stream(device_)](const Fetch& fetch) {
+        // A data set on the device is read after all that the loop has queued, and on its GPU.
+        const c10::OptionalStreamGuard as_in_the_loop(stream);
         return read(fetch, sampler, epoch, batch);
       });
       ahead_.push_back(orders_.back().get_future());
@@ -103,7 +106,6 @@ class DatasetSource : public Source {
   }
 
   void work(const Fetch& fetch, const std::stop_token& stop) {
-    const c10::DeviceGuard on_our_device(device_);  // or pinning would wake GPU 0 in every process
     at::init_num_threads();
     std::unique_lock lock(mutex_);
     while (has_orders_.wait(lock, stop, [this] { return !orders_.empty(); }) &&

@@ -25,7 +25,7 @@ at::Tensor Optimizer::clip_grad_norm(double max_norm) const {
 void Optimizer::clip_grad_value(double max_value) const { updater_->clip_value(max_value); }
 
 void Optimizer::set_schedule(Schedule schedule) const {
-  updater_->job->settle_updates();
+  updater_->settle();
   auto& groups = updater_->stock.param_groups();
   auto& base_rates =
       updater_->base_rates;  // kept, so that a second schedule does not scale the first
@@ -43,7 +43,7 @@ void Optimizer::set_schedule(Schedule schedule) const {
 }
 
 void Optimizer::set_schedule(torch::optim::LRScheduler& scheduler) const {
-  updater_->job->settle_updates();
+  updater_->settle();
   updater_->scheduler = &scheduler;
   updater_->restore_scheduler();
   updater_->advance_schedule = [&scheduler] { scheduler.step(); };
@@ -53,16 +53,20 @@ bool Optimizer::update_is_due() const { return updater_->job->is_due(updater_->w
 std::int64_t Optimizer::updates() const { return updater_->updates; }
 
 std::int64_t Optimizer::skipped_updates() const {
-  updater_->job->settle_updates();
+  updater_->settle();
   return updater_->updates - updater_->applied_updates;
 }
 
 double Optimizer::learning_rate(std::size_t group) const {
-  updater_->job->settle_updates();
+  updater_->settle();
   return updater_->stock.param_groups().at(group).options().get_lr();
 }
 
 bool Optimizer::is_fused() const { return updater_->is_fused; }
-torch::optim::Optimizer* Optimizer::operator->() const { return &updater_->stock; }
+
+torch::optim::Optimizer* Optimizer::operator->() const {
+  updater_->settle();
+  return &updater_->stock;
+}
 
 }  // namespace xlaunch

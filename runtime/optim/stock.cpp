@@ -33,12 +33,21 @@ std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
+/// The keys of states, each with a tensor by which that very state can be known again.
+using Stepped = std::vector<std::pair<void*, at::Tensor>>;
+
+template <typename State>
+State* state_at(optim::Optimizer& optimizer, void* key) {
+  const auto found = optimizer.state().find(key);
+  return found == optimizer.state().end() ? nullptr : static_cast<State*>(found->second.get());
+}
+
 template <typename Options, typename State>
 std::function<void()> step_adam(optim::Optimizer& optimizer, const at::Tensor& skip) {
   struct Call {
     Tensors parameters, gradients, means, squares, largest_squares;
   };
-  std::vector<State*> stepped;
+  Stepped stepped;
   for (auto& group : optimizer.param_groups()) {
     const auto& options = static_cast<const Options&>(group.options());
     std::map<std::pair<at::ScalarType, std::int64_t>, Call> calls;
@@ -57,7 +66,7 @@ std::function<void()> step_adam(optim::Optimizer& optimizer, const at::Tensor& s
       call.means.push_back(ready(state.exp_avg()));
       call.squares.push_back(ready(state.exp_avg_sq()));
       if (options.amsgrad()) call.largest_squares.push_back(ready(state.max_exp_avg_sq()));
-      stepped.push_back(&state);
+      if (skip.defined()) stepped.emplace_back(parameter.unsafeGetTensorImpl(), state.exp_avg());
     }
     for (const auto& [kind, call] : calls) {
       const Tensors steps(
@@ -72,8 +81,11 @@ std::function<void()> step_adam(optim::Optimizer& optimizer, const at::Tensor& s
               if_defined(skip));
     }
   }
-  return [stepped = std::move(stepped)] {
-    for (State* state : stepped) --state->step();
+  return [&optimizer, stepped = std::move(stepped)] {
+    for (const auto& [key, mean] : stepped) {
+      auto* state = state_at<State>(optimizer, key);
+      if (state != nullptr && state->exp_avg().is_same(mean)) --state->step();
+    }
   };
 }
 
@@ -81,7 +93,7 @@ std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& sk
   struct Call {
     Tensors parameters, gradients, momenta;
   };
-  std::vector<void*> started;
+  Stepped started;
   for (auto& group : optimizer.param_groups()) {
     const auto& options = static_cast<const optim::SGDOptions&>(group.options());
     std::map<std::pair<at::ScalarType, bool>, Call> calls;
@@ -92,8 +104,8 @@ std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& sk
       if (is_first) {
         auto state = std::make_unique<optim::SGDParamState>();
         state->momentum_buffer(at::zeros_like(parameter));
+        started.emplace_back(key, state->momentum_buffer());
         optimizer.state()[key] = std::move(state);
-        started.push_back(key);
       }
       Call& call = calls[{parameter.scalar_type(), is_first}];
       call.parameters.push_back(parameter);
@@ -111,7 +123,11 @@ std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& sk
     }
   }
   return [&optimizer, started = std::move(started)] {
-    for (void* key : started) optimizer.state().erase(key);
+    for (const auto& [key, momentum] : started) {
+      auto* state = state_at<optim::SGDParamState>(optimizer, key);
+      if (state != nullptr && state->momentum_buffer().is_same(momentum))
+        optimizer.state().erase(key);
+    }
   };
 }
 

@@ -16,6 +16,7 @@ bool has_fused_kernel(const torch::optim::Optimizer& optimizer);
 
 /// The optimizer's own update, on its own state, in one pass over memory. If `skip` is defined and
 /// not zero on the device, nothing changes there; call the result then, to take back the rest.
+/// It leaves state alone that has been replaced since, as by `torch::load`.
 std::function<void()> fused_step(torch::optim::Optimizer& optimizer, const at::Tensor& skip);
 
 }  // namespace xlaunch::detail

@@ -107,6 +107,22 @@ void from_archive(optim::Optimizer& optimizer, const std::string& bytes, c10::De
   optimizer.load(archive);
 }
 
+void move_state(optim::Optimizer& optimizer, c10::Device device) {
+  const auto of_stock = stock_state(optimizer);
+  Elementwise* state = of_stock ? of_stock.get() : dynamic_cast<Elementwise*>(&optimizer);
+  if (state == nullptr) {
+    if (can_archive(optimizer)) from_archive(optimizer, to_archive(optimizer), device);
+    return;
+  }
+  for (const auto& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      ParameterState kept = state->state_of(parameter);
+      for (auto& [name, tensor] : kept.tensors) tensor = tensor.to(device);
+      if (!kept.tensors.empty()) state->set_state(parameter, kept);
+    }
+  }
+}
+
 std::vector<double> learning_rates(const optim::Optimizer& optimizer) {
   std::vector<double> rates;
   try {

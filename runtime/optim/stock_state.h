@@ -15,6 +15,9 @@ bool can_archive(const torch::optim::Optimizer& optimizer);
 std::string to_archive(const torch::optim::Optimizer& optimizer);
 void from_archive(torch::optim::Optimizer& optimizer, const std::string& bytes, c10::Device device);
 
+/// Moves the state of any of those kinds to the device.
+void move_state(torch::optim::Optimizer& optimizer, c10::Device device);
+
 /// By group. Empty if the optimizer's options have no learning rate.
 std::vector<double> learning_rates(const torch::optim::Optimizer& optimizer);
 void set_learning_rates(torch::optim::Optimizer& optimizer, const std::vector<double>& rates);

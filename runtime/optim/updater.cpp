@@ -26,6 +26,14 @@ void require_positive(const char* what, double limit) {
   throw std::invalid_argument(concat(what, " takes a limit above 0, not ", limit));
 }
 
+/// `scale` is the loss scale at which an update overflowed, or 0.
+bool has_overflowed(const LateNumber& scale) {
+  if (scale.read() != LossScaler::kSmallestScale) return scale.read() != 0;
+  throw std::runtime_error(
+      "the gradients are NaN or infinite even at the smallest fp16 loss scale; try --precision "
+      "bf16, or a lower learning rate");
+}
+
 }  // namespace
 
 Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optimizer)
@@ -39,17 +47,16 @@ Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optim
   claim_parameters();
   if (job->engine.registry.layout.sharded != Sharded::kNothing) {
     hand_over_pieces();
-  } else if (!job->device.is_cpu()) {
-    restart_state(stock);  // Adagrad made its own before the model moved
+  } else {
+    follow_replaced_state();  // which may be from before the model moved
   }
   job->engine.registry.open(window);
   vouch_for_state();
 }
 
 Updater::~Updater() {
-  advance_schedule = nullptr;  // a scheduler is often destroyed first
   try {
-    job->settle_updates();
+    if (std::uncaught_exceptions() == 0) settle();  // a failing run's GPU may never answer
   } catch (const std::exception& error) {
     std::cerr << concat("xlaunch: ", error.what(), '\n');
   }
@@ -63,7 +70,7 @@ void Updater::claim_parameters() {
   for (const auto& group : stock.param_groups()) {
     for (const at::Tensor& tensor : group.params()) {
       if (registry.find(tensor) == nullptr) {
-        if (tensor.device() != job->device) tensor.set_data(tensor.detach().to(job->device));
+        move_in_place(tensor, job->device);
         loose.emplace_back(concat("optimizer tensor ", position), tensor);
       }
       ++position;
@@ -105,20 +112,27 @@ void Updater::hand_over_pieces() {
   }
 }
 
+bool Updater::watches_state() const {
+  return job->engine.registry.layout.sharded != Sharded::kNothing || !job->device.is_cpu();
+}
+
 void Updater::vouch_for_state() {
-  if (job->engine.registry.layout.sharded == Sharded::kNothing) return;
+  if (!watches_state()) return;
   own_states_.clear();
   for (const auto& [key, state] : stock.state()) own_states_.insert(state.get());
 }
 
-void Updater::refuse_foreign_state() const {
-  if (job->engine.registry.layout.sharded == Sharded::kNothing) return;
-  for (const auto& [key, state] : stock.state()) {
-    if (own_states_.contains(state.get())) continue;
+void Updater::follow_replaced_state() {
+  const auto is_own = [this](const auto& entry) {
+    return own_states_.contains(entry.second.get());
+  };
+  if (!watches_state() || std::ranges::all_of(stock.state(), is_own)) return;
+  if (job->engine.registry.layout.sharded != Sharded::kNothing) {
     throw std::logic_error(
         "the state of a sharded optimizer was replaced, as torch::load does; it differs by rank, "
         "so use runtime.checkpoints()");
   }
+  move_state(stock, job->device);
 }
 
 void Updater::complete_gradients() {
@@ -171,27 +185,17 @@ void Updater::step() {
 
 void Updater::update() {
   const at::NoGradGuard no_grad;
-  job->settle_updates();
+  settle();
   job->engine.registry.adopt_replaced();
   job->engine.registry.residency.require_sharded("optimizer.step()");
-  refuse_foreign_state();
+  follow_replaced_state();
   complete_gradients();
   clip_by_settings();
   look_for_overflow();
-  const at::Tensor overflow = std::exchange(overflow_, at::Tensor());
-
-  if (overflow.defined() && is_fused && !overflow.is_cpu()) {
-    // The kernel decides on the device, and the host learns of it during the next step.
-    job->unsettled_updates.emplace_back(
-        [this, take_back = fused_step(stock, overflow), flag = LateNumber(overflow)] {
-          if (flag.read() != 0) take_back();
-          conclude(flag.read() != 0);
-        });
+  if (overflow_.defined()) {
+    step_unless(std::exchange(overflow_, at::Tensor()));
   } else {
-    const bool overflowed = overflow.defined() && overflow.item<float>() != 0;
-    if (!overflowed && is_fused) fused_step(stock, {});
-    if (!overflowed && !is_fused) stock.step();
-    conclude(overflowed);
+    step_stock();
   }
   vouch_for_state();
   share_new_weights();
@@ -199,11 +203,51 @@ void Updater::update() {
   job->note_update(window);
 }
 
+void Updater::step_stock() {
+  if (is_fused) {
+    fused_step(stock, {});
+  } else {
+    stock.step();
+  }
+  count_applied_update();
+}
+
+void Updater::step_unless(const at::Tensor& overflow) {
+  const LateNumber scale(overflow * job->scaler.scale());
+  job->scaler.note_update(overflow);
+  job->world->mark_device_progress();
+  // Only a fused kernel can decide on the device. A scheduler's step cannot be taken back, nor put
+  // off, as the scheduler may be gone by then.
+  if (overflow.is_cpu() || !is_fused || scheduler != nullptr) {
+    if (!has_overflowed(scale)) step_stock();
+    return;
+  }
+  auto take_back = fused_step(stock, overflow);
+  auto before = learning_rates(stock);
+  count_applied_update();
+  unsettled_ = [this, scale, take_back = std::move(take_back), before = std::move(before),
+                after = learning_rates(stock)] {
+    if (!has_overflowed(scale)) return;
+    take_back();
+    --applied_updates;
+    auto rates = learning_rates(stock);
+    for (std::size_t group = 0; group < std::min(rates.size(), after.size()); ++group) {
+      if (rates[group] == after[group]) rates[group] = before[group];  // or the program has set it
+    }
+    set_learning_rates(stock, rates);
+  };
+}
+
+void Updater::settle() {
+  if (unsettled_) std::exchange(unsettled_, nullptr)();
+}
+
 at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
   if (job->accumulation_steps > 1 || job->scaler.is_on() ||
       job->engine.registry.layout.sharded != Sharded::kNothing) {
     throw UsageError("step(closure) cannot be used with accumulation, fp16 or sharding");
   }
+  follow_replaced_state();
   at::Tensor loss = stock.step([&] {
     window.clear();
     const at::Tensor own = closure().detach();
@@ -213,7 +257,8 @@ at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
     job->world->channel_for(mean).all_reduce(mean).wait();
     return mean;
   });
-  conclude(false);
+  vouch_for_state();
+  count_applied_update();
   ++updates;
   job->note_update(window);
   window.note_step(true);
@@ -231,14 +276,7 @@ void Updater::share_new_weights() const {
   }
 }
 
-void Updater::conclude(bool overflowed) {
-  if (overflowed && job->scaler.is_at_floor()) {
-    throw std::runtime_error(
-        "the gradients are NaN or infinite even at the smallest fp16 loss scale; try --precision "
-        "bf16, or a lower learning rate");
-  }
-  if (job->scaler.is_on()) job->scaler.note_update(overflowed);
-  if (overflowed) return;
+void Updater::count_applied_update() {
   ++applied_updates;
   if (advance_schedule) advance_schedule();
 }

@@ -19,7 +19,10 @@ class Updater {
   void zero_grad();
   at::Tensor clip_norm(double max_norm);
   void clip_value(double max_value);
-  /// The optimizer's present state is for its own pieces.
+  /// In fp16 a GPU's update is taken to have been made. This waits to learn whether it was, and
+  /// takes its counts and rates back if not.
+  void settle();
+  /// The optimizer's present state is for its own pieces, and on their device.
   void vouch_for_state();
   /// A scheduler may be set before its checkpoint is loaded, or after.
   void restore_scheduler();
@@ -43,15 +46,19 @@ class Updater {
   /// Before clipping can hide one.
   void look_for_overflow(const at::Tensor& norm = {});
   void clip_by_settings();
-  void refuse_foreign_state() const;
+  void follow_replaced_state();
   void update();
   void share_new_weights() const;
-  void conclude(bool overflowed);
+  void step_stock();
+  void step_unless(const at::Tensor& overflow);
+  void count_applied_update();
+  [[nodiscard]] bool watches_state() const;
 
   double max_norm_;
   double max_value_;
   std::size_t tensors_held_ = 0;
   at::Tensor overflow_;
+  std::function<void()> unsettled_;
   std::unordered_set<const void*> own_states_;
 };
 

@@ -1,5 +1,6 @@
 #include "runtime/parallel/autograd_graph.h"
 
+#include <c10/core/AutogradState.h>
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
@@ -53,6 +54,15 @@ Graph inspect_graph(at::TensorList outputs) {
     for (const auto& edge : node->next_edges()) reach(edge.function.get(), node->sequence_nr());
   }
   return graph;
+}
+
+Scope backward_on_this_thread() {
+  c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  const bool was_enabled = state.get_multithreading_enabled();
+  state.set_multithreading_enabled(false);
+  return Scope([was_enabled] {
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(was_enabled);
+  });
 }
 
 void on_gradient(const at::Tensor& tensor, std::function<void()> hook) {

@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "xlaunch/model.h"
+
 // What the engine needs of autograd's insides, behind a light header.
 namespace xlaunch::detail {
 
@@ -21,6 +23,10 @@ struct Graph {
 };
 
 Graph inspect_graph(at::TensorList outputs);
+
+/// In this scope, a backward pass runs on the thread that starts it. With autograd's thread for
+/// each device, ranks could reach the collectives of two branches in different orders.
+Scope backward_on_this_thread();
 
 /// Runs `hook` whenever autograd has written the tensor's `.grad()`; an empty one removes it.
 void on_gradient(const at::Tensor& tensor, std::function<void()> hook);

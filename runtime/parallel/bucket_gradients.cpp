@@ -81,8 +81,14 @@ void BucketGradients::unreduce(Parameter& parameter) {
   parameter.has_local = true;
 }
 
-void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, double factor) {
-  if (factor == 1 && can_adopt(parameter, gradient)) {
+void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, double factor,
+                          const at::Tensor& inverse_scale) {
+  const bool is_scaled = inverse_scale.defined();
+  if (is_scaled && gradient.is_sparse()) {
+    add(parameter, gradient * inverse_scale, factor, {});
+    return;
+  }
+  if (factor == 1 && !is_scaled && can_adopt(parameter, gradient)) {
     views_.assign(1, gradient.variable_data());
     may_be_shared_ = true;
     parameter.has_local = true;
@@ -92,7 +98,9 @@ void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, doub
   unreduce(parameter);
   at::Tensor& view = views_[index_of(parameter)];
   if (parameter.has_local) {
-    view.add_(gradient, factor);
+    is_scaled ? view.addcmul_(gradient, inverse_scale, factor) : view.add_(gradient, factor);
+  } else if (is_scaled) {
+    at::mul_out(view, gradient, factor == 1 ? inverse_scale : inverse_scale * factor);
   } else if (gradient.is_sparse()) {
     view.zero_().add_(gradient, factor);
   } else if (factor == 1) {

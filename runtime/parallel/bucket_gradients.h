@@ -15,7 +15,9 @@ class BucketGradients {
 
   /// Makes `.grad()` undefined, so that autograd hands over this pass's gradient alone.
   void withdraw(Parameter& parameter);
-  void add(Parameter& parameter, const at::Tensor& gradient, double factor);
+  /// Adds the gradient times `factor`, and times `inverse_scale` if that is defined.
+  void add(Parameter& parameter, const at::Tensor& gradient, double factor,
+           const at::Tensor& inverse_scale);
   void scale(const Parameter& parameter, double factor);
   void drop(Parameter& parameter);
 

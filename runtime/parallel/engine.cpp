@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "lib/text.h"
+#include "runtime/parallel/autograd_graph.h"
 #include "runtime/parallel/bucket_gradients.h"
 
 namespace xlaunch::detail {
@@ -162,11 +163,16 @@ void Engine::run_autograd(Pass& pass) {
   // The weight goes on the loss, not on the gradients, as those of one rank's loss may flow to
   // another.
   const double weight = request.count ? *request.count / typical_count : request.share;
-  pass.factor = (request.count ? typical_count : 1) / request.loss_scale;
-  const at::Tensor seed = at::full_like(request.loss, weight * request.loss_scale);
+  pass.factor = request.count ? typical_count : 1;
+  const at::Tensor seed = at::full_like(request.loss, weight);
+  if (request.loss_scale.defined()) {
+    seed.mul_(request.loss_scale.to(seed.device()));
+    pass.inverse_scale = request.loss_scale.reciprocal();
+  }
   pass_ = &pass;
   {
     const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kBackward);
+    const Scope one_thread = backward_on_this_thread();
     request.loss.backward(
         seed, request.retain_graph, false,
         request.only == nullptr ? std::nullopt : std::optional<at::TensorList>(inputs));
@@ -178,7 +184,6 @@ void Engine::run_autograd(Pass& pass) {
 }
 
 void Engine::take_gradient(Parameter& parameter) {
-  const std::scoped_lock lock(mutex_);
   const at::Tensor gradient = std::exchange(parameter.tensor.mutable_grad(), at::Tensor());
   if (pass_ == nullptr) {
     throw std::logic_error(
@@ -196,7 +201,8 @@ void Engine::take_gradient(Parameter& parameter) {
   // Without weight the gradient may be NaN, so it is left out and not multiplied by zero.
   if (pass.request.has_weight()) {
     const double divisor = pass.request.count ? parameter.window->divisor : 1;
-    parameter.bucket->gradients().add(parameter, gradient, pass.factor / divisor);
+    parameter.bucket->gradients().add(parameter, gradient, pass.factor / divisor,
+                                      pass.inverse_scale);
   }
   if (!pass.overlaps || parameter.bucket->gradients().reduces_last()) return;
   auto& stops = pass.plan.stops;

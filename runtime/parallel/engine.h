@@ -1,7 +1,5 @@
 #pragma once
 
-#include <mutex>
-
 #include "runtime/parallel/plan.h"
 
 namespace xlaunch::detail {
@@ -12,7 +10,7 @@ struct BackwardRequest {
   /// This rank's fraction of the update, or else the count that the loss is a mean over.
   double share = 0;
   std::optional<double> count;
-  double loss_scale = 1;
+  at::Tensor loss_scale;      // undefined unless it is fp16
   bool closes_update = true;  // the same on every rank
   bool retain_graph = false;
   Window* only = nullptr;
@@ -48,7 +46,9 @@ class Engine {
     const BackwardRequest& request;
     Plan plan;
     bool is_static = false;
-    double factor = 1;  // from a gradient as autograd gives it, to count * gradient
+    // These two lead from a gradient as autograd gives it, to count * gradient.
+    double factor = 1;
+    at::Tensor inverse_scale;
     bool overlaps = false;
     std::size_t started = 0;  // stops whose reduction has begun
     std::unordered_map<const Bucket*, std::size_t> stop_of;
@@ -62,7 +62,6 @@ class Engine {
   void take_gradient(Parameter& parameter);
   void start_next(Pass& pass) const;
 
-  std::mutex mutex_;  // autograd has a thread for each device
   Pass* pass_ = nullptr;
   bool has_unreduced_ = false;
 

@@ -6,6 +6,7 @@
 #include "runtime/checkpoint/weights_file.h"
 #include "runtime/host_memory.h"
 #include "runtime/job.h"
+#include "runtime/parallel/autograd_graph.h"
 #include "runtime/parallel/bucket_gradients.h"
 
 namespace xlaunch {
@@ -19,13 +20,6 @@ NamedTensors listed(const torch::OrderedDict<std::string, at::Tensor>& tensors) 
   return list;
 }
 
-/// Like `Module::to`, which would fail on the parts that are sharded already.
-void move_to_device(const NamedTensors& tensors, c10::Device device) {
-  for (const auto& [name, tensor] : tensors) {
-    if (tensor.device() != device) tensor.set_data(tensor.detach().to(device));
-  }
-}
-
 }  // namespace
 
 ModelBase::ModelBase(std::shared_ptr<detail::Job> job, std::shared_ptr<torch::nn::Module> module,
@@ -37,8 +31,9 @@ ModelBase::ModelBase(std::shared_ptr<detail::Job> job, std::shared_ptr<torch::nn
   // The module's own `to` lets a recurrent layer pack its weights for cuDNN.
   if (std::ranges::none_of(parameters, is_known)) module_->to(job_->device);
   const NamedTensors buffers = listed(module_->named_buffers());
-  move_to_device(parameters, job_->device);
-  move_to_device(buffers, job_->device);
+  // Unlike it, this passes over the parts that are sharded already.
+  for (const auto& [name, tensor] : parameters) detail::move_in_place(tensor, job_->device);
+  for (const auto& [name, tensor] : buffers) detail::move_in_place(tensor, job_->device);
   parameters_ = registry.add(parameters, buffers, {options, job_->settings});
   if (module_.use_count() > 0) parameters_->owner = module_;
   detail::release_spare_blocks();
@@ -49,11 +44,13 @@ Scope ModelBase::scope() const {
   struct Entered {
     Scope autocast;
     Scope gathering;
+    Scope one_thread;  // for a gradient that the program takes itself
   };
   const std::shared_ptr<Entered> entered(new Entered{
       // NOLINT(modernize-make-shared): scopes cannot move
       job_->autocast.enter(),
-      job_->engine.registry.residency.gather_on_touch(detail::Residency::Phase::kForward)});
+      job_->engine.registry.residency.gather_on_touch(detail::Residency::Phase::kForward),
+      detail::backward_on_this_thread()});
   return Scope([entered] {});
 }
 

@@ -7,6 +7,7 @@
 
 #include "lib/error.h"
 #include "lib/text.h"
+#include "runtime/device.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -144,6 +145,14 @@ ParameterSet::ParameterSet(const NamedTensors& fresh, NamedTensors buffers, cons
   }
   for (const NamedTensors& run : pack(packed, options.bucket_bytes)) {
     buckets.push_back(std::make_unique<Bucket>(run, layout, options.bucket));
+  }
+}
+
+void ParameterSet::return_to_device() const {
+  for (const auto& [name, tensor] : buffers_) move_in_place(tensor, world_->device());
+  for (const auto& bucket : buckets) {
+    for (const Parameter& parameter : bucket->parameters())
+      move_in_place(parameter.tensor, world_->device());
   }
 }
 

@@ -30,6 +30,9 @@ class ParameterSet {
   /// Gives every rank the buffers of rank 0. Collective.
   void broadcast_buffers() const;
 
+  /// Brings back what `torch::load` has put on the device that it was saved from.
+  void return_to_device() const;
+
   SetOptions options;
   std::vector<std::unique_ptr<Bucket>> buckets;
   /// With static_graph, the numbers of the parameters that the first loss used.

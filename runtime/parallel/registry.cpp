@@ -57,6 +57,7 @@ Parameter* Registry::find(const at::Tensor& tensor) const {
 }
 
 void Registry::adopt_replaced() {
+  for (const auto& set : sets_) set->return_to_device();
   if (layout.sharded == Sharded::kNothing) return;
   const Scope untouched = Residency::ignore_touches();
   for (const auto& set : sets_) {

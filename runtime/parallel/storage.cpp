@@ -1,5 +1,7 @@
 #include "runtime/parallel/storage.h"
 
+#include <c10/core/DeviceGuard.h>
+
 namespace xlaunch::detail {
 namespace {
 
@@ -24,6 +26,7 @@ void free_storage(const c10::Storage& storage) {
 
 void allocate_storage(const c10::Storage& storage) {
   c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
+  const c10::DeviceGuard on_its_device(impl.device());  // the allocator takes the current one
   auto memory = impl.allocator()->allocate(impl.nbytes());
   throws_on_access(impl) = false;
   impl.set_data_ptr_noswap(std::move(memory));

@@ -2,6 +2,8 @@
 
 #include <ATen/autocast_mode.h>
 
+#include "runtime/precision/recurrent_layers.h"
+
 namespace xlaunch::detail {
 namespace {
 
@@ -19,6 +21,7 @@ AutocastState AutocastState::current(c10::DeviceType device) {
 }
 
 AutocastState AutocastState::for_precision(const std::string& precision, c10::DeviceType device) {
+  if (precision == "bf16" && device == c10::kCUDA) keep_recurrent_layers_out_of_fp16();
   return {device, precision != "fp32", precision == "fp16" ? c10::kHalf : c10::kBFloat16};
 }
 

@@ -1,41 +1,36 @@
 #pragma once
 
-#include <algorithm>
+#include <ATen/core/Tensor.h>
 
 namespace xlaunch::detail {
 
 /// The factor that keeps fp16 gradients from underflowing, with PyTorch's constants. Every rank
-/// hears of the same overflows, so all hold the same scale.
+/// hears of the same overflows, so all hold the same scale. It is kept on the device, so that a
+/// backward pass need not wait to learn whether the update before it overflowed.
 class LossScaler {
  public:
-  explicit LossScaler(bool is_on) : is_on_(is_on), scale_(is_on ? kInitialScale : 1) {}
+  static constexpr double kSmallestScale = 0x1p-24;
 
-  [[nodiscard]] bool is_on() const { return is_on_; }
-  [[nodiscard]] double scale() const { return scale_; }
+  struct State {
+    double scale;
+    int clean_updates;
+  };
 
-  [[nodiscard]] bool is_at_floor() const { return scale_ == kSmallestScale; }
-  [[nodiscard]] int clean_updates() const { return clean_updates_; }
+  LossScaler(bool is_on, c10::Device device);
 
-  void restore(double scale, int clean_updates) {
-    scale_ = scale;
-    clean_updates_ = clean_updates;
-  }
+  [[nodiscard]] bool is_on() const { return scale_.defined(); }
+  /// Undefined if it is off.
+  [[nodiscard]] const at::Tensor& scale() const { return scale_; }
+  /// `overflow` is 1 or 0, in fp32.
+  void note_update(const at::Tensor& overflow) const;
 
-  void note_update(bool overflowed) {
-    clean_updates_ = overflowed ? 0 : (clean_updates_ + 1) % kGrowthInterval;
-    if (clean_updates_ != 0) return;
-    scale_ = std::clamp(overflowed ? scale_ / 2 : scale_ * 2, kSmallestScale, kLargestScale);
-  }
+  /// Waits for the device.
+  [[nodiscard]] State state() const;
+  void restore(State state) const;
 
  private:
-  static constexpr double kInitialScale = 0x1p16;
-  static constexpr double kSmallestScale = 0x1p-24;
-  static constexpr double kLargestScale = 0x1p48;
-  static constexpr int kGrowthInterval = 2000;
-
-  bool is_on_;
-  double scale_;
-  int clean_updates_ = 0;
+  at::Tensor scale_;
+  at::Tensor clean_updates_;
 };
 
 }  // namespace xlaunch::detail

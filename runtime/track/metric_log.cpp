@@ -68,6 +68,7 @@ void MetricLog::add(const std::vector<Metric>& metrics, double weight) {
          tensor == nullptr ? LateNumber(std::get<double>(metric.value)) : LateNumber(*tensor),
          weight, is_in_doubt_});
   }
+  world_->mark_device_progress();
 }
 
 void MetricLog::settle_step(std::int64_t step) {

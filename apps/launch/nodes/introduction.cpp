@@ -13,7 +13,7 @@ constexpr std::size_t kLongestHost = 255;
 
 bool must_agree(const SettingSpec& spec) {
   if (spec.key == "recovery.max_restarts" || spec.key == "cluster.node_timeout") return true;
-  return spec.for_runtime && spec.key != "recovery.hang_timeout";
+  return spec.for_runtime && !spec.key.ends_with("_timeout");
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ std::string encode(const RankOutcome& rank) {
   flag("killed", rank.was_killed);
   flag("under_limit", rank.oom_kills.is_under_limit);
   flag("attached", status.attached);
+  flag("device_wait", status.is_device_wait);
   if (status.failure) {
     fields.set("failure", status.failure->unix_time_ns);
     flag("by_peer", status.failure->caused_by_peer);
@@ -45,7 +46,8 @@ RankOutcome decode(const Message& fields, std::int64_t clock_offset_ns) {
                    .status = {.attached = fields.has("attached"),
                               .step = fields.wide_number("step"),
                               .collectives_entered = fields.wide_number("entered"),
-                              .waiting_in = fields.text("waiting_in")},
+                              .waiting_in = fields.text("waiting_in"),
+                              .is_device_wait = fields.has("device_wait")},
                    .exception = fields.text("exception"),
                    .last_lines = unpack(fields.text("lines")),
                    .state = static_cast<ProcessState>(

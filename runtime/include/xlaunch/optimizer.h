@@ -79,8 +79,8 @@ class Optimizer {
   [[nodiscard]] bool update_is_due() const;
   /// Updates so far, including those skipped.
   [[nodiscard]] std::int64_t updates() const;
-  /// Updates skipped because fp16 overflowed. This and `learning_rate` may wait for the GPU in
-  /// fp16.
+  /// Updates skipped because fp16 overflowed. In fp16 this, `learning_rate` and `->` wait for the
+  /// GPU to finish the last update.
   [[nodiscard]] std::int64_t skipped_updates() const;
   [[nodiscard]] double learning_rate(std::size_t group = 0) const;
   /// Whether updates take libtorch's fused kernels, as Adam, AdamW and SGD do.

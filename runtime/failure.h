@@ -1,0 +1,16 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+
+namespace xlaunch::detail {
+
+struct Job;
+
+/// Explains an exception to the user and to the launcher. `job` may be null.
+void report_failure(const std::exception& error, const Job* job);
+
+/// Does that for one that reaches std::terminate too, as those of NCCL's watchdog do.
+void report_uncaught_failures(const std::shared_ptr<const Job>& job);
+
+}  // namespace xlaunch::detail
