@@ -47,6 +47,7 @@ if(NOT XLAUNCH_GLOO_INCLUDE_DIR)
 endif()
 
 if(TARGET torch_cuda)
+  set(XLAUNCH_TORCH_HAS_CUDA ON PARENT_SCOPE)
   # A wheel keeps NCCL in a package beside it.
   set(nccl_hints ${TORCH_INSTALL_PREFIX} ${TORCH_INSTALL_PREFIX}/../nvidia/nccl $ENV{NCCL_ROOT})
   find_path(XLAUNCH_NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)

@@ -97,45 +97,35 @@ LateNumber::LateNumber(const at::Tensor& tensor) {
   }
   on_host_ = at::empty(tensor.sizes(), tensor.options().device(c10::kCPU).pinned_memory(true));
   on_host_.copy_(tensor.detach(), /*non_blocking=*/true);
-  copied_ = std::make_shared<c10::Event>(tensor.device().type());
-  copied_->record(Streams(tensor.device().type()).getStream(tensor.device()));
+  copied_.emplace(tensor.device());
 }
 
 double LateNumber::read() const {
   if (!copied_) return value_;
-  copied_->synchronize();
+  copied_->block_host();
   return on_host_.item<double>();
 }
 
 void Upload::start(at::Tensor& tensor) {
   if (device_.is_cpu() || !tensor.is_cpu() || tensor.layout() != at::kStrided) {
     if (tensor.device() != device_) tensor = tensor.to(device_);
-    if (!device_.is_cpu()) note_arrival(tensor);
+    if (!device_.is_cpu()) arrivals_.emplace_back(tensor, Event(device_));
     return;
   }
   const c10::StreamGuard on_side_stream(upload_stream(device_));
   // Even if it is pinned already, as its owner may fill it again before the device has read it.
   const at::Tensor pinned = at::empty_like(tensor, tensor.options().pinned_memory(true));
   tensor = pinned.copy_(tensor).to(device_, /*non_blocking=*/true);
-  note_arrival(tensor);
-}
-
-void Upload::note_arrival(const at::Tensor& tensor) {
-  const c10::Stream stream = Streams(device_.type()).getStream(device_);
-  auto arrival = std::ranges::find(arrivals_, stream, &Arrival::stream);
-  if (arrival == arrivals_.end())
-    arrival = arrivals_.insert(arrival, {stream, c10::Event(device_.type())});
-  arrival->event.record(stream);
-  if (tensor.layout() == at::kStrided) arrival->tensors.push_back(tensor);
+  arrivals_.emplace_back(tensor, Event(device_));
 }
 
 void Upload::join() {
-  for (const Arrival& arrival : std::exchange(arrivals_, {})) {
+  for (const auto& [tensor, made] : std::exchange(arrivals_, {})) {
     const c10::Stream consumer = Streams(device_.type()).getStream(device_);
-    if (consumer == arrival.stream) continue;
-    arrival.event.block(consumer);
-    // Or the allocator could hand their memory to the next batch while they are still in use.
-    for (const at::Tensor& tensor : arrival.tensors) tensor.record_stream(consumer);
+    if (consumer == made.stream()) continue;
+    made.block_stream(consumer);
+    // Or the allocator could hand its memory to the next batch while it is still in use.
+    if (tensor.layout() == at::kStrided) tensor.record_stream(consumer);
   }
 }
 

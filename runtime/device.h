@@ -1,10 +1,10 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/Event.h>
 
 #include "lib/settings.h"
 #include "lib/worker_env.h"
+#include "runtime/event.h"
 
 // Devices through libtorch's device-neutral interfaces, so that this builds without CUDA's headers.
 namespace xlaunch::detail {
@@ -39,7 +39,7 @@ class LateNumber {
  private:
   double value_ = 0;
   at::Tensor on_host_;
-  std::shared_ptr<c10::Event> copied_;
+  std::optional<Event> copied_;
 };
 
 /// Copies tensors to a device through pinned memory, on a stream of their own, from any thread.
@@ -53,17 +53,8 @@ class Upload {
   void join();
 
  private:
-  /// The tensors that one stream makes, and when it has.
-  struct Arrival {
-    c10::Stream stream;
-    c10::Event event;
-    std::vector<at::Tensor> tensors;
-  };
-
-  void note_arrival(const at::Tensor& tensor);
-
   c10::Device device_;
-  std::vector<Arrival> arrivals_;
+  std::vector<std::pair<at::Tensor, Event>> arrivals_;
 };
 
 }  // namespace xlaunch::detail

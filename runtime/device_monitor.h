@@ -1,12 +1,12 @@
 #pragma once
 
-#include <c10/core/Event.h>
-
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "lib/status_page.h"
+#include "runtime/event.h"
 
 namespace xlaunch::detail {
 
@@ -23,10 +23,11 @@ class DeviceMonitor {
 
  private:
   struct Mark {
-    c10::Event event;
+    Event event;
     std::string collective;
   };
 
+  std::optional<Mark> take_oldest();
   void poll(const std::stop_token& stop);
 
   c10::Device device_;

@@ -1,19 +1,29 @@
 #!/usr/bin/env bash
-# Usage: scripts/gpu-check.sh [--pack | --build-only]
-# Builds the runtime against the torch wheel that `python3` (or $PYTHON) imports, and runs its tests
-# and train_gpt on every GPU. It uses no network, and needs CMake, a C++ compiler and nvcc.
-#   --pack        first, on a machine with a network: puts the launcher and the header-only
-#                 dependencies in build-kit/, to be copied along with the checkout
-#   --build-only  stops after the build, which needs no GPU
+# Usage: scripts/gpu-check.sh [--results FOLDER] [--simulated] [STAGE...]
+#        scripts/gpu-check.sh --pack
+# Checks the runtime on this machine's GPUs; one is enough, and no network is used. Each stage is
+# stopped after 8 minutes, and one that fails does not stop the rest. By default all run:
+#   build     against the torch wheel that `python3` (or $PYTHON) imports, with CMake and nvcc
+#   nccl      the runtime's C++ tests and train_gpt, on 2 and 4 ranks
+#   parity    train_gpt's losses beside the CPU's, under each sharding and precision
+#   recovery  a killed rank, a hang and a resume
+#   bench     the time of a step, beside PyTorch's and accelerate's
+# Options:
+#   --results FOLDER  for STAGE.log and summary.txt; by default build-gpu/results
+#   --simulated       rehearses on one simulated GPU, with the programs of scripts/build.sh
+#   --pack            first, on a machine with a network: puts the launcher and the header-only
+#                     dependencies in build-kit/, to be copied along with the checkout
+#   --build-only      the same as the stage `build`, which needs no GPU
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-cd "$repo"
 readonly kit=$repo/build-kit gpu_build=$repo/build-gpu python=${PYTHON:-python3}
+readonly programs=(runtime_tests train_gpt bench_step)
+readonly stage_seconds=470
 
 pack() {
   configure cpu
-  scripts/build.sh xlaunch
+  "$repo/scripts/build.sh" xlaunch
   rm -rf "$kit"
   mkdir -p "$kit"
   (cd "$toolchain" && cp -rL --parents include/{CLI,doctest} lib/cmake/doctest \
@@ -22,45 +32,68 @@ pack() {
   say "Copy build-kit/ with the checkout, and run this script there"
 }
 
+# Runs a command for as long as the stage has left, in a process group that ends with it.
+in_time() {
+  timeout --kill-after 5 $((deadline > SECONDS ? deadline - SECONDS : 1)) "$@" &
+  trap 'kill $!' INT TERM
+  wait $!
+}
+
 build_against_wheel() {
   [[ -d $kit ]] || fail 2 "build-kit/ is missing; run this with --pack on a machine with a network"
   local torch
   torch=$("$python" -c 'import torch; assert torch.version.cuda; print(torch.utils.cmake_prefix_path)') ||
     fail 2 "$python has no CUDA torch; set PYTHON to one that has"
-  cmake -S . -B "$gpu_build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+  in_time cmake -S "$repo" -B "$gpu_build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     "-DCMAKE_PREFIX_PATH=$torch;$kit" -DTORCH_CUDA_ARCH_LIST=9.0 \
-    -DXLAUNCH_BUILD_LAUNCHER=OFF -DXLAUNCH_BUILD_TESTS=ON
-  cmake --build "$gpu_build" --parallel "$(parallel_jobs 2500)" --target runtime_tests train_gpt bench_step
+    -DXLAUNCH_BUILD_LAUNCHER=OFF -DXLAUNCH_BUILD_TESTS=ON &&
+    in_time cmake --build "$gpu_build" --parallel "$(parallel_jobs 2500)" --target "${programs[@]}"
 }
 
-failed=()
-# on_gpus RANKS BACKEND [FLAG...] PROGRAM [ARGUMENT...]
-on_gpus() {
-  say "$*"
-  "$kit/xlaunch" run --device cuda --hang-timeout 120 -n "$1" --backend "${@:2}" || failed+=("$*")
+run_stage() {
+  local deadline=$((SECONDS + stage_seconds)) bin=${XLAUNCH_TEST_BIN_DIR:-$repo/build/bin}
+  # It leaves itself the time to say what it has not run.
+  local check=("$repo/tests/gpu/check.py" "$1" --seconds $((stage_seconds - 20)))
+  case $1-$simulated in
+    build-no) build_against_wheel ;;
+    build-yes) in_time "$repo/scripts/build.sh" xlaunch mock_nvml "${programs[@]/#/sim_}" ;;
+    *-no) in_time "$python" "${check[@]}" --launcher "$kit/xlaunch" --bin "$gpu_build/bin" ;;
+    *-yes)
+      in_time "$repo/scripts/with-simulated-gpus.sh" 1 "$python" "${check[@]}" --simulated \
+        --launcher "$bin/xlaunch" --bin "$bin/sim"
+      ;;
+  esac
 }
 
-case ${1:-} in
-  --pack) pack; exit ;;
-  -h | --help) usage && exit ;;
-  "" | --build-only) build_against_wheel ;;
-  *) fail 2 "unknown option $1; the options are --pack and --build-only" ;;
-esac
-if [[ ${1:-} == --build-only ]]; then exit; fi
-
-gpus=$("$python" -c 'import torch; print(torch.cuda.device_count())')
-((gpus > 0)) || fail 1 "the build is done, but there is no GPU to test it on"
-ranks=$((gpus < 4 ? gpus : 4))
-on_gpus "$ranks" nccl "$gpu_build/bin/runtime_tests"
-on_gpus 2 gloo "$gpu_build/bin/runtime_tests"
-for precision in fp32 bf16 fp16; do
-  for sharding in ddp zero3; do
-    on_gpus "$ranks" nccl --precision $precision --sharding $sharding "$gpu_build/bin/train_gpt" \
-      --data docs --out "$(mktemp -d "$gpu_build/out-XXXXXX")" --steps 100
-  done
+results=$gpu_build/results
+simulated=no
+stages=()
+while (($# > 0)); do
+  case $1 in
+    --pack) pack; exit ;;
+    -h | --help) usage && exit ;;
+    --results)
+      [[ -n ${2:-} ]] || fail 2 "--results takes a folder"
+      results=$2
+      shift
+      ;;
+    --simulated) simulated=yes ;;
+    --build-only) stages+=(build) ;;
+    build | nccl | parity | recovery | bench) stages+=("$1") ;;
+    *) fail 2 "unknown argument $1; the stages are build, nccl, parity, recovery and bench" ;;
+  esac
+  shift
 done
-say "Comparing steps with PyTorch's"
-"$python" tests/bench/compare.py --device cuda --ranks $((gpus < 2 ? gpus : 2)) --rounds 3 \
-  --seconds 0.5 --bin "$gpu_build/bin" --launcher "$kit/xlaunch" || failed+=("the benchmark")
-((${#failed[@]} == 0)) || fail 1 "failed:$(printf '\n  %s' "${failed[@]}")"
-say "All passed on $gpus GPU(s)"
+((${#stages[@]} > 0)) || stages=(build nccl parity recovery bench)
+
+mkdir -p -- "$results"
+failed=()
+for stage in "${stages[@]}"; do
+  say "Stage $stage"
+  began=$SECONDS verdict=passed
+  run_stage "$stage" 2>&1 | tee -- "$results/$stage.log" || { verdict=FAILED && failed+=("$stage"); }
+  if [[ $simulated == yes ]]; then verdict+=" on a simulated GPU"; fi
+  echo "$stage: $verdict, in $((SECONDS - began)) s" >>"$results/summary.txt"
+done
+cat -- "$results/summary.txt"
+((${#failed[@]} == 0)) || fail 1 "failed: ${failed[*]}; the logs are in $results"

@@ -108,9 +108,12 @@ bool Bucket::is_in_line(const Parameter& parameter) const {
          weights_.storage().unsafeGetStorageImpl();
 }
 
-std::optional<c10::Storage> Bucket::adopt_replaced() {
+bool Bucket::has_replaced() const {
   const auto in_line = [this](const Parameter& parameter) { return is_in_line(parameter); };
-  if (!weights_.defined() || std::ranges::all_of(parameters_, in_line)) return std::nullopt;
+  return weights_.defined() && !std::ranges::all_of(parameters_, in_line);
+}
+
+c10::Storage Bucket::adopt_replaced() {
   const bool was_freed = is_freed(weights_.storage());
   const at::Tensor line = was_freed ? new_whole() : weights_.clone();
   for (std::size_t index = 0; index < views_.size(); ++index) {

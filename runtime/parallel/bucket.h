@@ -75,10 +75,11 @@ class Bucket {
   void share_shard() const;
   /// Keeps changes made to the line, where the shard is stored apart from it.
   void store_shard() const;
-  /// Takes in the values of parameters whose memory was replaced, as `torch::load` does. If there
-  /// are any, the line moves to new storage, as the program may mean to put the old values back;
-  /// the old storage is then returned.
-  std::optional<c10::Storage> adopt_replaced();
+  /// Whether the memory of any parameter was replaced, as `torch::load` does.
+  [[nodiscard]] bool has_replaced() const;
+  /// Takes in their values. The line moves to new storage, as the program may mean to put the old
+  /// values back; the old storage is returned.
+  c10::Storage adopt_replaced();
 
  private:
   void take_over_weights();

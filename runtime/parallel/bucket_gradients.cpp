@@ -84,7 +84,8 @@ void BucketGradients::unreduce(Parameter& parameter) {
 void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, double factor,
                           const at::Tensor& inverse_scale) {
   const bool is_scaled = inverse_scale.defined();
-  if (is_scaled && gradient.is_sparse()) {
+  // A 16-bit type would hold the scale exactly, but not its product with the factor.
+  if (is_scaled && (gradient.is_sparse() || gradient.element_size() <= 2)) {
     add(parameter, gradient * inverse_scale, factor, {});
     return;
   }
@@ -97,10 +98,11 @@ void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, doub
   need_line();
   unreduce(parameter);
   at::Tensor& view = views_[index_of(parameter)];
-  if (parameter.has_local) {
-    is_scaled ? view.addcmul_(gradient, inverse_scale, factor) : view.add_(gradient, factor);
-  } else if (is_scaled) {
-    at::mul_out(view, gradient, factor == 1 ? inverse_scale : inverse_scale * factor);
+  if (is_scaled) {
+    const at::Tensor both = factor == 1 ? inverse_scale : inverse_scale.to(at::kDouble) * factor;
+    parameter.has_local ? view.addcmul_(gradient, both) : at::mul_out(view, gradient, both);
+  } else if (parameter.has_local) {
+    view.add_(gradient, factor);
   } else if (gradient.is_sparse()) {
     view.zero_().add_(gradient, factor);
   } else if (factor == 1) {

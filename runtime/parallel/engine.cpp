@@ -164,9 +164,12 @@ void Engine::run_autograd(Pass& pass) {
   // another.
   const double weight = request.count ? *request.count / typical_count : request.share;
   pass.factor = request.count ? typical_count : 1;
-  const at::Tensor seed = at::full_like(request.loss, weight);
-  if (request.loss_scale.defined()) {
-    seed.mul_(request.loss_scale.to(seed.device()));
+  at::Tensor seed;
+  if (!request.loss_scale.defined()) {
+    seed = at::full_like(request.loss, weight);
+  } else {
+    const at::Tensor scaled = request.loss_scale.to(at::kDouble) * weight;
+    seed = scaled.to(request.loss.options()).view(request.loss.sizes());
     pass.inverse_scale = request.loss_scale.reciprocal();
   }
   pass_ = &pass;

@@ -62,7 +62,7 @@ void Registry::adopt_replaced() {
   const Scope untouched = Residency::ignore_touches();
   for (const auto& set : sets_) {
     for (const auto& bucket : set->buckets) {
-      if (const auto old = bucket->adopt_replaced()) Residency::follow_move(*old);
+      if (bucket->has_replaced()) Residency::adopt_replaced(*bucket);
     }
   }
 }

@@ -120,14 +120,17 @@ void Residency::require_sharded(std::string_view action) const {
                                 "model.whole_parameters(); end that scope first"));
 }
 
-void Residency::follow_move(const c10::Storage& old) {
+void Residency::adopt_replaced(Bucket& bucket) {
   const std::scoped_lock lock(owners().mutex);
-  const auto entry = owners().units.extract(old.unsafeGetStorageImpl());
-  if (!entry) return;
-  Unit& unit = *entry.mapped();
+  const auto found = owners().units.find(bucket.weights().storage().unsafeGetStorageImpl());
+  if (found == owners().units.end()) {
+    bucket.adopt_replaced();
+    return;
+  }
+  Unit& unit = *found->second;
+  unit.arrival.wait();  // a prefetch reads the shard, and writes the old storage
+  owners().units.erase(bucket.adopt_replaced().unsafeGetStorageImpl());
   owners().units[storage_of(unit).unsafeGetStorageImpl()] = &unit;
-  // A prefetch would land in the old storage.
-  unit.arrival.wait();
   if (unit.pins == 0 && &unit != unit.residency->current_ &&
       std::erase(unit.residency->resident_, &unit) > 0)
     release(unit);

@@ -49,8 +49,8 @@ class Residency {
   /// Throws inside either scope, where a change to the shards would go unseen or be overwritten.
   void require_sharded(std::string_view action) const;
 
-  /// The bucket that had this storage has moved to another.
-  static void follow_move(const c10::Storage& old);
+  /// Calls the bucket's own, and follows it to its new storage if it is a unit.
+  static void adopt_replaced(Bucket& bucket);
   /// Whether the tensor would lose its memory at the end of the scope.
   static bool is_borrowed(const at::Tensor& tensor);
 

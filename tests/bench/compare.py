@@ -82,7 +82,9 @@ class Bench:
         }
         if self.options.device != "cpu":
             del set_ups["floor with malloc"]
-        for workload in WORKLOADS:
+        if self.options.no_peers:
+            set_ups = {name: set_up for name, set_up in set_ups.items() if name not in PEERS}
+        for workload in self.options.workload or WORKLOADS:
             for name in reversed(set_ups) if backwards else set_ups:
                 yield name, set_ups[name](workload)
 
@@ -148,17 +150,18 @@ def table(*rows):
 
 
 def report_steps(times, has_targets):
+    workloads = list(times["xlaunch"])
     table(
-        ["ms a step", *WORKLOADS],
-        *([name, *(spread(row[w]) for w in WORKLOADS)] for name, row in times.items()),
+        ["ms a step", *workloads],
+        *([name, *(spread(row[w]) for w in workloads)] for name, row in times.items()),
     )
     rows = []
     for (slow, fast), targets in TARGETS.items():
         if fast in times and slow in times:
-            cells = zip(WORKLOADS, targets if has_targets else [None] * 3, strict=True)
+            cells = [(w, targets[WORKLOADS.index(w)] if has_targets else None) for w in workloads]
             ratios = [against(times[slow][w], times[fast][w], target) for w, target in cells]
             rows.append([f"{slow} / {fast}", *ratios])
-    table(["Ratio", *WORKLOADS], *rows)
+    table(["Ratio", *workloads], *rows)
 
 
 def report_floor(bench):
@@ -197,7 +200,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=1, help="for each measurement")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    parser.add_argument("--no-peers", action="store_true", help="time only xlaunch's steps")
+    parser.add_argument("--workload", choices=WORKLOADS, action="append", help="by default, all")
     options = parser.parse_args()
+    if options.chart and (options.no_peers or options.workload):
+        parser.error("the chart needs the peers and every workload")
     options.bin = options.bin.resolve()
     options.launcher = (options.launcher or options.bin / "xlaunch").resolve()
     chart = options.chart and options.chart.resolve()
@@ -214,13 +221,14 @@ def main():
         }
         bench = Bench(options)
         times = bench.steps()
-        print(f"{options.ranks} rank(s) on {options.device}, PyTorch {version('torch')}\n")
+        peers = "" if options.no_peers else f", PyTorch {version('torch')}"
+        print(f"{options.ranks} rank(s) on {options.device}{peers}\n")
         report_steps(times, has_targets=options.device == "cpu")
         if chart:
             shown = [*PEERS, "xlaunch", "xlaunch zero3"]
             medians = {w: {n: statistics.median(times[n][w]) for n in shown} for w in WORKLOADS}
             chart.write_text(draw(medians))
-        if options.device == "cpu":
+        if options.device == "cpu" and not (options.no_peers or options.workload):
             report_floor(bench)
             report_communication(bench)
 

@@ -4,7 +4,9 @@
 #include <xlaunch/runtime.h>
 
 #include <cstdlib>
+#include <fstream>
 #include <map>
+#include <thread>
 
 #include "tests/sim/control.h"
 
@@ -19,6 +21,15 @@ struct Fault {
 };
 
 constexpr int kUpdates = 6;
+
+/// So that a short time-out is not spent on a rank that is slow to load.
+void await_all_ranks(int own, int ranks) {
+  std::ofstream("loaded" + std::to_string(own)).close();
+  for (int rank = 0; rank < ranks; ++rank) {
+    while (!std::filesystem::exists("loaded" + std::to_string(rank)))
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
 
 void train(xlaunch::Runtime& runtime, const Fault& fault) {
   const auto model = runtime.prepare(torch::nn::Linear(512, 512));
@@ -59,8 +70,11 @@ int main(int argc, char** argv) {
       {"no_memory", {1, [] { sim::limit_memory(100000); }}},
   };
   const Fault& fault = faults.at(argc > 1 ? argv[1] : "");
-  const char* rank = std::getenv("RANK");  // NOLINT(concurrency-mt-unsafe): no thread runs yet
-  if (fault.update == 0 && rank != nullptr && std::string_view(rank) == "1") fault.strike();
+  // NOLINTBEGIN(concurrency-mt-unsafe): no thread runs yet
+  const int rank = std::stoi(std::getenv("RANK"));
+  await_all_ranks(rank, std::stoi(std::getenv("WORLD_SIZE")));
+  // NOLINTEND(concurrency-mt-unsafe)
+  if (fault.update == 0 && rank == 1) fault.strike();
   if (argc == 2) return xlaunch::run([&](xlaunch::Runtime& runtime) { train(runtime, fault); });
   xlaunch::Runtime runtime;  // with a further argument, nothing catches an exception
   train(runtime, fault);

@@ -80,6 +80,16 @@ def test_chosen_gpus_stay_within_the_visible_ones(launcher, two_gpus):
     assert "each GPU once" in launcher.run("--gpus", "0,0", *show, env=two_gpus).stderr
 
 
+def test_each_process_sees_one_mig_instance(launcher, mock_gpus):
+    instances = mock_gpus("MIG-a,MIG-b,MIG-c")
+
+    def visible(*flags):
+        return column(launcher.plan(*flags, "prog", env=instances), "CUDA_VISIBLE_DEVICES")
+
+    assert visible() == ["MIG-a", "MIG-b", "MIG-c"]
+    assert visible("--gpus", "2,0", "-n", 3, "--backend", "gloo") == ["MIG-c", "MIG-a", "MIG-c"]
+
+
 def test_tpu_slice(launcher):
     variables = {"TPU_WORKER_ID": "1", "TPU_WORKER_HOSTNAMES": "a,b,c,d"}
     flags = ["--device", "tpu", "--tpu-type", "v4-32"]

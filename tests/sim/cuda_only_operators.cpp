@@ -1,12 +1,17 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/cuda/Sleep.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
 
 #include <span>
 
+#include "tests/sim/control.h"
 #include "tests/sim/operators.h"
+
+/// The kernel with which a test keeps a real GPU busy. Time is not simulated, so it never ends.
+void at::cuda::sleep(std::int64_t /*cycles*/) { sim::launch_endless_kernel(); }
 
 namespace sim {
 namespace {

@@ -89,6 +89,7 @@ struct Event {
   Clock clock;
 };
 
+/// As in libtorch, any use of an event makes a context on the thread's current GPU.
 struct Guard : c10::impl::DeviceGuardImplInterface {
   [[nodiscard]] c10::DeviceType type() const override { return c10::kCUDA; }
   [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override { return gpu_count(); }
@@ -133,12 +134,15 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
                 " does not match recording stream's device index ", +stream.device_index());
     const auto locked = lock();
     open_context(stream.device_index());
+    open_context(current_gpu);
     destroyEvent(std::exchange(*event, new Event{stream, clock_of(stream)}), gpu);
   }
   void destroyEvent(void* event, c10::DeviceIndex /*gpu*/) const noexcept override {
+    if (event != nullptr) open_context(current_gpu);
     delete static_cast<Event*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
+    open_context(current_gpu);
     if (event != nullptr) make_stream_wait(stream, static_cast<Event*>(event)->clock);
   }
   /// The answer orders nothing here, or a thread that polls would hide the races of the others.
@@ -147,6 +151,7 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     return event == nullptr || !is_stalled(static_cast<Event*>(event)->clock);
   }
   void synchronizeEvent(void* event) const override {
+    open_context(current_gpu);
     if (const auto* made = static_cast<Event*>(event)) make_host_wait(made->stream, made->clock);
   }
 };

@@ -72,7 +72,8 @@ class Optimizer {
 
   /// Sets the learning rates now and after every update that is not skipped.
   void set_schedule(Schedule schedule) const;
-  /// Steps one of libtorch's schedulers at those times. It must last as long as training.
+  /// Steps one of libtorch's schedulers at those times. It must last as long as training. In fp16,
+  /// each update then waits for the GPU.
   void set_schedule(torch::optim::LRScheduler& scheduler) const;
 
   /// Whether the next `step()` makes an update.

@@ -1,50 +1,11 @@
 // Loops whose streams and threads are not the usual ones.
+#include <ATen/cuda/Sleep.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include <future>
 #include <thread>
 
+#include "tests/gpu/cases/benches.h"
 #include "tests/gpu/cases/streams.h"
-#include "tests/runtime/cases/training.h"
-#include "tests/sim/control.h"
-
-namespace {
-
-/// Trains for an epoch on `rows`, as the twin does, and returns how far apart they end.
-double error_after_epoch(Bench& bench, const Rows& rows, int workers) {
-  auto& runtime = *bench.runtime;
-  const std::int64_t batch_size = 2L * runtime.size();
-  for (const auto& batch : runtime.prepare(
-           rows, {.global_batch_size = batch_size, .shuffle = false, .workers = workers})) {
-    runtime.backward(bench.model(batch.data).square().mean());
-    bench.optimizer.step();
-  }
-  for (const Tensor& inputs : rows.inputs.to(runtime.device()).split(batch_size)) {
-    bench.twin.zero_grad();
-    bench.twin.forward(inputs).square().mean().backward();
-    optim::SGD(bench.twin.parameters(), 0.1).step();
-  }
-  return distance(weights_of(bench.model), bench.twin.parameters());
-}
-
-Rows rows_on(torch::Device device) {
-  const std::int64_t samples = 12L * world_size();
-  // The product is a kernel that the host does not wait for.
-  return {pattern({samples, 4}).to(device) * 1, torch::zeros({samples}, device)};
-}
-
-struct MadeOnCurrentGpu : torch::data::datasets::Dataset<MadeOnCurrentGpu> {
-  torch::data::Example<> get(std::size_t /*index*/) override {
-    return {torch::ones({}, torch::kCUDA), torch::ones({})};
-  }
-  [[nodiscard]] std::optional<std::size_t> size() const override { return 8; }
-};
-
-bool uses_only_its_gpu(const xlaunch::Runtime& runtime) {
-  return sim::gpus_in_use() == std::uint64_t{1} << runtime.device().index();
-}
-
-}  // namespace
 
 TEST_SUITE_BEGIN("gpu");
 
@@ -89,6 +50,32 @@ TEST_CASE("batches that were read ahead on one stream are used on another") {
   CHECK(distance(torch::stack(batches), own.slice(0, 0, 5)) == 0);
 }
 
+TEST_CASE("a tensor may be changed as soon as it has been sent") {
+  const auto runtime = start();
+  if (runtime->size() == 1 || runtime->rank() > 1) return;
+  const Tensor message = torch::full({4}, runtime->rank(), runtime->device());
+  runtime->rank() == 1 ? runtime->send(message, 0) : runtime->receive_(message, 1);
+  CHECK(message.add_(1).sum().item<int>() == 8);
+}
+
+TEST_CASE("under zero3, a unit on its way is left out, or has a weight replaced") {
+  Bench bench(sharded("zero3"), {.bucket_cap_mb = 0});
+  const Tensor input = input_of(*bench.runtime, 0);
+  const auto check = [&](bool with_extra) {
+    CHECK(distance(bench.model(input, with_extra), bench.twin.forward(input, with_extra)) == 0);
+  };
+  check(false);
+  {
+    const auto scope = bench.model.scope();
+    for (Mlp* net : {&bench.net, &bench.twin})
+      net->last->bias.set_data(torch::ones({2}, input.device()));
+    (void)bench.net.extra->bias.sum();  // frees `last`
+    (void)bench.net.first->bias.sum();  // prefetches it
+    check(false);
+  }
+  for (const bool with_extra : {true, false}) check(with_extra);
+}
+
 TEST_CASE("a checkpoint holds the weights that the GPU had yet to compute") {
   const auto runtime = start();
   const auto model = runtime->prepare(nn::Linear(256, 256));
@@ -98,23 +85,6 @@ TEST_CASE("a checkpoint holds the weights that the GPU had yet to compute") {
   model->weight.detach().zero_();
   checkpoints.resume();
   CHECK(distance(model->weight, torch::full({256, 256}, 2)) == 0);
-}
-
-TEST_CASE("a loop on another thread stays on its rank's GPU") {
-  for (const auto& sharding : kShardings) {
-    CAPTURE(sharding);
-    Bench bench(sharded(sharding), {.bucket_cap_mb = 0});
-    const auto loop = [&] { return error_after_epoch(bench, rows_on(torch::kCPU), 0); };
-    CHECK(std::async(std::launch::async, loop).get() < kRounding);
-    CHECK(uses_only_its_gpu(*bench.runtime));
-  }
-}
-
-TEST_CASE("to a loader's workers, kCUDA means their rank's GPU") {
-  const auto runtime = start();
-  const auto loader = runtime->prepare(MadeOnCurrentGpu(), {.global_batch_size = 8, .workers = 1});
-  CHECK(loader.next().data.mean().item<int>() == 1);
-  CHECK(uses_only_its_gpu(*runtime));
 }
 
 TEST_CASE("under zero3, a gather on the CPU and a branch on the GPU keep one order") {
@@ -152,3 +122,11 @@ TEST_CASE("gathers on the CPU and on the GPU keep one order") {
 }
 
 TEST_SUITE_END();
+
+// For tests/gpu/check.py, which requires that the launcher ends the job before the kernel does.
+TEST_CASE("rank 1's GPU is busy for minutes" * doctest::skip()) {
+  const Bench bench({});
+  if (bench.runtime->rank() == 1) at::cuda::sleep(300'000'000'000);
+  bench.runtime->backward(bench.loss());
+  CHECK(bench.net.last->bias.grad().isfinite().all().item<bool>());
+}

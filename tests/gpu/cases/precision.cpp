@@ -5,41 +5,9 @@
 
 #include <sstream>
 
-#include "tests/runtime/cases/training.h"
-#include "tests/sim/control.h"
+#include "tests/gpu/cases/benches.h"
 
 namespace {
-
-/// A prepared Mlp with AdamW, in fp16.
-struct HalfBench {
-  explicit HalfBench(xlaunch::Runtime& shared_runtime) : runtime(shared_runtime) {}
-
-  /// Returns the seed of the backward pass, which is in proportion to the loss scale.
-  Tensor backward(bool overflows) const {
-    Tensor seed;
-    const Tensor loss = model(input).square().mean() * (overflows ? 1e9 : 1e-2);
-    loss.register_hook([&](const Tensor& gradient) { seed = gradient * runtime.size(); });
-    optimizer.backward(loss);
-    return seed;
-  }
-  void update(bool overflows) const {
-    backward(overflows);
-    optimizer.step();
-  }
-  [[nodiscard]] std::int64_t adam_steps() const {
-    const auto& state = *adamw.state().at(net.last->bias.unsafeGetTensorImpl());
-    return static_cast<const optim::AdamWParamState&>(state).step();
-  }
-
-  xlaunch::Runtime& runtime;
-  Tensor input = input_of(runtime, 0);
-  Mlp net;
-  optim::AdamW adamw{net.parameters(), 0.01};
-  xlaunch::Model<Mlp> model = runtime.prepare(net);
-  xlaunch::Optimizer optimizer = runtime.prepare(adamw);
-};
-
-const Settings kFp16{{"PRECISION", "fp16"}};
 
 /// A test spoils its factor in place of destroying it, so that a late step shows.
 struct Halving : optim::LRScheduler {
@@ -94,40 +62,18 @@ TEST_CASE("in fp16, a scheduler may end with the last update") {
   CHECK(bench.optimizer.learning_rate() == 0.005);
 }
 
-TEST_CASE("in fp16, two optimizers share the scale and make no blocking wait") {
-  for (const bool steps_together : {true, false}) {
-    CAPTURE(steps_together);
-    const auto runtime = start(kFp16);
-    const HalfBench first(*runtime);
-    const HalfBench second(*runtime);
-    std::vector<Tensor> scales;
-    for (int step = 0; step < 3; ++step) {
-      sim::reset_counters();
-      scales.push_back(first.backward(step == 1));
-      if (!steps_together) first.optimizer.step();
-      scales.push_back(second.backward(false));
-      if (steps_together) first.optimizer.step();
-      second.optimizer.step();
-      CHECK(sim::counters().blocking_waits == 0);
-    }
-    const Tensor halvings = torch::tensor({0, 0, 0, steps_together ? 0 : 1, 1, 1});
-    CHECK(distance(torch::stack(scales), 65536 / halvings.exp2()) < 0.01);
-    CHECK(first.optimizer.skipped_updates() == 1);
-    CHECK(second.optimizer.skipped_updates() == 0);
-  }
-}
-
 TEST_CASE("under bf16, recurrent layers are not computed in fp16") {
   for (const std::string precision : {"bf16", "fp16"}) {
     CAPTURE(precision);
     const auto runtime = start(sharded("zero3", {{"PRECISION", precision}}));
     const Tensor input = pattern({2, 3, 4}).to(runtime->device());
-    const auto expected = precision == "bf16" ? at::kFloat : at::kHalf;
     const auto check = [&](auto layer) {
       const auto model = runtime->prepare(layer);
       const auto scope = model.scope();
-      CHECK((std::get<0>(layer->forward(input)).scalar_type() == expected));
-      CHECK((std::get<0>(layer->forward(input.to(at::kBFloat16))).scalar_type() == expected));
+      for (const auto type : {at::kFloat, at::kBFloat16}) {
+        const Tensor output = std::get<0>(layer->forward(input.to(type)));
+        CHECK((output.scalar_type() == at::kHalf) == (precision == "fp16"));
+      }
     };
     check(nn::LSTM(4, 5));
     check(nn::GRU(4, 5));

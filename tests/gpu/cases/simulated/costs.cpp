@@ -1,7 +1,7 @@
 // What an update asks of the GPU, by the simulator's counts.
 #include <torch/nn/modules/container/sequential.h>
 
-#include "tests/runtime/cases/training.h"
+#include "tests/gpu/cases/benches.h"
 #include "tests/sim/control.h"
 
 namespace {
@@ -54,6 +54,29 @@ TEST_CASE("a steady update makes no blocking wait, and moves only its batch and 
         CHECK(counted.bytes_to_host <= 32);
       }
     }
+  }
+}
+
+TEST_CASE("in fp16, two optimizers share the scale and make no blocking wait") {
+  for (const bool steps_together : {true, false}) {
+    CAPTURE(steps_together);
+    const auto runtime = start(kFp16);
+    const HalfBench first(*runtime);
+    const HalfBench second(*runtime);
+    std::vector<Tensor> scales;
+    for (int step = 0; step < 3; ++step) {
+      sim::reset_counters();
+      scales.push_back(first.backward(step == 1));
+      if (!steps_together) first.optimizer.step();
+      scales.push_back(second.backward(false));
+      if (steps_together) first.optimizer.step();
+      second.optimizer.step();
+      CHECK(sim::counters().blocking_waits == 0);
+    }
+    const Tensor halvings = torch::tensor({0, 0, 0, steps_together ? 0 : 1, 1, 1});
+    CHECK(distance(torch::stack(scales), 65536 / halvings.exp2()) < 0.01);
+    CHECK(first.optimizer.skipped_updates() == 1);
+    CHECK(second.optimizer.skipped_updates() == 0);
   }
 }
 
