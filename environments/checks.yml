@@ -8,6 +8,7 @@ dependencies:
   - numpy=2
   - safetensors
   - pytest
+  - pytest-xdist>=3.8
   - clang-tools=22.1
   - clang-22=22.1  # clang-tidy needs its built-in headers
   - ruff=0.16

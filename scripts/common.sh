@@ -49,6 +49,12 @@ use_checks() {
   unset PYTHONPATH PYTHONHOME
 }
 
+# pytest_in_parallel ARGUMENT...: two workers for each core, as the tests wait for much of their time.
+pytest_in_parallel() {
+  python -m pytest --numprocesses $((2 * $(parallel_jobs 4000))) --maxprocesses 16 \
+    --dist loadgroup --no-loadscope-reorder "$@"
+}
+
 # configure cpu|cuda [FOLDER CMAKE_OPTION...]: installs $toolchain, puts it on PATH, and configures
 # $build.
 configure() {

@@ -38,7 +38,7 @@ check_address() {
   use_checks
   run_watched ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 900 -R '^unit$'
   # ASan keeps freed memory back, so the bound on memory cannot hold.
-  XLAUNCH_TEST_BIN_DIR=$build/bin run_watched python -m pytest tests/launch \
+  XLAUNCH_TEST_BIN_DIR=$build/bin run_watched pytest_in_parallel tests/launch \
     --ignore tests/launch/test_run_torch.py -k "not memory_stays_bounded"
 }
 

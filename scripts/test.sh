@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Usage: scripts/test.sh [PYTEST_ARGUMENT...]
+# Usage: scripts/test.sh [--full] [PYTEST_ARGUMENT...]
 # Installs and builds everything, then runs the C++ tests (ctest) and the black-box tests (pytest).
-# With arguments, such as `-k config`, it runs only pytest. The tests in tests/cluster need root and
-# scripts/install-cluster-tools.sh, or are skipped; with TEST_REQUIRE_CLUSTER=1 they fail instead.
+# Of a wide matrix it runs a sample, which TEST_SEED picks; --full runs all of it.
+# With other arguments, such as `-k config`, it runs only pytest, one test at a time.
+# The tests in tests/cluster need root and scripts/install-cluster-tools.sh, or are skipped; with
+# TEST_REQUIRE_CLUSTER=1 they fail instead.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -20,14 +22,16 @@ export TEST_SHELLS_DIR=$cache/envs/xlaunch-packaging/bin
 
 cd "$repo"
 status=0
-if (($# == 0)); then
+pytest=(python -m pytest)
+if (($# == 0)) || [[ $* == --full ]]; then
+  pytest=(pytest_in_parallel --durations 10)
   say "Running the C++ tests"
   ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 900 || status=$?
 fi
 say "Running the black-box tests"
 results=$(mktemp)
 trap 'rm -f "$results"' EXIT
-python -m pytest --junit-xml "$results" "$@" || status=$?
+"${pytest[@]}" --junit-xml "$results" "$@" || status=$?
 skipped=$(sed -n 's/<skipped [^>]*message="cluster test \([^"]*\)"/\n@\1\n/gp' "$results" |
   sed -n 's/^@//p' | sort | uniq -c)
 if [[ -n $skipped ]]; then

@@ -51,7 +51,17 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run whole matrices, and not samples")
 
 
+def is_grouped(item):
+    return item.get_closest_marker("xdist_group")
+
+
+@pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "module_network" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    # The longest start first, so that no worker is left with one at the end.
+    items.sort(key=lambda item: not (item.get_closest_marker("long") or is_grouped(item)))
     if not config.getoption("full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
@@ -83,4 +93,6 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / ".config"))
+    # Tests run side by side, and a thread that spins takes the core from the one it waits for.
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     monkeypatch.chdir(tmp_path)

@@ -26,8 +26,25 @@ def python(code):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """A port that neither the kernel nor another test hands out while this process lives."""
+    first_ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for port in range(10000, first_ephemeral):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
+            claim.bind(f"\0xlaunch-test-port-{port}")
+            with socket.socket() as trial:
+                trial.bind(("127.0.0.1", port))
+            claim.detach()
+            return port
+    raise OSError(f"no port is free from 10000 to the ephemeral ones at {first_ephemeral}")
+
+
+def shared_memory(pids):
+    """What is in /dev/shm, but for the files that OpenMP names after other processes than these."""
+    return {
+        name
+        for name in os.listdir("/dev/shm")
+        if not name.startswith("__KMP_") or int(name.split("_")[-2]) in pids
+    }
 
 
 def wait_for(condition):

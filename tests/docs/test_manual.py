@@ -108,6 +108,7 @@ def test_the_commands_of_the_readme(xlaunch):
     assert Path("xlaunch.toml").exists()
 
 
+@pytest.mark.long
 def test_the_commands_of_the_tutorial(xlaunch):
     output = run_commands("docs/tutorial.md", xlaunch)
     plain, *same, bf16, _, configured, _ = map(float, re.findall(r"Test loss: (.*)", output))

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from jobs import PATIENCE, sh
 
+pytestmark = pytest.mark.xdist_group("archive")  # each worker would pack it again
+
 C_LIBRARY = re.compile(r"(linux-vdso|ld-linux.*|lib(c|m|dl|rt|pthread|util))\.so\.\d")
 
 

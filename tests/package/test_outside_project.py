@@ -53,6 +53,7 @@ def check_training(prefix):
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
 
 
+@pytest.mark.long
 def test_it_trains_with_the_prebuilt_library(prefix, configure, build):
     assert "using the runtime prebuilt" in configure(f"-Dxlaunch_ROOT={prefix}")
     build("--target", "train", "xlaunch-probe")
@@ -75,6 +76,7 @@ def test_a_library_for_another_libtorch_is_not_linked(prefix, configure):
     )
 
 
+@pytest.mark.long
 def test_it_trains_from_a_git_url_with_only_libtorch(prefix, cmake_cache, configure, build):
     checkout = Path(cmake_cache["CMAKE_HOME_DIRECTORY"])
     leave_out = shutil.ignore_patterns(".*", "build", "build-*", "out", "__pycache__")

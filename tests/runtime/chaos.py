@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from jobs import Launcher, wait_for
+from jobs import Launcher, shared_memory, wait_for
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 GPT = ["train_gpt", "--data", REPOSITORY / "examples", "--out", "out", "--steps", 120]
@@ -59,21 +59,12 @@ def await_moment(moment, job, rng):
     time.sleep(rng.uniform(0, 0.002))
 
 
-def orphaned_segments():
-    """Those in /dev/shm, but for the ones that OpenMP keeps for other programs while they run."""
-    return {
-        name
-        for name in os.listdir("/dev/shm")
-        if not (name.startswith("__KMP_") and Path("/proc", name.split("_")[-2]).exists())
-    }
-
-
 def result():
     return [Path("out", name).read_bytes() for name in ("model.safetensors", "metrics.jsonl")]
 
 
-def disturb(launcher, command, kills, rng, tally):
-    """One run to its end, with up to so many kills. Returns how many there were."""
+def disturb(launcher, command, kills, rng, tally, pids):
+    """One run to its end, with up to so many kills. Returns how many, and notes whom they met."""
     job, done = launcher.start(*command), 0
     while done < kills:
         moment = rng.choice(MOMENTS)
@@ -82,6 +73,7 @@ def disturb(launcher, command, kills, rng, tally):
             break
         victim = rng.choice(["rank", "launcher"])
         ranks = launcher.ranks()
+        pids.update(ranks)
         if victim == "rank" and not ranks:
             continue
         with contextlib.suppress(ProcessLookupError):
@@ -101,21 +93,21 @@ def disturb(launcher, command, kills, rng, tally):
 
 def chaos(launcher, kills, seed):
     """Works in the present folder. Returns how many kills of each kind there were."""
-    rng, tally = random.Random(seed), Counter()
-    orphans_before = orphaned_segments()
+    rng, tally, pids = random.Random(seed), Counter(), set()
+    shared_before = set(os.listdir("/dev/shm"))
     for index, (sharding, (name, *arguments)) in enumerate(RUNS):
         flags = ["-n", 2, "--sharding", sharding, "--accumulation-steps", 2, "--max-restarts", 99]
         command = [*flags, "--bucket-cap-mb", 0.02, launcher.program.parent / name, *arguments]
         shutil.rmtree("out", ignore_errors=True)
-        disturb(launcher, command, 0, rng, tally)
+        disturb(launcher, command, 0, rng, tally, pids)
         undisturbed = result()
         left = len(range(index, kills, len(RUNS)))
         while left > 0:
             shutil.rmtree("out")
-            left -= disturb(launcher, command, left, rng, tally)
+            left -= disturb(launcher, command, left, rng, tally, pids)
             assert result() == undisturbed, f"{name} under {sharding} ended differently"
             assert launcher.living() == []
-            assert orphaned_segments() <= orphans_before
+            assert shared_memory(pids) <= shared_before
             tally["runs compared"] += 1
     return tally
 

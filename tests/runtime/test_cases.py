@@ -4,14 +4,12 @@ import re
 
 import pytest
 from jobs import sh
+from matrix import sampled
 
 SUITES = ["collectives", "parity", "gradients", "updates", "loaders", "checkpoints"]
-WORLDS = [("shm", 4)] + [(backend, n) for backend in ("shm", "gloo", "late") for n in (1, 2, 3)]
 
 
-@pytest.mark.parametrize("suite", SUITES)
-@pytest.mark.parametrize(("backend", "ranks"), WORLDS)
-def test_suite(train, suite, backend, ranks):
+def check_suite(train, suite, backend, ranks):
     late = backend == "late"
     result = train(
         ranks,
@@ -21,6 +19,19 @@ def test_suite(train, suite, backend, ranks):
         env={"TEST_LATE_BACKEND": "1"} if late else {},
     )
     assert len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout)) == ranks
+
+
+@sampled(suite=SUITES, backend=["shm", "gloo", "late"], ranks=[1, 2, 3], together=2)
+def test_suite(train, suite, backend, ranks):
+    check_suite(train, suite, backend, ranks)
+
+
+# Parity takes as long as the rest together, and the last test here runs most of it on four ranks.
+@pytest.mark.parametrize(
+    "suite", [pytest.param(s, marks=pytest.mark.full) if s == "parity" else s for s in SUITES]
+)
+def test_suite_on_four_ranks(train, suite):
+    check_suite(train, suite, "shm", 4)
 
 
 @pytest.mark.parametrize("suite", ["collectives", "updates"])

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import PATIENCE, free_port, wait_for
+from jobs import PATIENCE, free_port, shared_memory, wait_for
 
 BACKENDS = pytest.mark.parametrize("backend", ["shm", "gloo"])
 
@@ -110,7 +110,7 @@ def test_one_node_listens_on_loopback_only(launcher, program, backend):
     rows = [row.split() for t in tables if t.exists() for row in t.read_text().splitlines()[1:]]
     listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in ours]
     assert {address.split(":")[0] for address in listening} == {"0100007F"}
-    assert set(os.listdir("/dev/shm")) <= shared_before
+    assert shared_memory(launcher.living()) <= shared_before
 
 
 def test_two_nodes_share_memory_within_and_use_gloo_between(launcher, program):

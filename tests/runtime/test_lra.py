@@ -124,6 +124,7 @@ def test_pixel_sequences_are_learnt(train, tmp_path):
     assert last["test_accuracy"] > 0.5 > 0.2 > last["majority_accuracy"]
 
 
+@pytest.mark.long
 def test_a_sweep_killed_half_way_gives_the_matrix_of_a_calm_one(launcher, program, tmp_path):
     write_bars(tmp_path, "train", 300, gzip.open)
     write_bars(tmp_path, "t10k", 50, open)

@@ -36,6 +36,7 @@ def weights(out="out"):
     return Path(out, "model.safetensors").read_bytes()
 
 
+@pytest.mark.long
 def test_a_short_bout_of_chaos(launcher):
     assert chaos(launcher, kills=12, seed=1)["runs compared"] >= 4
 
