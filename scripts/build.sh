@@ -21,4 +21,6 @@ done
 
 configure "$flavour"
 say "Building ${targets[*]:-everything}"
-cmake --build "$build" --parallel "$(parallel_jobs $compiler_mib)" --target "${targets[@]:-all}"
+# Ninja has no lock of its own.
+flock --close "$build" \
+  cmake --build "$build" --parallel "$(parallel_jobs $compiler_mib)" --target "${targets[@]:-all}"

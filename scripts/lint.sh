@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
 # Usage: scripts/lint.sh [--cuda] [FILE...]
 # Checks the files, or all code, with clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint.
-# With --cuda, clang-tidy uses the CUDA build, and so also checks what needs CUDA's headers.
+# clang-tidy checks what the build compiles, with its flags; with --cuda, that is the CUDA build.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-readonly needs_cuda=runtime/comm/nccl_backend.cpp
 readonly clang_tidy_mib=2000
 
 flavour=cpu
@@ -42,36 +41,27 @@ sources_for() {
   for includer in "${includers[@]}"; do sources_for "$includer"; done
 }
 
+# Without names it prints every source, the most recently changed first.
 sources_to_tidy() {
   local file
   if ((${#named[@]} > 0)); then
-    for file in "${cpp[@]}"; do sources_for "$file"; done
+    for file in "${cpp[@]}"; do sources_for "$file"; done | sort -u
   else
-    files_matching '\.cpp$'
-  fi | sort -u | while read -r file; do
-    if [[ $file == "$needs_cuda" && $flavour != cuda ]]; then
-      say "clang-tidy checks $file only under --cuda"
-    else
-      echo "$file"
-    fi
-  done
-}
-
-# Output is held until a command is done, so that parallel reports do not interleave.
-quiet_unless_failing() {
-  local report
-  if ! report=$("$@" 2>&1); then
-    echo "$report"
-    return 1
+    {
+      git diff --name-only HEAD
+      git log --max-count=20 --format= --name-only
+      echo "$all_files"
+    } | grep -xFf <(files_matching '\.cpp$') | awk '!seen[$0]++'
   fi
 }
-export -f quiet_unless_failing
 
 tidy() {
+  local options=(--build "$build" --jobs "$(parallel_jobs $clang_tidy_mib)")
+  # A group hides a missing include, so the latest changes are checked alone too.
+  if ((${#named[@]} == 0)); then options+=(--combine --also-alone 4); fi
   # The toolchain's GCC searches its include folder unasked, so CMake does not name it.
-  printf '%s\n' "$@" | xargs -d '\n' -n 1 -P "$(parallel_jobs $clang_tidy_mib)" \
-    bash -c 'quiet_unless_failing "$@"' - clang-tidy --quiet -p "$build" \
-    "--extra-arg=-idirafter$toolchain/include" --extra-arg=-Wno-unknown-warning-option
+  python scripts/tidy.py "${options[@]}" "--extra-arg=-idirafter$toolchain/include" \
+    --extra-arg=-Wno-unknown-warning-option "$@"
 }
 
 failed=()
@@ -97,7 +87,10 @@ mapfile -t sources < <(sources_to_tidy)
 
 if ((${#sources[@]} > 0)); then
   configure "$flavour"
-  cmake --build "$build" --target build.ninja >/dev/null # lists the sources added since
+  # CI lints everything beside scripts/build.sh. A few files need not wait for a build.
+  lock=()
+  if ((${#named[@]} == 0)); then lock=(flock --close "$build"); fi
+  "${lock[@]}" cmake --build "$build" --target build.ninja >/dev/null # lists the sources added since
 fi
 use_checks
 if ((${#ray_driver[@]} > 0)); then "$repo/scripts/install.sh" ray; fi
