@@ -69,6 +69,10 @@ install_environment() {
   mkdir -p "$prefix/conda-meta" || fail 1 "set XLAUNCH_CACHE to a folder that you can write to"
   exec 9>"$cache/install.lock"
   flock 9
+  if [[ -f $stamp && $(<"$stamp") == "$wanted" ]]; then # another script was installing it
+    exec 9>&-
+    return
+  fi
   say "Installing ${1#"$repo/"} into $prefix"
   # This makes an empty environment, so one command serves a new, an old and an interrupted one.
   touch "$prefix/conda-meta/history"
