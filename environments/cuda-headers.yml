@@ -1,4 +1,4 @@
-# The headers that libtorch's NCCL backend includes, so that lint can compile ours with no CUDA libtorch.
+# What the headers of ProcessGroupNCCL include, so that the lint can compile our NCCL backend.
 name: xlaunch-cuda-headers
 channels:
   - conda-forge

@@ -79,6 +79,7 @@ configure() {
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
     -DXLAUNCH_BUILD_TESTS=ON
     -DXLAUNCH_WARNINGS_AS_ERRORS=ON
+    "-DXLAUNCH_CUDA_HEADERS=$cache/envs/xlaunch-cuda-headers"
     "${@:3}"
   )
   if [[ $1 == cuda ]]; then

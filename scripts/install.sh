@@ -91,7 +91,7 @@ install_environment() {
   exec 9>&-
 }
 
-readonly names="cpu, cuda, checks, tensorboard, ray, packaging, peers or cuda-peers"
+readonly names="cpu, cuda, cuda-headers, checks, tensorboard, ray, packaging, peers or cuda-peers"
 (($# > 0)) || fail 2 "name an environment: $names"
 for environment in "$@"; do
   case $environment in
@@ -101,7 +101,7 @@ for environment in "$@"; do
       ;;
     *.yml) install_environment "$environment" ;;
     # The override lets a machine with no GPU driver, such as a login node, install it.
-    cuda | cuda-peers) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
+    cuda | cuda-headers | cuda-peers) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
       install_environment "$repo/environments/$environment.yml" ;;
     -h | --help) usage ;;
     *) fail 2 "unknown environment \"$environment\"; name $names" ;;

@@ -5,6 +5,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
+readonly nccl_backend=runtime/comm/nccl_backend.cpp
 readonly clang_tidy_mib=2000
 
 flavour=cpu
@@ -104,6 +105,11 @@ check "mypy with Ray" mypy --no-error-summary --no-warn-unused-configs \
   --python-executable "$cache/envs/xlaunch-ray/bin/python" -- "${ray_driver[@]}"
 check shellcheck shellcheck --external-sources -- "${shell[@]}"
 check actionlint "$cache/envs/xlaunch-packaging/bin/actionlint" -- "${workflows[@]}"
+if [[ $flavour == cpu && " ${sources[*]} " == *" $nccl_backend "* ]]; then
+  "$repo/scripts/install.sh" cuda-headers
+  say "Compiling $nccl_backend against CUDA's and NCCL's headers"
+  "${lock[@]}" cmake --build "$build" --target nccl_backend_check || failed+=("$nccl_backend")
+fi
 check clang-tidy tidy -- "${sources[@]}"
 
 ((${#failed[@]} == 0)) || fail 1 "failed: ${failed[*]}"

@@ -25,11 +25,13 @@ foreach(name bench_step runtime_scenarios runtime_tests train_gpt unusual_loops 
   endif()
 endforeach()
 
-# The real NCCL backend, compiled but not linked. scripts/lint.sh builds it.
+# The real NCCL backend, compiled but not linked. scripts/lint.sh installs the headers into that
+# conda environment, and builds it.
 if(XLAUNCH_CUDA_HEADERS)
   add_library(nccl_backend_check OBJECT EXCLUDE_FROM_ALL ${nccl_backend})
   xlaunch_target(nccl_backend_check)
-  target_include_directories(nccl_backend_check SYSTEM PRIVATE ${XLAUNCH_CUDA_HEADERS})
+  target_include_directories(nccl_backend_check SYSTEM PRIVATE
+    ${XLAUNCH_CUDA_HEADERS}/include ${XLAUNCH_CUDA_HEADERS}/targets/x86_64-linux/include)
   target_compile_definitions(nccl_backend_check PRIVATE
     USE_C10D_NCCL C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
   target_compile_options(nccl_backend_check PRIVATE -O0)
