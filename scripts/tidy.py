@@ -2,6 +2,7 @@
 
 Parsing headers is most of the cost, so --combine checks the sources of a unity group at once. They
 are concatenated, not included, as some checks and compiler warnings look only at the main file.
+It also precompiles libtorch's headers, in which no check looks.
 """
 
 import argparse
@@ -12,16 +13,21 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 
+CLANG = "clang++-22"  # of clang-tidy's version; see environments/checks.yml
 # readability-duplicate-include forgets the includes that it has seen when a macro changes.
 SEPARATOR = b"\n#define XLAUNCH_NEXT_SOURCE\n#undef XLAUNCH_NEXT_SOURCE\n"
 USING_OR_ALIAS = re.compile(r"^\s*(?:using [\w:]*::(\w+);|namespace (\w+) =)", re.MULTILINE)
 COMMENT_OR_INCLUDE = re.compile(r"//.*|#include.*")
+# What nearly every user of libtorch includes, and the options that mean nothing to it.
+TORCH_HEADERS = ("torch/data/datasets/base.h", "torch/nn/modules/linear.h", "torch/optim/adamw.h")
+NOT_FOR_TORCH = re.compile(r"-DCLI11_COMPILE|-O.")
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Unit:
     sources: tuple[Path, ...]
     command: tuple[str, ...]  # without its input and output
     directory: str
+    is_isolated: bool = False  # sees no header that it does not include itself
 
 
 def compiled_units(build: Path) -> Iterator[Unit]:
@@ -63,11 +70,34 @@ def plan(compiled: list[Unit], wanted: set[Path], combine: bool, alone: set[Path
         for source in (source for source in unit.sources if source in wanted):
             if combine:
                 groups.setdefault(config_of(source), []).append(source)
-            if not combine or source in alone or may_leave_a_name_unused(source):
-                groups[source] = [source]
-        units += [Unit(tuple(group), unit.command, unit.directory) for group in groups.values()]
+            is_hidden = len(unit.sources) > 1 and may_leave_a_name_unused(source)
+            if not combine or source in alone or is_hidden:
+                units.append(replace(unit, sources=(source,), is_isolated=True))
+        units += [replace(unit, sources=tuple(group)) for group in groups.values()]
     # The longest first, so that none is left to run by itself at the end.
     return sorted(dict.fromkeys(units), key=lambda unit: (-len(unit.command), -len(unit.sources)))
+
+
+def with_precompiled_torch(units: list[Unit], options: list[str], folder: Path) -> list[Unit]:
+    """Precompiles the headers for the commonest flags, if enough units have them to repay that."""
+
+    def flags(unit: Unit) -> tuple[str, ...]:
+        return tuple(word for word in unit.command if not NOT_FOR_TORCH.fullmatch(word))
+
+    users = [u for u in units if not u.is_isolated and "torch/csrc/api" in " ".join(u.command)]
+    for common, count in Counter(map(flags, users)).most_common(1):
+        if count < 3:
+            break
+        header, precompiled = folder / "torch.h", folder / "torch.pch"
+        header.write_text("".join(f"#include <{name}>\n" for name in TORCH_HEADERS))
+        # As clang-tidy does, it looks for the standard library beside the build's compiler.
+        clang = [CLANG, "-ccc-install-dir", str(Path(common[0]).parent), *common[1:], *options]
+        clang += ["-fpch-instantiate-templates", "-xc++-header", str(header), f"-o{precompiled}"]
+        subprocess.run(clang, check=True)
+        for unit in (unit for unit in users if flags(unit) == common):
+            command = (*unit.command, "-O0", "-include-pch", str(precompiled))
+            units = [replace(unit, command=command) if other == unit else other for other in units]
+    return units
 
 
 def check(unit: Unit, options: list[str]) -> str | None:
@@ -130,7 +160,8 @@ def main() -> int:
 
     options = [f"--extra-arg={option}" for option in arguments.extra_arg]
     status = 0
-    with ThreadPoolExecutor(arguments.jobs) as pool:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
+        units = with_precompiled_torch(units, arguments.extra_arg, Path(folder))
         for report in filter(None, pool.map(lambda unit: check(unit, options), units)):
             print(report, flush=True)
             status = 1
