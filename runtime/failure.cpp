@@ -55,7 +55,7 @@ std::string explain_out_of_memory(const std::string& from_allocator, const Job& 
 
 std::string explain(const std::exception& error, const Job* job) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-  const std::string message = from_torch ? from_torch->what_without_backtrace() : error.what();
+  std::string message = from_torch ? from_torch->what_without_backtrace() : error.what();
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) && job && !job->device.is_cpu())
     return explain_out_of_memory(message, *job);
   const auto says = [&](const char* words) { return message.find(words) != std::string::npos; };

@@ -42,6 +42,14 @@ State* state_at(optim::Optimizer& optimizer, void* key) {
   return found == optimizer.state().end() ? nullptr : static_cast<State*>(found->second.get());
 }
 
+template <typename State>
+void take_steps_back(optim::Optimizer& optimizer, const Stepped& stepped) {
+  for (const auto& [key, mean] : stepped) {
+    auto* state = state_at<State>(optimizer, key);
+    if (state != nullptr && state->exp_avg().is_same(mean)) --state->step();
+  }
+}
+
 template <typename Options, typename State>
 std::function<void()> step_adam(optim::Optimizer& optimizer, const at::Tensor& skip) {
   struct Call {
@@ -81,12 +89,7 @@ std::function<void()> step_adam(optim::Optimizer& optimizer, const at::Tensor& s
               if_defined(skip));
     }
   }
-  return [&optimizer, stepped = std::move(stepped)] {
-    for (const auto& [key, mean] : stepped) {
-      auto* state = state_at<State>(optimizer, key);
-      if (state != nullptr && state->exp_avg().is_same(mean)) --state->step();
-    }
-  };
+  return [&optimizer, stepped = std::move(stepped)] { take_steps_back<State>(optimizer, stepped); };
 }
 
 std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& skip) {

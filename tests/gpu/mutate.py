@@ -1,7 +1,7 @@
 """Takes out each of the runtime's waits, record_streams and guards in turn; a test must then fail.
 
-Usage, after scripts/build.sh: python tests/gpu/mutate.py [TEXT]
-With TEXT, it tries only the places whose file:line contains that. One build holds every mutant, and
+Usage, after scripts/build.sh: python tests/gpu/mutate.py [REGEX]
+With REGEX, it tries only the places whose file:line matches. One build holds every mutant, and
 the variable MUTANT chooses among them.
 """
 
@@ -50,7 +50,7 @@ RULES = [
 # The first reduces gradients, and the others are the insides of backends for the CPU.
 OUT_OF_SCOPE = re.compile(r"engine\.synchronize|comm/shm/|comm/two_level")
 # Ranks, the words before the program, and its argument. Over Gloo, the host's own waits count too.
-SUITES = ["gpu", "collectives", "updates", "gradients"]
+SUITES = ["collectives", "gradients", "gpu", "updates"]
 AS_NODES = [*sh('GROUP_WORLD_SIZE=2 GROUP_RANK=$((RANK % 2)) exec "$@"'), "-"]
 ON_GPUS = [(2, [], f"--test-suite={suite}") for suite in SUITES]
 ON_CPUS = [
@@ -106,14 +106,15 @@ def first_failure(launcher, program, place):
         with tempfile.TemporaryDirectory() as folder:
             result = launcher.run(
                 *["-n", ranks, "--hang-timeout", 15, "--grace-period", 0, *flags],
-                *[program, argument, "--abort-after=1"],
+                *[program, argument, "--abort-after=1", "--source-file-exclude=*/costs.cpp"],
                 through=[REPOSITORY / "scripts/with-simulated-gpus.sh", str(ranks)],
                 env={"MUTANT": place},
                 cwd=folder,
+                errors="replace",
             )
         if result.returncode != 0:
             causes = re.search(
-                r"simulated GPU: .*|ERROR: .*|xlaunch: .*", result.stdout + result.stderr
+                r"simulated GPU: .*|ERROR: .*|xlaunch: (?!resumed).*", result.stdout + result.stderr
             )
             return f"{argument}: {causes[0][:160]}"
     return None
@@ -125,7 +126,7 @@ def main():
         contextlib.closing(Launcher(BUILD / "bin/xlaunch")) as launcher,
     ):
         program = Path(name, "runtime_tests")
-        places = [place for place in build(Path(name)) if "".join(sys.argv[1:]) in place]
+        places = [place for place in build(Path(name)) if re.search("".join(sys.argv[1:]), place)]
         if failure := first_failure(launcher, program, "none"):
             sys.exit(f"the tests fail with nothing taken out: {failure}")
         caught = 0

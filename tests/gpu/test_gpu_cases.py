@@ -11,7 +11,11 @@ def passed_on(result):
     return len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout))
 
 
-@sampled(suite=SUITES, ranks=[1, 2, 3, 4], always=[{"suite": "gpu", "ranks": 2}])
+@sampled(
+    suite=SUITES,
+    ranks=[1, 2, 3, 4],
+    always=[{"suite": "gpu", "ranks": 2}, {"suite": "parity", "ranks": 1}],
+)
 def test_suite(on_gpus, simulated, suite, ranks):
     result = on_gpus(ranks, simulated("runtime_tests"), f"--test-suite={suite}")
     assert passed_on(result) == ranks

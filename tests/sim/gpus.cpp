@@ -69,17 +69,18 @@ class Generator : public c10::GeneratorImpl {
     return state.getIntrusivePtr();
   }
 
- private:
-  struct State {
-    std::uint64_t seed;
-    std::uint64_t offset;
-  };
-
+ protected:
   [[nodiscard]] GeneratorImpl* clone_impl() const override {
     auto* copy = new Generator(device());
     copy->state_ = state_;
     return copy;
   }
+
+ private:
+  struct State {
+    std::uint64_t seed;
+    std::uint64_t offset;
+  };
 
   State state_{c10::default_rng_seed_val, 0};
 };

@@ -36,16 +36,17 @@ TEST_CASE("workers read a data set on the GPU, for a loop on a stream of its own
 TEST_CASE("batches that were read ahead on one stream are used on another") {
   const auto runtime = start();
   const Rows rows = rows_on(runtime->device());
-  const auto loader =
-      runtime->prepare(rows, {.batch_size_per_rank = 2, .shuffle = false, .workers = 1});
   const c10::Stream other = side_stream(runtime->device());
-  std::vector<Tensor> batches{loader.next().data * 1};
+  std::vector<Tensor> batches;
   {
-    const c10::StreamGuard on_other(other);
-    while (batches.size() < 4) batches.push_back(loader.next().data * 1);
+    const auto loader =
+        runtime->prepare(rows, {.batch_size_per_rank = 2, .shuffle = false, .workers = 1});
+    for (const bool is_on_other : {false, true, true, true, false}) {
+      const c10::OptionalStreamGuard guard(is_on_other ? std::optional(other) : std::nullopt);
+      batches.push_back(loader.next().data * 1);
+    }
   }
-  batches.push_back(loader.next().data * 1);
-  other.synchronize();
+  other.synchronize();  // once the worker has queued its last read
   const Tensor own = rows.inputs.view({6, runtime->size(), 2, 4}).select(1, runtime->rank());
   CHECK(distance(torch::stack(batches), own.slice(0, 0, 5)) == 0);
 }

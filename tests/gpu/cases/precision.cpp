@@ -12,8 +12,10 @@ namespace {
 /// A test spoils its factor in place of destroying it, so that a late step shows.
 struct Halving : optim::LRScheduler {
   using LRScheduler::LRScheduler;
-  std::vector<double> get_lrs() override { return {get_current_lrs()[0] * factor}; }
   double factor = 0.5;
+
+ protected:
+  std::vector<double> get_lrs() override { return {get_current_lrs()[0] * factor}; }
 };
 
 }  // namespace

@@ -176,6 +176,15 @@ TEST_CASE("a stream may fill one buffer again and again") {
   for (int batch = 1; batch <= 4; ++batch) CHECK(loader.next().item<int>() == batch);
 }
 
+TEST_CASE("a rank whose stream is empty gets another's batch as its filler") {
+  const auto runtime = start();
+  const Tensor rows = torch::arange(4'000'000, torch::kFloat);
+  const auto loader = runtime->prepare_stream(
+      [&] { return runtime->is_main() ? std::optional(rows) : std::nullopt; });
+  CHECK(loader.next()[-1].item<int>() == 3'999'999);
+  CHECK(loader.is_filler() == !runtime->is_main());
+}
+
 TEST_CASE("streams of uneven length are used up, and an empty one does no harm") {
   for (const auto& sharding : kShardings) {
     CAPTURE(sharding);
