@@ -1,4 +1,11 @@
 find_package(Torch ${XLAUNCH_OLDEST_TORCH} REQUIRED)
+if(CMAKE_VERSION VERSION_LESS 3.26)
+  # It looks for the targets that libtorch's properties name in the folder of each program.
+  get_directory_property(imported IMPORTED_TARGETS)
+  foreach(target IN LISTS imported)
+    set_target_properties(${target} PROPERTIES IMPORTED_GLOBAL ON)
+  endforeach()
+endif()
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
