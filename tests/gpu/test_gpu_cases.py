@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from matrix import sampled
 
 SUITES = ["collectives", "parity", "gradients", "updates", "loaders", "checkpoints", "gpu"]
@@ -11,6 +12,7 @@ def passed_on(result):
     return len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout))
 
 
+@pytest.mark.long
 @sampled(
     suite=SUITES,
     ranks=[1, 2, 3, 4],
