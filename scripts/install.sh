@@ -101,8 +101,10 @@ for environment in "$@"; do
       ;;
     *.yml) install_environment "$environment" ;;
     # The override lets a machine with no GPU driver, such as a login node, install it.
-    cuda | cuda-headers | cuda-peers) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
+    cuda | cuda-peers) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \
       install_environment "$repo/environments/$environment.yml" ;;
+    # Nothing in it is run, so the driver does not matter.
+    cuda-headers) CONDA_OVERRIDE_CUDA=13 install_environment "$repo/environments/$environment.yml" ;;
     -h | --help) usage ;;
     *) fail 2 "unknown environment \"$environment\"; name $names" ;;
   esac
