@@ -127,7 +127,8 @@ TEST_SUITE_END();
 // For tests/gpu/check.py, which requires that the launcher ends the job before the kernel does.
 TEST_CASE("rank 1's GPU is busy for minutes" * doctest::skip()) {
   const Bench bench({});
+  const Tensor loss = bench.loss();  // first, as its input's upload would hold the host up
   if (bench.runtime->rank() == 1) at::cuda::sleep(300'000'000'000);
-  bench.runtime->backward(bench.loss());
+  bench.runtime->backward(loss);
   CHECK(bench.net.last->bias.grad().isfinite().all().item<bool>());
 }
