@@ -88,6 +88,9 @@ const std::vector<SettingSpec>& settings_table() {
       {.key = "training.deterministic", .flag = "deterministic", .type = kBoolean,
        .default_value = "false", .for_runtime = true,
        .help = "Use only kernels that give the same bits on every run"},
+      {.key = "training.drift_check", .flag = "drift-check", .type = kBoolean,
+       .default_value = "true", .for_runtime = true,
+       .help = "Stop when the ranks' weights, learning rates, update counts or batches differ"},
 
       {.key = "ddp.bucket_cap_mb", .flag = "bucket-cap-mb", .type = kNumber, .default_value = "25",
        .min = 0, .max = 65536, .for_runtime = true,

@@ -90,20 +90,24 @@ std::optional<c10::Stream> current_stream(c10::Device device) {
   return Streams(device.type()).getStream(device);
 }
 
-LateNumber::LateNumber(const at::Tensor& tensor) {
-  if (tensor.is_cpu()) {
-    value_ = tensor.item<double>();
-    return;
-  }
+LateTensor::LateTensor(const at::Tensor& tensor) : on_host_(tensor) {
+  if (tensor.is_cpu()) return;
   on_host_ = at::empty(tensor.sizes(), tensor.options().device(c10::kCPU).pinned_memory(true));
   on_host_.copy_(tensor.detach(), /*non_blocking=*/true);
   copied_.emplace(tensor.device());
 }
 
-double LateNumber::read() const {
-  if (!copied_) return value_;
-  copied_->block_host();
-  return on_host_.item<double>();
+const at::Tensor& LateTensor::read() const {
+  if (copied_) copied_->block_host();
+  return on_host_;
+}
+
+LateNumber::LateNumber(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) {
+    value_ = tensor.item<double>();
+  } else {
+    late_.emplace(tensor);
+  }
 }
 
 void Upload::start(at::Tensor& tensor) {

@@ -27,19 +27,31 @@ inline void move_in_place(const at::Tensor& tensor, c10::Device device) {
 /// This thread's, on the device. The CPU has none.
 std::optional<c10::Stream> current_stream(c10::Device device);
 
-/// A number on its way from the device, so that asking for it does not stall the host.
+/// A tensor on its way from the device, so that asking for it does not stall the host.
+class LateTensor {
+ public:
+  /// One on the CPU is not copied.
+  explicit LateTensor(const at::Tensor& tensor);
+
+  /// Waits only for the work that was queued before it was asked for.
+  [[nodiscard]] const at::Tensor& read() const;
+
+ private:
+  at::Tensor on_host_;
+  std::optional<Event> copied_;
+};
+
+/// The same for one number, which on the CPU is taken at once.
 class LateNumber {
  public:
   explicit LateNumber(double value) : value_(value) {}
   explicit LateNumber(const at::Tensor& tensor);
 
-  /// Waits only for the work that was queued before it was asked for.
-  [[nodiscard]] double read() const;
+  [[nodiscard]] double read() const { return late_ ? late_->read().item<double>() : value_; }
 
  private:
   double value_ = 0;
-  at::Tensor on_host_;
-  std::optional<Event> copied_;
+  std::optional<LateTensor> late_;
 };
 
 /// Copies tensors to a device through pinned memory, on a stream of their own, from any thread.

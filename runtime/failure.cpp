@@ -10,6 +10,7 @@
 #include "lib/utf8.h"
 #include "runtime/comm/error.h"
 #include "runtime/job.h"
+#include "runtime/rank_owner.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -59,7 +60,7 @@ std::string explain(const std::exception& error, const Job* job) {
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) && job && !job->device.is_cpu())
     return explain_out_of_memory(message, *job);
   const auto says = [&](const char* words) { return message.find(words) != std::string::npos; };
-  // What libtorch says of a write to the stand-in for a partial gradient.
+  // What libtorch says of a write to a view of the stand-in for a partial gradient.
   if (says("more than one element of the written-to tensor")) {
     return message +
            " If this is a stock clip_grad_norm_ or another change to a sharded or unfinished "
@@ -81,7 +82,8 @@ void report_failure(const std::exception& error, const Job* job) {
       dynamic_cast<const PeerError*>(&error) != nullptr || nccl_blames_peer(message);
 
   // Straight from the environment, as a bad variable may be the very error.
-  const Environment environment = current_environment();
+  Environment environment = current_environment();
+  if (is_child_of_rank(environment)) environment.clear();
   const auto status_file = lookup(environment, "XLAUNCH_STATUS_FILE");
   StatusPage::attach(status_file.value_or("")).report_failure(message, caused_by_peer);
   if (const auto file = lookup(environment, "TORCHELASTIC_ERROR_FILE"); file && !status_file) {
@@ -106,6 +108,12 @@ void report_uncaught_failures(const std::shared_ptr<const Job>& job) {
     }
     earlier();
   });
+}
+
+void exit_at_once(int code) {
+  std::cout.flush();
+  (void)std::fflush(nullptr);
+  std::_Exit(code);
 }
 
 }  // namespace xlaunch::detail

@@ -13,4 +13,7 @@ void report_failure(const std::exception& error, const Job* job);
 /// Does that for one that reaches std::terminate too, as those of NCCL's watchdog do.
 void report_uncaught_failures(const std::shared_ptr<const Job>& job);
 
+/// Flushes the output first. `exit` would destroy statics under the threads that still run.
+[[noreturn]] void exit_at_once(int code);
+
 }  // namespace xlaunch::detail

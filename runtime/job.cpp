@@ -1,15 +1,19 @@
 #include "runtime/job.h"
 
 #include <c10/util/ScopeExit.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 
 #include "lib/config_path.h"
 #include "lib/error.h"
 #include "lib/text.h"
 #include "runtime/device.h"
+#include "runtime/failure.h"
 #include "runtime/random.h"
+#include "runtime/rank_owner.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -65,10 +69,9 @@ bool needs_prepared_optimizer(const Settings& settings) {
 
 Setup Setup::from_environment() {
   const Environment environment = current_environment();
-  Setup setup{.settings = read_worker_settings(environment),
-              .place = read_worker_place(environment)};
+  Setup setup{.settings = read_worker_settings(environment), .place = claim_place(environment)};
   setup.status = StatusPage::attach(setup.place.status_file);
-  mention_unused_config(environment, setup.place);
+  if (!is_child_of_rank(environment)) mention_unused_config(environment, setup.place);
   return setup;
 }
 
@@ -110,8 +113,10 @@ Job::Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicato
       accumulation_steps(settings.integer("training.accumulation_steps")),
       autocast(AutocastState::for_precision(settings.text("training.precision"), device.type())),
       scaler(settings.text("training.precision") == "fp16", device),
-      engine(Layout::from_settings(settings, world, place.node_rank)),
-      log(world) {
+      engine(Layout::from_settings(settings, world, place.node_rank),
+             settings.boolean("training.drift_check")),
+      log(world),
+      pid_(getpid()) {
   seed_generators(device, settings.integer("training.seed"));
 }
 
@@ -157,7 +162,7 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   if (!loss.defined() || loss.numel() != 1) {
     throw std::invalid_argument("backward takes a loss of one element; take the mean first");
   }
-  if (options.count && *options.count < 0) {
+  if (options.count && (!std::isfinite(*options.count) || *options.count < 0)) {
     throw std::invalid_argument(concat("backward takes a count from 0 up, not ", *options.count));
   }
   if (registry.optimizers() == 0 && needs_prepared_optimizer(settings)) {
@@ -165,7 +170,20 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
         "accumulation, clipping, fp16 and sharding need a prepared optimizer; call "
         "runtime.prepare(optimizer), keep the result, and step that");
   }
-  cursor->begin_backward(options.count.has_value());
+  for (const Window* window : registry.windows()) {
+    if (window->watcher) window->watcher->before_backward();
+  }
+  const auto counts_as_last = [this](const Window* window) {
+    return window->steps + 1 >= accumulation_steps;
+  };
+  cursor->begin_backward(
+      options.count.has_value(),
+      {.samples = 1,
+       .samples_in_update = world->size() * accumulation_steps,
+       .closes_update = std::ranges::any_of(registry.windows(), counts_as_last)});
+  const BatchPlace batch = cursor->training_batch() ? *cursor->training_batch() : BatchPlace();
+  engine.drift.note_batch(batch.epoch, batch.first_sample);
+  mention_missed_autocast(loss);
   part_random_streams();
   advance_log();
 
@@ -173,8 +191,9 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
                           .share = share(),
                           .loss_scale = scaler.scale(),
                           .retain_graph = options.retain_graph,
+                          .is_filler = cursor->is_filler(),
                           .only = only};
-  if (options.count) request.count = cursor->is_filler() ? 0 : static_cast<double>(*options.count);
+  if (options.count) request.count = cursor->is_filler() ? 0 : *options.count;
   const auto due = [this](const Window* window) { return is_due(*window); };
   request.closes_update =
       no_sync_depth == 0 &&
@@ -195,20 +214,50 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
         "the loss has no gradient; look for a detach() or a NoGradGuard, or give a count of 0 if "
         "this rank has nothing to add");
   }
-  if (losses && request.has_weight()) losses->emplace_back(updates + 1, LateNumber(loss));
+  for (Losses* losses : loss_watchers) {
+    if (request.has_weight()) losses->emplace_back(updates + 1, LateNumber(loss));
+  }
   world->mark_device_progress();
   cursor->loss_is_discarded = !request.has_weight();
   const auto reset = c10::make_scope_exit([this] { cursor->loss_is_discarded = false; });
   const auto tally = engine.backward(request);
   if (tally) log.write(world->gather_texts(finished_lines, *tally, Engine::kRider));
-  if (registry.optimizers() == 0 && request.closes_update) status.report_step(++updates);
+  if (registry.optimizers() == 0 && request.closes_update) set_updates(updates + 1);
+}
+
+void Job::mention_missed_autocast(const at::Tensor& loss) {
+  // It walks the graph again, so only for the first losses after each `prepare`.
+  constexpr int kLossesChecked = 16;
+  const std::size_t version = engine.registry.version();
+  if (std::exchange(autocast_checked_for_, version) != version)
+    autocast_checks_left_ = kLossesChecked;
+  if (!autocast.is_on || autocast_checks_left_ == 0) return;
+  --autocast_checks_left_;
+  if (const Parameter* parameter = find_missed_autocast(loss, engine.registry)) {
+    warn_once(concat("the forward pass through ", quote(parameter->name), " ran in fp32, not ",
+                     settings.text("training.precision"),
+                     "; call model(x) in place of model->forward(x), or hold model.scope()"));
+  }
+}
+
+void Job::warn_once(const std::string& message) {
+  if (!warnings_.insert(message).second || world->rank() != 0) return;
+  log.clear_progress();
+  std::cerr << concat("xlaunch: ", message, '\n');
+}
+
+void Job::set_updates(std::int64_t count) {
+  updates = count;
+  status.report_step(count);
+  world->note_updates(count);
+  engine.drift.note_step(count);
 }
 
 void Job::note_update(Window& window) {
   // A step lasts until an optimizer updates for the second time.
   if (window.has_updated_in_step || opens_step_whoever_updates()) {
     for (Window* other : engine.registry.windows()) other->has_updated_in_step = false;
-    status.report_step(++updates);
+    set_updates(updates + 1);
   }
   window.has_updated_in_step = true;
   log.settle_step(updates);
@@ -220,15 +269,23 @@ void Job::leave_preempted() {
   if (world->rank() == 0 && status.path().empty())
     std::cerr << concat("xlaunch: stopping as asked; step ", updates, " is saved\n");
   if (is_inside_run) throw Preempted();  // NOLINT(bugprone-std-exception-baseclass)
-  std::cout.flush();
-  (void)std::fflush(nullptr);
-  std::_Exit(kExitPreempted);  // exit() would destroy statics under the threads that still run
+  exit_at_once(kExitPreempted);
 }
 
 void Job::finish() {
-  if (std::exchange(is_over, true)) return;
+  if (std::exchange(is_over, true) || getpid() != pid_) return;  // a forked child is no rank
   if (log.is_open()) log.flush("the end of the program");
+  if (engine.drift.has_trained()) check_result();
   world->close();
+}
+
+void Job::check_result() {
+  // A rank may work on alone for any time, or exit without coming here. Neither is a failure.
+  world->hide_agreements();
+  try {
+    engine.drift.check("the end of the program", DriftCheck::Occasion::kResult);
+  } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch)
+  }
 }
 
 }  // namespace xlaunch::detail

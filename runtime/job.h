@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <deque>
+#include <set>
 
 #include "runtime/data/cursor.h"
 #include "runtime/parallel/engine.h"
@@ -14,6 +17,9 @@ namespace xlaunch::detail {
 /// Unwinds to xlaunch::run. It is no std::exception, so that the program does not take it for an
 /// error.
 struct Preempted {};
+
+/// Each loss by its update, for checkpoints that watch for NaN.
+using Losses = std::deque<std::pair<std::int64_t, LateNumber>>;
 
 /// What a process knows before it meets the others.
 struct Setup {
@@ -39,12 +45,16 @@ struct Job {
   [[nodiscard]] double share() const;
   [[nodiscard]] bool is_due(const Window& window) const;
   void note_update(Window& window);
+  void set_updates(std::int64_t count);
+  /// Rank 0 prints it.
+  void warn_once(const std::string& message);
   /// What is logged from now on belongs to the next update.
   void advance_log();
   [[nodiscard]] bool opens_step_whoever_updates() const;
   /// Until training begins all ranks draw the same numbers, so they build the same data.
   void part_random_streams();
-  /// The end of a run that went well. Collective if a log is open.
+  /// The end of a run that went well. It waits for the other ranks if they have trained together,
+  /// or if a log is open.
   void finish();
   /// Ends the program with the exit code for "preempted, state saved".
   [[noreturn]] void leave_preempted();
@@ -66,8 +76,17 @@ struct Job {
   bool streams_are_parted = false;
   bool is_over = false;
   bool is_inside_run = false;
-  /// By update, while checkpoints watch for NaN.
-  std::optional<std::deque<std::pair<std::int64_t, LateNumber>>> losses;
+  std::vector<Losses*> loss_watchers;
+  std::set<const void*> plateau_schedulers;
+
+ private:
+  void mention_missed_autocast(const at::Tensor& loss);
+  void check_result();
+
+  pid_t pid_;
+  std::set<std::string> warnings_;
+  std::size_t autocast_checked_for_ = 0;  // the registry's version
+  int autocast_checks_left_ = 0;
 };
 
 }  // namespace xlaunch::detail

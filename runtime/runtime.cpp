@@ -1,7 +1,11 @@
 #include "xlaunch/runtime.h"
 
+#include <ATen/ops/zeros_like.h>
+
+#include <cmath>
 #include <iostream>
 
+#include "lib/error.h"
 #include "lib/text.h"
 #include "runtime/comm/rows.h"
 #include "runtime/failure.h"
@@ -26,9 +30,12 @@ Runtime::~Runtime() {
   if (std::uncaught_exceptions() > 0) return;
   try {
     job_->finish();
+  } catch (const detail::DriftError& error) {
+    // A destructor cannot throw, and the program must not go on to exit with 0.
+    detail::report_failure(error, job_.get());
+    detail::exit_at_once(kExitFailure);
   } catch (const std::exception& error) {
-    std::cerr << concat("xlaunch: rank ", rank(), " could not finish its log: ", error.what(),
-                        '\n');
+    std::cerr << concat("xlaunch: rank ", rank(), " could not finish: ", error.what(), '\n');
   }
 }
 
@@ -55,20 +62,28 @@ Scope Runtime::no_sync() {
   return Scope([job = job_] { --job->no_sync_depth; });
 }
 
-at::Tensor Runtime::gather_for_metrics(const at::Tensor& rows) const {
-  return all_gather(detail::rows_unless(job_->cursor->is_filler(), rows));
+at::Tensor Runtime::gather_for_metrics(const at::Tensor& rows, double padding) const {
+  const at::Tensor own = detail::rows_unless(job_->cursor->heed_filler(), rows.detach());
+  return all_gather(detail::pad_to_widest(*job_->world, own, padding));
 }
+
+at::Tensor Runtime::sum_for_metrics(const at::Tensor& value) const {
+  const at::Tensor own = value.scalar_type() == at::kBool ? value.to(at::kLong) : value;
+  return all_reduce(job_->cursor->heed_filler() ? at::zeros_like(own) : own);
+}
+
+bool Runtime::is_filler() const { return job_->cursor->heed_filler(); }
 
 void Runtime::open_log(const std::filesystem::path& folder, const LogOptions& options) {
   job_->log.open(folder, options);
 }
 
-void Runtime::log(const std::vector<Metric>& metrics, std::optional<std::int64_t> count) {
-  if (count && *count < 0)
+void Runtime::log(const std::vector<Metric>& metrics, std::optional<double> count) {
+  if (count && (!std::isfinite(*count) || *count < 0))
     throw std::invalid_argument(concat("log takes a count from 0 up, not ", *count));
   const detail::BatchPlace* batch = job_->cursor->batch();
-  const std::int64_t weight = count.value_or(batch == nullptr ? 1 : batch->samples);
-  job_->log.add(metrics, job_->cursor->is_filler() ? 0 : static_cast<double>(weight));
+  const double weight = count.value_or(batch == nullptr ? 1 : static_cast<double>(batch->samples));
+  job_->log.add(metrics, is_filler() ? 0 : weight);
 }
 
 void Runtime::flush_log() { job_->log.flush("flush_log"); }

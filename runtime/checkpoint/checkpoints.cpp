@@ -6,6 +6,7 @@
 #include "lib/text.h"
 #include "runtime/checkpoint/keeper.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/memory_order.h"
 #include "runtime/optim/stock_state.h"
 #include "runtime/optim/updater.h"
 
@@ -30,9 +31,10 @@ void keep_value(detail::Keeper& keeper, const std::string& own_name,
   const auto save = [name, own_name, get, &keeper](Snapshot& snapshot) {
     const at::Tensor value = get();
     if (!keeper.job->world->agree("the saving of " + name, {checksum(value)}).same(0)) {
-      keeper.warn_once(concat(quote(own_name),
-                              " differs between the ranks, and a resumed run gives them all rank "
-                              "0's; if that is not meant, use keep_per_rank"));
+      keeper.job->warn_once(
+          concat(quote(own_name),
+                 " differs between the ranks, and a resumed run gives them all rank "
+                 "0's; if that is not meant, use keep_per_rank"));
     }
     if (keeper.job->world->rank() != 0 || !value.defined()) return;
     snapshot.add_own(name, value);
@@ -58,10 +60,9 @@ Checkpoints::~Checkpoints() noexcept(false) {
 }
 
 void Checkpoints::add(const ModelBase& model) {
-  const NamedTensors tensors = model.tensors();
+  const auto tensors = [model] { return model.tensors(); };
   keeper_->add(model_part(*keeper_->job, keeper_->next_name("model"), tensors));
-  for (const auto& [name, tensor] : tensors)
-    keeper_->model_tensors.insert(tensor.unsafeGetTensorImpl());
+  keeper_->models.emplace_back(tensors);
 }
 
 void Checkpoints::add(const Optimizer& optimizer) {
@@ -75,7 +76,12 @@ void Checkpoints::add(const Optimizer& optimizer) {
 }
 
 void Checkpoints::add(const LoaderBase& loader) {
-  keeper_->add(loader_part(keeper_->next_name("loader"), loader.feed_));
+  keeper_->add(loader_part(keeper_->next_name("loader"), loader.feed_,
+                           [&keeper = *keeper_] { return keeper.count_parts("per_rank/") > 0; }));
+}
+
+void Checkpoints::add(const PlateauScheduler& scheduler) {
+  keeper_->add(detail::plateau_part(keeper_->next_name("plateau"), *scheduler.scheduler_));
 }
 
 void Checkpoints::add(torch::optim::LRScheduler& scheduler) {
@@ -95,7 +101,7 @@ void Checkpoints::keep(const std::string& name, at::Tensor& tensor) {
         if (!saved.defined() || !tensor.defined()) {
           tensor = saved;
         } else if (tensor.sizes() == saved.sizes() && tensor.dtype() == saved.dtype()) {
-          tensor.detach().copy_(saved);
+          detail::overwrite(tensor, saved);
         } else {
           tensor = saved.to(tensor.device());
         }

@@ -32,17 +32,19 @@ Keeper::Keeper(std::shared_ptr<Job> shared_job, const std::filesystem::path& fol
       signals_(job->status),
       parts_{run_part(*job)},
       checked_step_(job->updates) {
-  if (options.stop_on_nan) job->losses.emplace();
   if (!shelf.follows_on()) job->log.spare_earlier_lines();
+  if (options.stop_on_nan) job->loss_watchers.push_back(&losses_);
 }
 
-Keeper::~Keeper() {
-  if (options.stop_on_nan) job->losses.reset();
+Keeper::~Keeper() { std::erase(job->loss_watchers, &losses_); }
+
+std::size_t Keeper::count_parts(const std::string& kind) const {
+  return std::ranges::count_if(parts_,
+                               [&](const Part& part) { return part.name.starts_with(kind); });
 }
 
 std::string Keeper::next_name(const std::string& kind) const {
-  return concat(kind, std::ranges::count_if(
-                          parts_, [&](const Part& part) { return part.name.starts_with(kind); }));
+  return concat(kind, count_parts(kind));
 }
 
 void Keeper::add(Part part) {
@@ -67,16 +69,23 @@ bool Keeper::holds_gradients() {
   return holds;
 }
 
-void Keeper::load(const Stored& stored, const std::string& kind) {
-  const at::NoGradGuard no_grad;
-  Registry& registry = job->engine.registry;
-  registry.residency.require_sharded("the loading of a checkpoint");
-  registry.adopt_replaced();
-  for (const Part& part : parts_) {
-    if (part.check && part.name.starts_with(kind)) part.check(stored);
+void Keeper::look_at_models(std::string_view action) {
+  job->engine.registry.residency.require_sharded(action);
+  job->engine.registry.adopt_replaced();
+  model_tensors.clear();
+  for (const auto& tensors : models) {
+    for (const auto& [name, tensor] : tensors()) model_tensors.insert(tensor.unsafeGetTensorImpl());
   }
-  for (const Part& part : parts_) {
-    if (part.name.starts_with(kind)) part.load(stored);
+}
+
+void Keeper::load(const Stored& stored, Loading check, Loading take) {
+  const at::NoGradGuard no_grad;
+  const Registry& registry = job->engine.registry;
+  look_at_models("the loading of a checkpoint");
+  for (const Loading loading : {check, take}) {
+    for (const Part& part : parts_) {
+      if (part.*loading) (part.*loading)(stored);
+    }
   }
   for (const auto& set : registry.sets()) {
     for (const auto& bucket : set->buckets) bucket->share_shard();
@@ -97,7 +106,7 @@ bool Keeper::resume() {
       if (job->world->rank() != 0 || std::ranges::count(parts_, name, &Part::name) > 0) continue;
       std::cerr << concat("xlaunch: the checkpoint's ", name, " is not used by this program\n");
     }
-    load(stored, "");
+    load(stored, &Part::check, &Part::load);
   } catch (const json::Error& error) {
     stored.refuse(concat("its state is not as xlaunch writes it (", error.what(), ')'));
   }
@@ -111,16 +120,15 @@ bool Keeper::resume() {
 
 bool Keeper::load_best_weights() {
   const auto checkpoint = shelf.best();
-  if (checkpoint) load(Stored(*checkpoint), "model");
+  if (checkpoint) load(Stored(*checkpoint), &Part::check_weights, &Part::load_weights);
   return checkpoint.has_value();
 }
 
 double Keeper::first_bad_update(std::int64_t up_to) {
   // In fp16 the scaler skips such an update, so only a long row of them is the end.
   const std::int64_t tolerated = job->scaler.is_on() ? 32 : 0;
-  for (auto& losses = job->losses; losses && !losses->empty() && losses->front().first <= up_to;
-       losses->pop_front()) {
-    const auto& [step, loss] = losses->front();
+  for (; !losses_.empty() && losses_.front().first <= up_to; losses_.pop_front()) {
+    const auto& [step, loss] = losses_.front();
     if (std::isfinite(loss.read())) {
       first_bad_ = 0;
       continue;
@@ -144,23 +152,22 @@ void Keeper::stop_if_bad(const Tally& tally, std::size_t index) {
       "; the checkpoints from before are kept. Try a lower learning rate, or --max-grad-norm"));
 }
 
-void Keeper::warn_once(const std::string& message) {
-  if (!warnings_.insert(message).second || job->world->rank() != 0) return;
-  job->log.clear_progress();
-  std::cerr << concat("xlaunch: ", message, '\n');
-}
-
 void Keeper::mention_what_is_left_out() {
   const Registry& registry = job->engine.registry;
   if (registry.optimizers() > windows.size()) {
-    warn_once("a prepared optimizer is not in the checkpoints, so a resumed run starts it afresh");
+    job->warn_once(
+        "a prepared optimizer is not in the checkpoints, so a resumed run starts it afresh");
+  }
+  if (job->plateau_schedulers.size() > count_parts("plateau")) {
+    job->warn_once(
+        "a prepared scheduler is not in the checkpoints, so a resumed run starts it afresh");
   }
   for (const Parameter* parameter : registry.parameters()) {
     if (model_tensors.contains(parameter->tensor.unsafeGetTensorImpl()) ||
         std::ranges::count(windows, parameter->window) > 0)
       continue;
-    warn_once(concat("the prepared model with ", quote(parameter->name),
-                     " is not in the checkpoints; add it, unless it never changes"));
+    job->warn_once(concat("the prepared model with ", quote(parameter->name),
+                          " is not in the checkpoints; add it, unless it never changes"));
     return;
   }
 }
@@ -171,8 +178,8 @@ void Keeper::begin_save(std::optional<double> metric) {
   if (metric && !std::isfinite(*metric))
     throw std::invalid_argument(concat("a checkpoint's metric must be finite, not ", *metric));
   const at::NoGradGuard no_grad;
-  job->engine.registry.residency.require_sharded("the saving of a checkpoint");
-  job->engine.registry.adopt_replaced();
+  look_at_models("the saving of a checkpoint");
+  job->engine.drift.check("the saving of a checkpoint", DriftCheck::Occasion::kCheckpoint);
   stop_if_bad(job->world->agree(concat("the saving of step ", job->updates),
                                 {first_bad_update(job->updates)}),
               0);
@@ -197,6 +204,8 @@ void Keeper::save(std::optional<double> metric) {
 
 void Keeper::save_if_due() {
   shelf.require_following_on();
+  for (const Window* window : windows)
+    window->watcher->require_prepared_steps("the count of updates that makes a checkpoint due");
   if (job->updates == checked_step_ || !is_between_updates()) return;
   const std::int64_t before = std::exchange(checked_step_, job->updates);
   enum Brought : std::uint8_t { kStop, kTime, kBusy, kHolds, kBad };

@@ -21,18 +21,19 @@ class Keeper {
 
   /// "model0", then "model1".
   [[nodiscard]] std::string next_name(const std::string& kind) const;
+  [[nodiscard]] std::size_t count_parts(const std::string& kind) const;
   void add(Part part);
 
   bool resume();
   bool load_best_weights();
   void save_if_due();
   void save(std::optional<double> metric);
-  void warn_once(const std::string& message);
 
   std::shared_ptr<Job> job;
   CheckpointOptions options;
   Shelf shelf;
-  std::unordered_set<const void*> model_tensors;
+  std::vector<std::function<NamedTensors()>> models;
+  std::unordered_set<const void*> model_tensors;  // as of the save or load under way
   std::vector<Window*> windows;
 
  private:
@@ -43,14 +44,17 @@ class Keeper {
   bool holds_gradients();
   void mention_what_is_left_out();
   void begin_save(std::optional<double> metric);
-  void load(const Stored& stored, const std::string& kind);
+  using Loading = std::function<void(const Stored&)> Part::*;
+  void load(const Stored& stored, Loading check, Loading take);
+  /// Before a save or a load.
+  void look_at_models(std::string_view action);
   /// The first update with a loss that is not finite, or 0.
   double first_bad_update(std::int64_t up_to);
   void stop_if_bad(const Tally& tally, std::size_t index);
 
   StopSignals signals_;
   std::vector<Part> parts_;
-  std::unordered_set<std::string> warnings_;
+  Losses losses_;
   std::int64_t checked_step_;
   std::int64_t saved_step_ = -1;
   bool owes_a_save_ = false;

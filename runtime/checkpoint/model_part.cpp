@@ -1,11 +1,35 @@
+#include <cmath>
 #include <set>
 
 #include "lib/text.h"
 #include "runtime/checkpoint/part.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/memory_order.h"
+#include "runtime/parallel/aliases.h"
 
 namespace xlaunch::detail {
+namespace {
+
+/// A model's tensors by their names in a checkpoint. A tied weight is stored under its first.
+struct Listing {
+  Listing(const std::string& model, const NamedTensors& tensors) {
+    std::map<const void*, std::string> first_names;
+    for (const auto& [own_name, tensor] : tensors) {
+      const std::string full_name = concat(model, '/', own_name);
+      const auto [first, is_new] = first_names.emplace(tensor.unsafeGetTensorImpl(), full_name);
+      if (is_new) {
+        distinct.emplace_back(full_name, tensor);
+      } else {
+        aliases[full_name] = first->second;
+      }
+    }
+  }
+
+  NamedTensors distinct;
+  std::map<std::string, std::string> aliases;
+};
+
+}  // namespace
 
 void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& parameter,
                 const at::Tensor& piece) {
@@ -32,33 +56,45 @@ void load_piece(const Stored& stored, const std::string& name, const Parameter& 
   in_memory_order(piece).copy_(stored.run(name, parameter.tensor, start, count));
 }
 
-Part model_part(Job& job, const std::string& name, const NamedTensors& tensors) {
-  NamedTensors distinct;
-  std::map<std::string, std::string> aliases;
-  std::map<const void*, std::string> first_names;
-  for (const auto& [own_name, tensor] : tensors) {
-    const std::string full_name = concat(name, '/', own_name);
-    const auto [first, is_new] = first_names.emplace(tensor.unsafeGetTensorImpl(), full_name);
-    if (is_new) {
-      distinct.emplace_back(full_name, tensor);
-    } else {
-      aliases[full_name] = first->second;
-    }
+void save_values(Snapshot& snapshot, const std::string& name, const Parameter& parameter) {
+  save_piece(snapshot, name, parameter, parameter.piece);
+  if (std::isfinite(parameter.first_sum.read())) snapshot.require_finite(name);
+}
+
+void load_values(const Stored& stored, const std::string& name, Parameter& parameter) {
+  expire_old_views(parameter);
+  load_piece(stored, name, parameter, parameter.piece);
+}
+
+Part model_part(Job& job, const std::string& name, const std::function<NamedTensors()>& tensors) {
+  Registry& registry = job.engine.registry;
+  std::map<std::string, std::vector<std::int64_t>> first_shapes;
+  for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
+    if (registry.find(tensor) == nullptr) first_shapes[full_name] = tensor.sizes().vec();
   }
-  const auto save = [&job, distinct, aliases](Snapshot& snapshot) {
-    snapshot.manifest.aliases.insert(aliases.begin(), aliases.end());
-    for (const auto& [full_name, tensor] : distinct) {
+  const auto has_grown = [first_shapes](const std::string& full_name, const at::Tensor& tensor) {
+    return first_shapes.contains(full_name) && tensor.sizes() != first_shapes.at(full_name);
+  };
+  const auto save = [&job, name, tensors, has_grown](Snapshot& snapshot) {
+    const Listing listing(name, tensors());
+    snapshot.manifest.aliases.insert(listing.aliases.begin(), listing.aliases.end());
+    for (const auto& [full_name, tensor] : listing.distinct) {
       if (const Parameter* parameter = job.engine.registry.find(tensor)) {
-        save_piece(snapshot, full_name, *parameter, parameter->piece);
+        save_values(snapshot, full_name, *parameter);
       } else if (job.world->rank() == 0) {
         snapshot.add_own(full_name, tensor);
+        if (has_grown(full_name, tensor)) snapshot.manifest.state[full_name] = "resized";
       }
     }
   };
-  const auto check = [name, distinct](const Stored& stored) {
+  const auto check = [name, tensors, has_grown](const Stored& stored) {
     std::set<std::string> ours;
-    for (const auto& [full_name, tensor] : distinct) {
-      stored.require_like(full_name, tensor);
+    for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
+      // A buffer that has grown, in that run or this one, takes the stored shape.
+      const bool may_resize =
+          stored.has(full_name) &&
+          (stored.manifest().state.contains(full_name) || has_grown(full_name, tensor));
+      if (!may_resize) stored.require_like(full_name, tensor);
       ours.insert(full_name);
     }
     for (const std::string& rest : stored.names_under(name + '/')) {
@@ -66,16 +102,19 @@ Part model_part(Job& job, const std::string& name, const NamedTensors& tensors) 
         stored.refuse(concat(name, " has no ", quote(rest), " here"));
     }
   };
-  const auto load = [&job, distinct](const Stored& stored) {
-    for (const auto& [full_name, tensor] : distinct) {
-      if (const Parameter* parameter = job.engine.registry.find(tensor)) {
-        load_piece(stored, full_name, *parameter, parameter->piece);
+  const auto load = [&registry, name, tensors](const Stored& stored) {
+    for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
+      if (Parameter* parameter = registry.find(tensor)) {
+        load_values(stored, full_name, *parameter);
+      } else if (const at::Tensor values = stored.whole(full_name);
+                 values.sizes() == tensor.sizes()) {
+        overwrite(tensor, values);
       } else {
-        tensor.detach().copy_(stored.whole(full_name));
+        tensor.set_data(values.to(tensor.device()));
       }
     }
   };
-  return {name, save, check, load};
+  return {name, save, check, load, check, load};
 }
 
 }  // namespace xlaunch::detail

@@ -37,7 +37,7 @@ class OptimizerPart {
     std::size_t position = 0;
     for (const Parameter* parameter : updater_->window.parameters) {
       const std::string prefix = concat(name_, '/', position);
-      if (!is_saved_(parameter->tensor)) save_piece(snapshot, prefix, *parameter, parameter->piece);
+      if (!is_saved_(parameter->tensor)) save_values(snapshot, prefix, *parameter);
       if (state_ != nullptr && parameter->piece.numel() > 0) {
         const ParameterState kept = state_->state_of(parameter->piece);
         for (const auto& [key, tensor] : kept.tensors)
@@ -57,6 +57,7 @@ class OptimizerPart {
     state["spans_steps"] = updater_->window.spans_steps;
     state["given_rates"] = updater_->given_rates;
     state["base_rates"] = updater_->base_rates;
+    state["scheduled_rates"] = updater_->scheduled_rates;
     state["rates"] = learning_rates(updater_->stock);
     if (updater_->scheduler != nullptr) state["scheduler_steps"] = steps_of(*updater_->scheduler);
   }
@@ -75,10 +76,10 @@ class OptimizerPart {
     const std::string here = describe(type(), updater_->window.parameters.size(),
                                       learning_rates(updater_->stock).size());
     if (there != here) stored.refuse(concat(name_, " is ", there, " there, and ", here, " here"));
+    check_weights(stored);
     std::size_t position = 0;
     for (const Parameter* parameter : updater_->window.parameters) {
       const std::string prefix = concat(name_, '/', position++);
-      if (!is_saved_(parameter->tensor)) stored.require_like(prefix, parameter->tensor);
       for (const std::string& key : stored.names_under(prefix + '/')) {
         const std::string full_name = concat(prefix, '/', key);
         if (stored.manifest().tensors.at(full_name).info.shape != parameter->tensor.sizes())
@@ -87,9 +88,19 @@ class OptimizerPart {
     }
   }
 
+  void check_weights(const Stored& stored) const {
+    for (const auto& [name, parameter] : own_weights())
+      stored.require_like(name, parameter->tensor);
+  }
+
+  void load_weights(const Stored& stored) const {
+    for (const auto& [name, parameter] : own_weights()) load_values(stored, name, *parameter);
+  }
+
   void load(const Stored& stored) const {
     const json::Value& state = stored.manifest().state.at(name_);
     updater_->settle();
+    load_weights(stored);
     updater_->window.clear();
     updater_->window.steps = 0;
     updater_->stock.state().clear();
@@ -97,7 +108,6 @@ class OptimizerPart {
     std::size_t position = 0;
     for (const Parameter* parameter : updater_->window.parameters) {
       const std::string prefix = concat(name_, '/', position);
-      if (!is_saved_(parameter->tensor)) load_piece(stored, prefix, *parameter, parameter->piece);
       ParameterState kept;
       if (const std::string key = concat(position++); state.at("numbers").contains(key))
         kept.numbers = state.at("numbers").at(key).get<std::map<std::string, double>>();
@@ -125,9 +135,23 @@ class OptimizerPart {
   }
 
  private:
+  /// Those that no model's part holds.
+  [[nodiscard]] std::vector<std::pair<std::string, Parameter*>> own_weights() const {
+    std::vector<std::pair<std::string, Parameter*>> own;
+    std::size_t position = 0;
+    for (Parameter* parameter : updater_->window.parameters) {
+      if (!is_saved_(parameter->tensor)) own.emplace_back(concat(name_, '/', position), parameter);
+      ++position;
+    }
+    return own;
+  }
+
   void load_rates(const json::Value& state) const {
     auto rates = state.at("rates").get<std::vector<double>>();
     auto base_rates = state.at("base_rates").get<std::vector<double>>();
+    auto scheduled = state.contains("scheduled_rates")
+                         ? state.at("scheduled_rates").get<std::vector<double>>()
+                         : rates;
     const auto given_then = state.at("given_rates").get<std::vector<double>>();
     for (std::size_t group = 0; group < rates.size(); ++group) {
       const double then = given_then.at(group);
@@ -137,6 +161,7 @@ class OptimizerPart {
         const auto rescale = [&](double& rate) { rate = then == 0 ? now : rate / then * now; };
         rescale(rates[group]);
         if (group < base_rates.size()) rescale(base_rates[group]);
+        if (group < scheduled.size()) rescale(scheduled[group]);
         continue;
       }
       if (updater_->job->world->rank() == 0) {
@@ -147,6 +172,7 @@ class OptimizerPart {
       now = then;
     }
     if (!base_rates.empty()) updater_->base_rates = base_rates;
+    updater_->scheduled_rates = base_rates.empty() ? std::vector<double>() : scheduled;
     set_learning_rates(updater_->stock, rates);
   }
 
@@ -168,9 +194,12 @@ class OptimizerPart {
 Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
                     const std::function<bool(const at::Tensor&)>& is_saved, bool takes_new_rates) {
   const auto part = std::make_shared<OptimizerPart>(name, updater, is_saved, takes_new_rates);
-  return {name, std::bind_front(&OptimizerPart::save, part),
+  return {name,
+          std::bind_front(&OptimizerPart::save, part),
           std::bind_front(&OptimizerPart::check, part),
-          std::bind_front(&OptimizerPart::load, part)};
+          std::bind_front(&OptimizerPart::load, part),
+          std::bind_front(&OptimizerPart::check_weights, part),
+          std::bind_front(&OptimizerPart::load_weights, part)};
 }
 
 }  // namespace xlaunch::detail

@@ -5,6 +5,7 @@
 #include "runtime/checkpoint/part.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/data/feed.h"
+#include "runtime/optim/stock_state.h"
 #include "runtime/random.h"
 
 namespace xlaunch::detail {
@@ -47,8 +48,8 @@ void load_random_streams(Job& job, const Stored& stored) {
 
 void load_run(Job& job, const Stored& stored) {
   const json::Value& state = stored.manifest().state.at("run");
-  job.updates = stored.manifest().step;
-  job.status.report_step(job.updates);
+  job.set_updates(stored.manifest().step);
+  job.engine.drift.note_resumed();
   job.engine.typical_count = state.at("typical_count").get<double>();
   if (job.scaler.is_on() && state.contains("scaler"))
     job.scaler.restore(
@@ -69,6 +70,24 @@ void load_run(Job& job, const Stored& stored) {
   job.log.rewind(job.updates, state.at("log_lines").get<std::int64_t>(), unwritten);
 }
 
+/// Says so if a stream does not go on from where it was.
+void watch_stream(const std::string& name, Feed& feed, const json::Value& first_batches,
+                  bool has_same_ranks) {
+  const int rank = feed.job->world->rank();
+  const auto say = [name](const char* what) {
+    std::cerr << concat("xlaunch: the stream of ", name, what,
+                        ", as the checkpoints do not hold its position; save that with "
+                        "checkpoints.keep_per_rank()\n");
+  };
+  if (!has_same_ranks && rank == 0) say(" may repeat or miss batches on this number of ranks");
+  if (!first_batches.contains(concat(rank))) return;
+  const bool speaks = has_same_ranks && first_batches.members().begin()->first == concat(rank);
+  feed.source->watch_for_replay(first_batches.at(concat(rank)).get<std::vector<std::int64_t>>(),
+                                [say, speaks] {
+                                  if (speaks) say(" has started again from its first batch");
+                                });
+}
+
 }  // namespace
 
 Part run_part(Job& job) {
@@ -76,7 +95,26 @@ Part run_part(Job& job) {
           [&job](const Stored& stored) { load_run(job, stored); }};
 }
 
-Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed) {
+Part plateau_part(const std::string& name, torch::optim::ReduceLROnPlateauScheduler& scheduler) {
+  const PlateauState kept = state_of(scheduler);
+  const auto save = [name, kept](Snapshot& snapshot) {
+    snapshot.manifest.state[name] = json::Object{{"best", static_cast<double>(kept.best)},
+                                                 {"bad_epochs", kept.bad_epochs},
+                                                 {"cooldown_left", kept.cooldown_left},
+                                                 {"epoch", kept.epoch}};
+  };
+  const auto load = [name, kept](const Stored& stored) {
+    const json::Value& state = stored.manifest().state.at(name);
+    kept.best = static_cast<float>(state.at("best").get<double>());
+    kept.bad_epochs = state.at("bad_epochs").get<int>();
+    kept.cooldown_left = state.at("cooldown_left").get<int>();
+    kept.epoch = state.at("epoch").get<int>();
+  };
+  return {name, save, nullptr, load};
+}
+
+Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed,
+                 const std::function<bool()>& is_kept_by_program) {
   const auto filler_name = [name, rank = feed->job->world->rank()](std::size_t index) {
     return concat(name, "/filler/", rank, '/', index);
   };
@@ -88,8 +126,10 @@ Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed) {
         {"epoch", feed->epoch},
         {"order", feed->source->describe_order()},
         {"positions", json::Object{{concat(feed->job->world->rank()), feed->source->position()}}}};
+    if (const auto first = feed->source->first_batches(); !first.empty())
+      snapshot.manifest.state[name]["first_batches"][concat(feed->job->world->rank())] = first;
   };
-  const auto load = [name, feed, filler_name](const Stored& stored) {
+  const auto load = [name, feed, filler_name, is_kept_by_program](const Stored& stored) {
     const json::Value& state = stored.manifest().state.at(name);
     const Communicator& world = *feed->job->world;
     const auto order = state.at("order").get<std::string>();
@@ -103,6 +143,8 @@ Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed) {
     feed->source->start(feed->epoch);
     feed->source->seek(
         state.at("positions").at(concat(is_own ? world.rank() : 0)).get<std::int64_t>(), is_own);
+    if (state.contains("first_batches") && !is_kept_by_program())
+      watch_stream(name, *feed, state.at("first_batches"), is_own);
     std::vector<at::Tensor> filler;
     while (stored.has(filler_name(filler.size())))
       filler.push_back(stored.whole(filler_name(filler.size())));

@@ -51,6 +51,10 @@ void Snapshot::add_own(const std::string& name, const at::Tensor& tensor) {
   if (dense.numel() > 0) runs_.back().may_hold_nan = true;
 }
 
+void Snapshot::require_finite(const std::string& name) {
+  if (!runs_.empty() && runs_.back().name == name) runs_.back().must_be_finite = true;
+}
+
 void Snapshot::freeze(at::Tensor& staging) {
   std::int64_t bytes = 0;
   std::optional<c10::Device> device;
@@ -81,6 +85,8 @@ void Snapshot::write(const std::filesystem::path& folder) {
     // A tensor is unequal to itself only where it is NaN.
     if (!run.may_hold_nan && !run.values.equal(run.values))
       throw std::runtime_error(quote(run.name) + " holds NaN");
+    if (run.must_be_finite && !is_finite(run.values))
+      throw std::runtime_error(quote(run.name) + " holds an infinity");
     infos.emplace_back(run.name, info_of(run.name, run.values));
   }
   store::SafetensorsWriter writer(folder / file_, infos);

@@ -22,6 +22,8 @@ class Snapshot {
                std::int64_t start, Holders holders);
   /// A whole tensor that only this rank writes. Unlike a run, it may hold NaN.
   void add_own(const std::string& name, const at::Tensor& tensor);
+  /// Makes `write` refuse an infinity too, in the run just added under this name.
+  void require_finite(const std::string& name);
 
   /// Copies the values into `staging`, which grows as needed, so that training can change theirs.
   void freeze(at::Tensor& staging);
@@ -40,6 +42,7 @@ class Snapshot {
     std::string name;
     at::Tensor values;
     bool may_hold_nan;
+    bool must_be_finite = false;
   };
 
   std::string file_;

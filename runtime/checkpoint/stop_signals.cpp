@@ -1,5 +1,8 @@
 #include "runtime/checkpoint/stop_signals.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -12,10 +15,16 @@ constexpr std::array kSignals = {SIGTERM, SIGUSR1, SIGINT};
 int users = 0;
 std::array<struct sigaction, kSignals.size()> previous;
 std::atomic<const StatusPage*> page = nullptr;
+std::atomic<pid_t> owner = 0;
 std::atomic<bool> received = false;
 std::atomic<bool> interrupted = false;
 
 void on_signal(int signal) {
+  if (getpid() != owner) {  // a forked child, which has nothing to save
+    sigaction(signal, &previous[std::ranges::find(kSignals, signal) - kSignals.begin()], nullptr);
+    (void)std::raise(signal);
+    return;
+  }
   received = true;
   // Under the launcher, a second Ctrl-C comes as SIGKILL.
   const bool is_second_interrupt =
@@ -28,6 +37,14 @@ void on_signal(int signal) {
 }  // namespace
 
 StopSignals::StopSignals(const StatusPage& status) {
+  if (owner.exchange(getpid()) != getpid()) {  // a forked child begins afresh
+    const bool has_handlers = users > 0 || received.exchange(false);
+    for (std::size_t i = 0; has_handlers && i < kSignals.size(); ++i)
+      sigaction(kSignals[i], &previous[i], nullptr);
+    users = 0;
+    received = interrupted = false;
+    page = nullptr;
+  }
   if (users++ > 0) return;
   if (page == nullptr)
     page = new StatusPage(status);  // never freed: a handler may still be running

@@ -2,11 +2,14 @@
 
 #include <ATen/ops/empty.h>
 
+#include <cmath>
 #include <set>
 
 #include "lib/checkpoint/safetensors.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/memory_order.h"
+#include "runtime/parallel/aliases.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -43,21 +46,36 @@ void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::
   Registry& registry = job.engine.registry;
   job.world->agree("the saving of a model");
   registry.adopt_replaced();
+  job.engine.drift.check("the saving of a model", DriftCheck::Occasion::kResult);
+  const bool would_replace = job.world->rank() == 0 && std::filesystem::exists(file);
+  double first_ruined = 0;  // from 1
   std::vector<std::pair<std::string, store::TensorInfo>> infos;
   for (const auto& [name, tensor] : tensors) infos.emplace_back(name, info_of(name, tensor));
   std::optional<store::SafetensorsWriter> writer;
   if (job.world->rank() == 0) writer.emplace(file, infos);
   {
     const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kForward);
+    std::size_t written = 0;
     for (const auto& [name, tensor] : tensors) {
       const at::Tensor touched = tensor.detach();
       if (!writer) continue;
       const at::Tensor dense = touched.cpu().contiguous();
+      const Parameter* parameter = registry.find(tensor);
+      if (would_replace && first_ruined == 0 && parameter != nullptr &&
+          std::isfinite(parameter->first_sum.read()) && !is_finite(dense))
+        first_ruined = static_cast<double>(written + 1);
       writer->append(dense.const_data_ptr(), dense.nbytes());
+      ++written;
     }
   }
-  if (writer) writer->commit();
-  job.world->agree("the end of saving a model");
+  if (writer && first_ruined == 0) writer->commit();
+  writer.reset();
+  first_ruined = job.world->agree("the end of saving a model", {first_ruined}).max(0);
+  if (first_ruined == 0) return;
+  throw std::runtime_error(concat(quote(tensors[static_cast<std::size_t>(first_ruined) - 1].first),
+                                  " holds NaN or an infinity, so ", file.string(),
+                                  " is kept as it was; try a lower learning rate, or save to a new "
+                                  "file to look at the weights"));
 }
 
 void load_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file) {
@@ -72,7 +90,8 @@ void load_weights(Job& job, const NamedTensors& tensors, const std::filesystem::
     if (stored == reader.tensors().end() || tensor.numel() == 0) continue;
     const at::Tensor values = at::empty(tensor.sizes(), type_of(name, stored->second));
     reader.read(name, 0, values.numel(), values.data_ptr());
-    tensor.detach().copy_(values);
+    if (Parameter* parameter = registry.find(tensor)) expire_old_views(*parameter);
+    overwrite(tensor, values);
   }
 }
 

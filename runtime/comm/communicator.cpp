@@ -16,13 +16,27 @@ namespace {
 struct Ballot {
   std::size_t action_hash;
   std::array<char, 184> action;
-  std::array<double, 8> numbers;
+  std::array<double, 16> numbers;
+  std::int64_t updates;
 };
 
 Ballot ballot_for(std::string_view action) {
   Ballot ballot{.action_hash = std::hash<std::string_view>{}(action)};
   action.copy(ballot.action.data(), ballot.action.size() - 1);
   return ballot;
+}
+
+MismatchError parted_ways(const std::vector<Ballot>& ballots) {
+  const bool counts_differ = std::ranges::any_of(
+      ballots, [&](const Ballot& ballot) { return ballot.updates != ballots[0].updates; });
+  std::vector<std::string> actions;
+  actions.reserve(ballots.size());
+  for (const Ballot& ballot : ballots) {
+    actions.emplace_back(ballot.action.data());
+    if (counts_differ) actions.back() += concat(", after ", ballot.updates, " update(s)");
+  }
+  return {"every rank must make the same collective calls, but they have reached", actions,
+          counts_differ ? kSkipTogether : ""};
 }
 
 /// A copy, as a backend may still hold the tensor after an error.
@@ -90,8 +104,10 @@ const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
 }
 
 Tally Communicator::agree(std::string_view action, std::span<const double> numbers) const {
+  ++agreements_;
   if (size() == 1) return {{numbers.begin(), numbers.end()}, 1};
   Ballot mine = ballot_for(action);
+  mine.updates = updates_;
   mine.action_hash += numbers.size();
   const bool numbers_fit = numbers.size() <= mine.numbers.size();
   if (numbers_fit) std::ranges::copy(numbers, mine.numbers.begin());
@@ -99,13 +115,7 @@ Tally Communicator::agree(std::string_view action, std::span<const double> numbe
   const std::string_view label = action.substr(0, action.find(" of "));
   const auto ballots = gather<Ballot>(control_, {&mine, 1}, label);
   const auto differs = [&](const Ballot& ballot) { return ballot.action_hash != mine.action_hash; };
-  if (std::ranges::any_of(ballots, differs)) {
-    std::vector<std::string> actions;
-    actions.reserve(ballots.size());
-    for (const Ballot& ballot : ballots) actions.emplace_back(ballot.action.data());
-    throw MismatchError("every rank must make the same collective calls, but they have reached",
-                        actions);
-  }
+  if (std::ranges::any_of(ballots, differs)) throw parted_ways(ballots);
   if (!numbers_fit) return {gather(control_, numbers, label), size()};
   std::vector<double> values;
   for (const Ballot& ballot : ballots) {
@@ -113,6 +123,8 @@ Tally Communicator::agree(std::string_view action, std::span<const double> numbe
   }
   return {std::move(values), size()};
 }
+
+void Communicator::hide_agreements() { control_ = {control_.backend(), StatusPage::attach("")}; }
 
 std::vector<std::string> Communicator::gather_texts(const std::string& text, const Tally& lengths,
                                                     std::size_t index) const {

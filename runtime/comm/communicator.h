@@ -67,6 +67,12 @@ class Communicator {
   Tally agree(std::string_view action, std::initializer_list<double> numbers) const {
     return agree(action, std::span(numbers.begin(), numbers.size()));
   }
+  /// How many times `agree` has been called.
+  [[nodiscard]] std::int64_t agreements() const { return agreements_; }
+  /// Goes into the error of ranks that part ways.
+  void note_updates(std::int64_t updates) { updates_ = updates; }
+  /// From now on the launcher does not see this group's agreements, so it takes none for a hang.
+  void hide_agreements();
   /// Every rank's text, given that `lengths.at(rank, index)` is its length.
   [[nodiscard]] std::vector<std::string> gather_texts(const std::string& text, const Tally& lengths,
                                                       std::size_t index) const;
@@ -97,6 +103,8 @@ class Communicator {
   Wiring wiring_;
   bool must_end_backend_ = true;  // not once it is closed, or if it is the program's own
   int splits_ = 0;
+  mutable std::int64_t agreements_ = 0;
+  std::int64_t updates_ = 0;
   std::shared_ptr<Communicator> heartbeat_;
   std::vector<std::shared_ptr<Communicator>> device_subgroups_;
 };

@@ -27,8 +27,10 @@ std::string group_by_text(const std::vector<std::string>& doing) {
 
 }  // namespace
 
-MismatchError::MismatchError(const std::string& headline, const std::vector<std::string>& doing)
-    : std::runtime_error(headline + ':' + group_by_text(doing)) {}
+MismatchError::MismatchError(const std::string& headline, const std::vector<std::string>& doing,
+                             std::string_view advice)
+    : std::runtime_error(
+          concat(headline, ':', group_by_text(doing), advice.empty() ? "" : "\n", advice)) {}
 
 bool nccl_blames_peer(std::string_view message) {
   constexpr std::array kPhrases = {"remote process exited", "collective operation timeout",

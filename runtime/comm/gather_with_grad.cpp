@@ -55,7 +55,7 @@ at::Tensor Group::all_gather_with_grad(const at::Tensor& tensor) const {
   auto origin = c10::make_intrusive<Origin>();
   origin->ranks = ranks_;
   origin->cursor = cursor_;
-  return GatherWithGrad::apply(detail::rows_unless(cursor_->is_filler(), tensor), origin);
+  return GatherWithGrad::apply(detail::rows_unless(cursor_->heed_filler(), tensor), origin);
 }
 
 }  // namespace xlaunch

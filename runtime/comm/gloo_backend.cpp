@@ -1,4 +1,7 @@
 // The only file that may see gloo_shim/.
+#include <unistd.h>
+
+#include <csignal>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "lib/environment.h"
@@ -6,8 +9,28 @@
 #include "runtime/comm/backends.h"
 
 namespace xlaunch::detail {
+namespace {
+
+/// Gloo's write to a peer that has gone must fail, not kill this rank, which would then be blamed.
+/// It takes a handler, as the rank's children would go on ignoring an ignored signal.
+void survive_closed_sockets() {
+  struct sigaction action{};
+  sigaction(SIGPIPE, nullptr, &action);
+  if (action.sa_handler != SIG_DFL) return;
+  static const pid_t rank = getpid();
+  action.sa_flags = SA_RESTART;
+  action.sa_handler = [](int signal) {
+    if (getpid() == rank) return;
+    (void)std::signal(signal, SIG_DFL);
+    (void)std::raise(signal);
+  };
+  sigaction(SIGPIPE, &action, nullptr);
+}
+
+}  // namespace
 
 BackendHandle make_gloo_backend(const Meeting& meeting, const std::string& address) {
+  survive_closed_sockets();
   using Gloo = c10d::ProcessGroupGloo;
   auto options = Gloo::Options::create(meeting.timeout);
   if (const auto names = lookup(current_environment(), "GLOO_SOCKET_IFNAME")) {

@@ -7,6 +7,7 @@
 
 #include "lib/text.h"
 #include "runtime/comm/rows.h"
+#include "runtime/data/cursor.h"
 
 namespace xlaunch {
 namespace {
@@ -70,6 +71,7 @@ at::Tensor Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
 
 void Group::all_reduce_(const at::Tensor& tensor, Reduce reduce) const {
   const auto& channel = ranks_->channel_for(tensor);
+  cursor_->mention_unheeded_filler("all_reduce");
   ranks_->agree("all_reduce of " + describe(tensor, reduce));
   // Gloo would add booleans up as bytes.
   if (tensor.scalar_type() == at::kBool && reduce == Reduce::kSum) reduce = Reduce::kMax;
@@ -103,6 +105,7 @@ std::string Group::broadcast(const std::string& text, int root) const {
 }
 
 at::Tensor Group::all_gather(const at::Tensor& tensor) const {
+  cursor_->mention_unheeded_filler("all_gather");
   return gather_rows(*ranks_, tensor).rows;
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/comm/rows.h"
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 
 #include "lib/text.h"
 
@@ -9,6 +10,25 @@ namespace xlaunch::detail {
 at::Tensor rows_unless(bool discard, const at::Tensor& tensor) {
   const at::Tensor rows = tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor;
   return discard ? rows.narrow(0, 0, 0) : rows;
+}
+
+at::Tensor pad_to_widest(const Communicator& ranks, const at::Tensor& rows, double padding) {
+  if (rows.dim() == 1) return rows;
+  const Tally sizes = ranks.agree(concat("all_gather of rows of ", rows.dim(), " dimensions"),
+                                  std::vector<double>(rows.sizes().begin(), rows.sizes().end()));
+  auto shape = rows.sizes().vec();
+  std::vector<std::int64_t> pads;  // from the last dimension back
+  for (std::size_t dimension = shape.size() - 1; dimension > 0; --dimension) {
+    double widest = 0;
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      if (sizes.at(rank, 0) > 0 || sizes.max(0) == 0)
+        widest = std::max(widest, sizes.at(rank, dimension));
+    }
+    const auto width = static_cast<std::int64_t>(widest);
+    pads.insert(pads.end(), {0, width - std::exchange(shape[dimension], width)});
+  }
+  if (shape == rows.sizes()) return rows;
+  return rows.size(0) == 0 ? rows.new_empty(shape) : at::constant_pad_nd(rows, pads, padding);
 }
 
 GatheredRows gather_rows(const Communicator& ranks, const at::Tensor& tensor) {

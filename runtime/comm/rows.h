@@ -12,6 +12,9 @@ struct GatheredRows {
 /// The ranks' tensors joined along the first dimension. A single number counts as one row.
 GatheredRows gather_rows(const Communicator& ranks, const at::Tensor& tensor);
 
+/// Pads the end of every dimension but the first, to the longest that any rank with rows has.
+at::Tensor pad_to_widest(const Communicator& ranks, const at::Tensor& rows, double padding);
+
 /// The tensor as rows, or none of them.
 at::Tensor rows_unless(bool discard, const at::Tensor& tensor);
 

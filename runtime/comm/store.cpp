@@ -91,7 +91,6 @@ void await_server(const WorkerPlace& place, std::chrono::milliseconds timeout) {
 }
 
 StorePtr connect_store(const WorkerPlace& place, std::chrono::milliseconds timeout) {
-  if (place.world_size == 1) return c10::make_intrusive<c10d::HashStore>();
   c10d::TCPStoreOptions options;
   options.port = static_cast<std::uint16_t>(place.master_port);
   options.isServer = place.rank == 0 && !place.agent_serves_store;
@@ -108,6 +107,7 @@ StorePtr connect_store(const WorkerPlace& place, std::chrono::milliseconds timeo
 }  // namespace
 
 StorePtr open_store(const WorkerPlace& place, std::chrono::milliseconds timeout) {
+  if (place.world_size == 1) return c10::make_intrusive<c10d::HashStore>();
   // Kept for the life of the process, so that a second runtime does not race the first for the
   // port.
   static const StorePtr store = connect_store(place, timeout);

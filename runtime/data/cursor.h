@@ -1,5 +1,8 @@
 #pragma once
 
+#include <c10/core/TensorImpl.h>
+#include <c10/core/UndefinedTensorImpl.h>
+
 #include <cstdint>
 #include <vector>
 
@@ -11,34 +14,58 @@ struct BatchPlace {
   std::int64_t samples_in_update = 0;  // on all ranks, in all micro-batches
   bool opens_update = true;
   bool closes_update = true;
+  // Of a sized data set's batch. All ranks must be at the same.
+  std::int64_t epoch = -1;
+  std::int64_t first_sample = -1;
 };
 
 /// The batches that the program is working on, one for each loader. Loops nest, as with an
 /// evaluation inside an epoch.
 class Cursor {
  public:
+  using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
   /// A batch taken with gradients off is for evaluation, and never weights an update.
-  void enter(const void* loader, BatchPlace place, bool is_for_training);
-  void leave(const void* loader);
-  /// Evaluation is over. Throws if the batches taken for this pass would weight it differently.
-  void begin_backward(bool is_counted);
+  void enter(const void* loader, BatchPlace place, bool is_for_training,
+             std::vector<WeakTensor> tensors);
+  /// With `for_evaluation`, the loader's next batch is being taken with gradients off.
+  void leave(const void* loader, bool for_evaluation = false);
+  void forget(const void* loader);
+  /// Evaluation is over. Throws if the loss may be that of a batch which would weight it otherwise
+  /// than the latest does, or than `without_loader` where none is open.
+  void begin_backward(bool is_counted, const BatchPlace& without_loader);
 
   /// The latest, or null if there is none.
   [[nodiscard]] const BatchPlace* batch() const;
   [[nodiscard]] const BatchPlace* training_batch() const;
   [[nodiscard]] bool is_filler() const { return batch() != nullptr && batch()->samples == 0; }
+  /// The same, for a caller that then leaves a filler's results out.
+  [[nodiscard]] bool heed_filler() const;
+  /// Warns, once, if the results of the last filler may be in what this collective is given.
+  void mention_unheeded_filler(const char* collective) const;
 
   /// Set during the backward pass of a loss that has no weight, and whose gradients may be NaN.
   bool loss_is_discarded = false;
 
  private:
   struct Entry {
+    [[nodiscard]] bool is_held() const;
+
     const void* loader;
     BatchPlace place;
     bool is_for_training;
+    std::vector<WeakTensor> tensors;
     bool is_used = false;
+    bool was_displaced = false;  // by an evaluation on its own loader
   };
+  void refuse_earlier_batches(bool is_counted, const BatchPlace& without_loader);
+
   std::vector<Entry> open_;
+  /// Batches that have had no backward pass, and that the program may still hold. Oldest first.
+  std::vector<Entry> earlier_;
+  std::size_t prune_at_ = 0;
+  mutable bool has_unheeded_filler_ = false;
+  mutable bool has_mentioned_filler_ = false;
 };
 
 }  // namespace xlaunch::detail

@@ -12,7 +12,7 @@ class Feed {
       : job(std::move(shared_job)), source(std::move(batches)) {}
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
-  ~Feed() { job->cursor->leave(this); }
+  ~Feed() { job->cursor->forget(this); }
 
   std::shared_ptr<Job> job;
   std::unique_ptr<Source> source;

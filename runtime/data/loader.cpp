@@ -27,11 +27,14 @@ std::int64_t LoaderBase::updates_per_epoch() const {
   throw std::logic_error("a stream's length is unknown");
 }
 
-bool LoaderBase::is_filler() const { return feed_->present && feed_->present->place.samples == 0; }
+bool LoaderBase::is_filler() const {
+  (void)feed_->job->cursor->heed_filler();
+  return feed_->present && feed_->present->place.samples == 0;
+}
 
 std::any* LoaderBase::advance() const {
   feed_->job->part_random_streams();
-  end_batch();
+  feed_->job->cursor->leave(feed_.get(), !at::GradMode::is_enabled());
   auto& present = feed_->present;
   present.reset();
   const auto start = std::chrono::steady_clock::now();
@@ -42,7 +45,8 @@ std::any* LoaderBase::advance() const {
     return nullptr;
   }
   present->upload.join();
-  feed_->job->cursor->enter(feed_.get(), present->place, at::GradMode::is_enabled());
+  feed_->job->cursor->enter(feed_.get(), present->place, at::GradMode::is_enabled(),
+                            std::move(present->handles));
   return &present->batch;
 }
 

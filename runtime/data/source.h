@@ -10,12 +10,18 @@ namespace xlaunch::detail {
 struct Delivery {
   Delivery(std::any host_batch, BatchPlace batch_place, BatchVisitor visit, c10::Device device)
       : batch(std::move(host_batch)), place(batch_place), upload(device) {
-    visit(batch, [this](at::Tensor& tensor) { upload.start(tensor); });
+    visit(batch, [this](at::Tensor& tensor) {
+      upload.start(tensor);
+      // A handle of its own, which lives just as long as the program holds this batch.
+      if (tensor.use_count() > 1 && !tensor.requires_grad()) tensor = tensor.detach();
+      handles.emplace_back(tensor.getIntrusivePtr());
+    });
   }
 
   std::any batch;
   BatchPlace place;
   Upload upload;
+  std::vector<Cursor::WeakTensor> handles;
 };
 
 /// Where a loader's batches come from.
@@ -39,6 +45,12 @@ class Source {
   /// random numbers dropout draws.
   [[nodiscard]] virtual std::vector<at::Tensor> filler() { return {}; }
   virtual void set_filler(const std::vector<at::Tensor>& /*tensors*/) {}
+  /// For a source whose position is the program's to keep: fingerprints of the first batches of the
+  /// run and of the epoch. Empty if seeing one of them next would prove nothing.
+  [[nodiscard]] virtual std::vector<std::int64_t> first_batches() const { return {}; }
+  /// After a resume: calls `on_replay` if the next batch is one of those.
+  virtual void watch_for_replay(const std::vector<std::int64_t>& /*first_batches*/,
+                                const std::function<void()>& /*on_replay*/) {}
   /// What a position is relative to.
   [[nodiscard]] virtual std::string describe_order() const = 0;
   /// Nothing if that is unknown.

@@ -5,7 +5,9 @@
 
 #include "lib/text.h"
 #include "runtime/data/source.h"
+#include "runtime/fingerprint.h"
 #include "runtime/job.h"
+#include "runtime/random.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -27,7 +29,11 @@ class StreamSource : public Source {
     return delivery;
   }
 
-  void start(std::int64_t /*epoch*/) override { has_ended_ = false; }
+  void start(std::int64_t /*epoch*/) override {
+    has_ended_ = false;
+    batches_in_epoch_ = 0;
+    on_replay_ = nullptr;
+  }
 
   // The program saves its own place in the stream. Only whether it has ended is ours to keep.
   [[nodiscard]] std::int64_t position() const override { return has_ended_ ? 1 : 0; }
@@ -44,6 +50,19 @@ class StreamSource : public Source {
   }
   void set_filler(const std::vector<at::Tensor>& tensors) override {
     filler_ = data_.assemble(tensors);
+  }
+  [[nodiscard]] std::vector<std::int64_t> first_batches() const override {
+    const bool is_constant = batches_in_epoch_ > 1 && !batches_differ_;
+    if (batches_in_epoch_ == 0 || is_constant) return {};
+    return {first_of_run_, first_of_epoch_};
+  }
+  void watch_for_replay(const std::vector<std::int64_t>& first,
+                        const std::function<void()>& on_replay) override {
+    first_of_run_ = first.at(0);
+    first_of_epoch_ = first.at(1);
+    batches_in_epoch_ = 1;
+    batches_differ_ = true;
+    on_replay_ = on_replay;
   }
   [[nodiscard]] std::string describe_order() const override { return "a stream"; }
 
@@ -64,6 +83,22 @@ class StreamSource : public Source {
         "a stream's batch holds no tensor that xlaunch can see; list them in a tensors() method");
   }
 
+  /// Only an epoch's first two batches are looked at, as that waits for a GPU that holds them.
+  void note_batch(std::any& batch) {
+    if (++batches_in_epoch_ > 2) return;
+    std::uint64_t mixed = 0;
+    data_.visit(batch, [&](const at::Tensor& tensor) {
+      mixed = mix_seed(
+          {mixed, static_cast<std::uint64_t>(fingerprint(tensor.cpu()).item<std::int64_t>())});
+    });
+    const auto seen = static_cast<std::int64_t>(mixed >> 12U);
+    if (on_replay_ && (seen == first_of_run_ || seen == first_of_epoch_)) on_replay_();
+    if (first_of_run_ == 0) first_of_run_ = seen;
+    if (batches_in_epoch_ == 1) first_of_epoch_ = seen;
+    batches_differ_ = batches_differ_ || seen != first_of_run_;
+    on_replay_ = nullptr;
+  }
+
   void read_update() {
     std::vector<std::pair<std::any, std::int64_t>> batches;
     std::int64_t samples = 0;
@@ -72,6 +107,7 @@ class StreamSource : public Source {
       has_ended_ = !batch.has_value();
       const std::int64_t rows = has_ended_ ? 0 : count_samples(batch);
       if (rows == 0) continue;
+      note_batch(batch);
       // The stream may fill the same buffer again before this batch is used.
       if (batches_per_update_ > 1)
         data_.visit(batch, [](at::Tensor& tensor) { tensor = tensor.clone(); });
@@ -134,6 +170,11 @@ class StreamSource : public Source {
   std::deque<Delivery> update_;
   std::any filler_;
   bool has_ended_ = false;
+  std::int64_t batches_in_epoch_ = 0;
+  std::int64_t first_of_run_ = 0;
+  std::int64_t first_of_epoch_ = 0;
+  bool batches_differ_ = false;
+  std::function<void()> on_replay_;
 };
 
 }  // namespace

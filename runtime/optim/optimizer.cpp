@@ -7,6 +7,11 @@
 
 namespace xlaunch {
 
+double detail::as_number(const at::Tensor& value) {
+  if (value.defined() && value.numel() == 1) return value.item<double>();
+  throw std::invalid_argument("a count or a metric must be one number; take the sum or the mean");
+}
+
 Optimizer::Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer)
     : updater_(std::make_shared<detail::Updater>(job, optimizer)) {}
 
@@ -26,20 +31,11 @@ void Optimizer::clip_grad_value(double max_value) const { updater_->clip_value(m
 
 void Optimizer::set_schedule(Schedule schedule) const {
   updater_->settle();
-  auto& groups = updater_->stock.param_groups();
-  auto& base_rates =
-      updater_->base_rates;  // kept, so that a second schedule does not scale the first
-  while (base_rates.size() < groups.size())
-    base_rates.push_back(groups[base_rates.size()].options().get_lr());
-  const auto apply = [&groups, &base_rates, schedule = std::move(schedule)](std::int64_t updates) {
-    const double factor = schedule(updates);
-    for (std::size_t group = 0; group < base_rates.size(); ++group) {
-      groups[group].options().set_lr(base_rates[group] * factor);
-    }
-  };
-  apply(updater_->applied_updates);
   updater_->scheduler = nullptr;
-  updater_->advance_schedule = [apply, &updates = updater_->applied_updates] { apply(updates); };
+  updater_->advance_schedule = [&updater = *updater_, schedule = std::move(schedule)] {
+    updater.scale_rates(schedule(updater.applied_updates));
+  };
+  updater_->advance_schedule();
 }
 
 void Optimizer::set_schedule(torch::optim::LRScheduler& scheduler) const {

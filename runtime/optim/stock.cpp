@@ -134,7 +134,76 @@ std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& sk
   };
 }
 
+/// Calls `act` with the `std::type_identity` of a stock element-wise optimizer's state.
+template <typename Act>
+void with_state_type(const optim::Optimizer& optimizer, const Act& act) {
+  if (is_exactly<optim::Adam>(optimizer)) act(std::type_identity<optim::AdamParamState>());
+  if (is_exactly<optim::AdamW>(optimizer)) act(std::type_identity<optim::AdamWParamState>());
+  if (is_exactly<optim::SGD>(optimizer)) act(std::type_identity<optim::SGDParamState>());
+  if (is_exactly<optim::RMSprop>(optimizer)) act(std::type_identity<optim::RMSpropParamState>());
+  if (is_exactly<optim::Adagrad>(optimizer)) act(std::type_identity<optim::AdagradParamState>());
+}
+
+template <typename State>
+struct ShardedState : State {
+  explicit ShardedState(const State& state) : State(state) {}
+  using State::serialize;
+  void serialize(torch::serialize::OutputArchive& /*archive*/) const override {
+    throw std::logic_error(
+        "a sharded optimizer's state is only this rank's pieces, so torch::save cannot save it; "
+        "use runtime.checkpoints()");
+  }
+};
+
 }  // namespace
+
+std::int64_t steps_in_state(const optim::Optimizer& optimizer) {
+  std::int64_t most = 0;
+  with_state_type(optimizer, [&]<typename State>(std::type_identity<State>) {
+    for (const auto& [key, any_state] : optimizer.state()) {
+      const auto& state = static_cast<const State&>(*any_state);
+      if constexpr (requires { state.step(); }) {
+        most = std::max<std::int64_t>(most, state.step());
+      } else if (state.momentum_buffer()
+                     .defined()) {  // made by one step, and written twice by each other
+        most = std::max<std::int64_t>(most, state.momentum_buffer()._version() / 2 + 1);
+      }
+    }
+  });
+  return most;
+}
+
+bool is_stateless_sgd(const optim::Optimizer& optimizer) {
+  return is_exactly<optim::SGD>(optimizer) &&
+         std::ranges::any_of(optimizer.param_groups(), [](const auto& group) {
+           return static_cast<const optim::SGDOptions&>(group.options()).momentum() == 0;
+         });
+}
+
+bool is_sgd_step(const optim::Optimizer& optimizer, std::string_view op,
+                 c10::ArrayRef<c10::IValue> arguments, const at::Tensor& parameter) {
+  // It adds the decayed weights to the gradient, or else the gradient to the weights.
+  const bool decays = op == "aten::add";
+  if ((!decays && op != "aten::add_") || arguments.size() != 3 || !arguments[1].isTensor() ||
+      !is_exactly<optim::SGD>(optimizer))
+    return false;
+  const at::Tensor& weights = arguments[decays ? 1 : 0].toTensor();
+  if (weights.is_same(parameter) || !weights.has_storage() || !weights.is_alias_of(parameter))
+    return false;
+  return std::ranges::any_of(optimizer.param_groups(), [&](const auto& group) {
+    const auto& options = static_cast<const optim::SGDOptions&>(group.options());
+    return arguments[2].toScalar().equal(decays ? options.weight_decay() : -options.lr());
+  });
+}
+
+void refuse_archiving(optim::Optimizer& optimizer) {
+  with_state_type(optimizer, [&]<typename State>(std::type_identity<State>) {
+    for (auto& [key, state] : optimizer.state()) {
+      if (dynamic_cast<const ShardedState<State>*>(state.get()) == nullptr)
+        state = std::make_unique<ShardedState<State>>(static_cast<const State&>(*state));
+    }
+  });
+}
 
 bool is_stock_elementwise(const optim::Optimizer& optimizer) {
   return is_exactly<optim::Adam, optim::AdamW, optim::SGD, optim::RMSprop, optim::Adagrad>(

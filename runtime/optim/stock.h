@@ -14,6 +14,16 @@ bool restart_state(torch::optim::Optimizer& optimizer);
 
 bool has_fused_kernel(const torch::optim::Optimizer& optimizer);
 
+/// A count that each of its own steps raises by one. It stays 0 where the state does not show it.
+std::int64_t steps_in_state(const torch::optim::Optimizer& optimizer);
+/// Plain SGD has no state to show a step in, so that is known by its first operator on a gradient.
+bool is_stateless_sgd(const torch::optim::Optimizer& optimizer);
+bool is_sgd_step(const torch::optim::Optimizer& optimizer, std::string_view op,
+                 c10::ArrayRef<c10::IValue> arguments, const at::Tensor& parameter);
+
+/// Makes `torch::save` of a stock optimizer throw, as its state is only this rank's pieces.
+void refuse_archiving(torch::optim::Optimizer& optimizer);
+
 /// The optimizer's own update, on its own state, in one pass over memory. If `skip` is defined and
 /// not zero on the device, nothing changes there; call the result then, to take back the rest.
 /// It leaves state alone that has been replaced since, as by `torch::load`.

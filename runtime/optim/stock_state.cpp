@@ -3,8 +3,10 @@
 #include <torch/optim/adagrad.h>
 #include <torch/optim/adam.h>
 #include <torch/optim/adamw.h>
+#include <torch/optim/lbfgs.h>
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
+#include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 #include <torch/optim/sgd.h>
 
 #include <sstream>
@@ -71,7 +73,28 @@ std::string bytes_of(torch::serialize::OutputArchive& archive) {
   return bytes.str();
 }
 
+// The members are private, and an explicit instantiation may name those.
+using Plateau = optim::ReduceLROnPlateauScheduler;
+PlateauState members_of(Plateau& scheduler);
+template <auto... kMembers>
+struct PlateauAccess {
+  friend PlateauState members_of(Plateau& scheduler) { return {scheduler.*kMembers...}; }
+};
+template struct PlateauAccess<&Plateau::best, &Plateau::num_bad_epochs, &Plateau::cooldown_counter,
+                              &Plateau::last_epoch>;
+
 }  // namespace
+
+PlateauState state_of(Plateau& scheduler) { return members_of(scheduler); }
+
+at::Tensor misfit_state(optim::Optimizer& optimizer, const at::Tensor& parameter) {
+  const auto state = stock_state(optimizer);
+  if (!state) return {};
+  for (const auto& [name, tensor] : state->state_of(parameter).tensors) {
+    if (tensor.sizes() != parameter.sizes() || tensor.dtype() != parameter.dtype()) return tensor;
+  }
+  return {};
+}
 
 std::unique_ptr<Elementwise> stock_state(optim::Optimizer& optimizer) {
   const auto& type = typeid(optimizer);
@@ -96,6 +119,11 @@ bool can_archive(const optim::Optimizer& optimizer) {
 }
 
 std::string to_archive(const optim::Optimizer& optimizer) {
+  // LBFGS fills this list afresh in each step. Its unused slots are undefined tensors, on which
+  // its own save fails.
+  for (const auto& [key, state] : optimizer.state()) {
+    if (auto* of_lbfgs = dynamic_cast<optim::LBFGSParamState*>(state.get())) of_lbfgs->al().reset();
+  }
   torch::serialize::OutputArchive archive;
   optimizer.save(archive);
   return bytes_of(archive);

@@ -15,6 +15,9 @@ bool can_archive(const torch::optim::Optimizer& optimizer);
 std::string to_archive(const torch::optim::Optimizer& optimizer);
 void from_archive(torch::optim::Optimizer& optimizer, const std::string& bytes, c10::Device device);
 
+/// A tensor of the state for this parameter that has another shape or type, if any.
+at::Tensor misfit_state(torch::optim::Optimizer& optimizer, const at::Tensor& parameter);
+
 /// Moves the state of any of those kinds to the device.
 void move_state(torch::optim::Optimizer& optimizer, c10::Device device);
 
@@ -23,5 +26,14 @@ std::vector<double> learning_rates(const torch::optim::Optimizer& optimizer);
 void set_learning_rates(torch::optim::Optimizer& optimizer, const std::vector<double>& rates);
 
 unsigned& steps_of(torch::optim::LRScheduler& scheduler);
+
+/// All that changes in a plateau scheduler.
+struct PlateauState {
+  float& best;
+  int& bad_epochs;
+  int& cooldown_left;
+  int& epoch;
+};
+PlateauState state_of(torch::optim::ReduceLROnPlateauScheduler& scheduler);
 
 }  // namespace xlaunch::detail

@@ -1,6 +1,7 @@
 #include "runtime/optim/updater.h"
 
 #include <ATen/core/grad_mode.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/Type.h>
 
 #include <iostream>
@@ -11,6 +12,8 @@
 #include "runtime/optim/clipping.h"
 #include "runtime/optim/stock.h"
 #include "runtime/optim/stock_state.h"
+#include "runtime/parallel/aliases.h"
+#include "runtime/parallel/touch_watch.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -25,6 +28,12 @@ void require_positive(const char* what, double limit) {
   if (limit > 0) return;
   throw std::invalid_argument(concat(what, " takes a limit above 0, not ", limit));
 }
+
+/// Our own operators on the gradients are neither recorded nor watched.
+struct OwnOperators {
+  at::NoGradGuard no_grad;
+  c10::impl::ExcludeDispatchKeyGuard unwatched{kWatchKey};
+};
 
 /// `scale` is the loss scale at which an update overflowed, or 0.
 bool has_overflowed(const LateNumber& scale) {
@@ -41,9 +50,11 @@ Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optim
       stock(optimizer),
       is_fused(has_fused_kernel(optimizer)),
       given_rates(learning_rates(optimizer)),
+      number_(job->engine.drift.add_optimizer()),
       max_norm_(job->settings.number("training.max_grad_norm")),
       max_value_(job->settings.number("training.max_grad_value")),
       tensors_held_(count_tensors(optimizer)) {
+  window.watcher = stock_use_;
   claim_parameters();
   if (job->engine.registry.layout.sharded != Sharded::kNothing) {
     hand_over_pieces();
@@ -81,17 +92,24 @@ void Updater::claim_parameters() {
     registry.add(loose, {}, {{}, job->settings}, /*is_model=*/false);
   }
   std::vector<std::string> lines;
+  std::vector<at::Tensor> held;
   std::vector<bool> is_claimed(registry.parameters().size());
   for (const auto& group : stock.param_groups()) {
     for (const at::Tensor& tensor : group.params()) {
       Parameter* parameter = registry.find(tensor);
       lines.push_back(quote(parameter->name));
       if (!is_claimed[parameter->number]) window.parameters.push_back(parameter);
-      // libtorch would update it twice, and a fused kernel would race with itself.
-      if (is_claimed[parameter->number]) is_fused = false;
+      held.push_back(tensor);
+      if (is_claimed[parameter->number]) {
+        job->warn_once(concat(quote(parameter->name),
+                              " is in an optimizer's list twice, so each update steps it twice; "
+                              "list a tied weight once"));
+      }
       is_claimed[parameter->number] = true;
     }
   }
+  // libtorch updates shared memory once for each tensor, and a fused kernel would race with itself.
+  if (!find_overlaps(held).empty()) is_fused = false;
   job->world->require_same("optimizers", lines);
 }
 
@@ -117,7 +135,9 @@ bool Updater::watches_state() const {
 }
 
 void Updater::vouch_for_state() {
+  stock_use_->forget_state();
   if (!watches_state()) return;
+  if (job->engine.registry.layout.sharded != Sharded::kNothing) refuse_archiving(stock);
   own_states_.clear();
   for (const auto& [key, state] : stock.state()) own_states_.insert(state.get());
 }
@@ -138,6 +158,62 @@ void Updater::follow_replaced_state() {
 void Updater::complete_gradients() {
   window.notice_edits();
   job->engine.synchronize();
+  // A rank that leaves the update out must be named, not waited for in a collective on the device.
+  if (job->engine.registry.layout.sharded != Sharded::kNothing &&
+      !std::exchange(has_met_ranks_, true))
+    job->engine.drift.before_sharded_update();
+}
+
+void Updater::refuse_changed_parameters() {
+  for (Parameter* parameter : window.parameters) {
+    if (!parameter->has_reduced) continue;
+    if (!parameter->parted_from.empty()) {
+      throw std::logic_error(concat(quote(parameter->name), " was given the memory of ",
+                                    quote(parameter->parted_from),
+                                    ", which sharding cannot keep shared; to tie weights, use the "
+                                    "one tensor in both places before prepare(), and to copy them, "
+                                    "use copy_()"));
+    }
+    expire_old_views(*parameter);
+    if (!parameter->was_resized) continue;
+    if (const at::Tensor state = misfit_state(stock, parameter->piece); state.defined()) {
+      throw std::logic_error(concat(
+          "the parameter ", quote(parameter->name), " is now ", parameter->type,
+          parameter->tensor.sizes(), ", but the optimizer's state for it is ", state.scalar_type(),
+          state.sizes(), "; change or erase that too, or prepare a new optimizer"));
+    }
+    parameter->was_resized = false;
+  }
+}
+
+void Updater::begin_update() {
+  job->engine.drift.note_update(number_, updates + 1, learning_rates(stock));
+}
+
+std::string Updater::needs_own_step() const {
+  const Layout& layout = job->engine.registry.layout;
+  const bool shares_weights =
+      layout.sharded == Sharded::kOptimizerState || layout.sharded == Sharded::kGradients;
+  if (shares_weights && layout.shards->size() > 1) return "the other ranks' parts of the weights";
+  if (job->accumulation_steps > 1) return "accumulation";
+  if (job->scaler.is_on()) return "the check for fp16 overflow";
+  if (max_norm_ > 0 || max_value_ > 0) return "the clipping that the settings ask for";
+  return advance_schedule ? "the schedule" : "";
+}
+
+void Updater::scale_rates(double factor) {
+  auto& groups = stock.param_groups();
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    const double rate = groups[group].options().get_lr();
+    if (group >= base_rates.size()) base_rates.push_back(rate);
+    if (group >= scheduled_rates.size()) scheduled_rates.push_back(rate);
+    double& scheduled = scheduled_rates[group];
+    if (rate != scheduled)
+      base_rates[group] = scheduled == 0 ? rate : base_rates[group] * (rate / scheduled);
+    scheduled = base_rates[group] * factor;
+    groups[group].options().set_lr(scheduled);
+    scheduled = groups[group].options().get_lr();  // which options of the user's may have rounded
+  }
 }
 
 void Updater::look_for_overflow(const at::Tensor& norm) {
@@ -150,7 +226,7 @@ void Updater::look_for_overflow(const at::Tensor& norm) {
 at::Tensor Updater::clip_norm(double max_norm) {
   require_positive("clip_grad_norm", max_norm);
   if (!job->is_due(window)) return {};
-  const at::NoGradGuard no_grad;
+  const OwnOperators own;
   complete_gradients();
   const at::Tensor norm = gradient_norm(window, job->engine.registry.layout, job->device);
   look_for_overflow(norm);
@@ -161,7 +237,7 @@ at::Tensor Updater::clip_norm(double max_norm) {
 void Updater::clip_value(double max_value) {
   require_positive("clip_grad_value", max_value);
   if (!job->is_due(window)) return;
-  const at::NoGradGuard no_grad;
+  const OwnOperators own;
   complete_gradients();
   look_for_overflow();
   clamp_gradients(window, max_value);
@@ -184,14 +260,17 @@ void Updater::step() {
 }
 
 void Updater::update() {
-  const at::NoGradGuard no_grad;
+  const OwnOperators own;
   settle();
   job->engine.registry.adopt_replaced();
   job->engine.registry.residency.require_sharded("optimizer.step()");
   follow_replaced_state();
+  begin_update();
   complete_gradients();
+  refuse_changed_parameters();
   clip_by_settings();
   look_for_overflow();
+  has_met_ranks_ = false;
   if (overflow_.defined()) {
     step_unless(std::exchange(overflow_, at::Tensor()));
   } else {
@@ -199,6 +278,7 @@ void Updater::update() {
   }
   vouch_for_state();
   share_new_weights();
+  job->engine.drift.note_updated(window);
   ++updates;
   job->note_update(window);
 }
@@ -232,7 +312,9 @@ void Updater::step_unless(const at::Tensor& overflow) {
     --applied_updates;
     auto rates = learning_rates(stock);
     for (std::size_t group = 0; group < std::min(rates.size(), after.size()); ++group) {
-      if (rates[group] == after[group]) rates[group] = before[group];  // or the program has set it
+      if (rates[group] != after[group]) continue;  // the program has set it
+      rates[group] = before[group];
+      if (group < scheduled_rates.size()) scheduled_rates[group] = before[group];
     }
     set_learning_rates(stock, rates);
   };
@@ -248,6 +330,9 @@ at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
     throw UsageError("step(closure) cannot be used with accumulation, fp16 or sharding");
   }
   follow_replaced_state();
+  begin_update();
+  is_stepping = true;
+  const auto end = c10::make_scope_exit([this] { is_stepping = false; });
   at::Tensor loss = stock.step([&] {
     window.clear();
     const at::Tensor own = closure().detach();
@@ -258,6 +343,7 @@ at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
     return mean;
   });
   vouch_for_state();
+  job->engine.drift.note_updated(window);
   count_applied_update();
   ++updates;
   job->note_update(window);
@@ -291,6 +377,7 @@ void Updater::zero_grad() {
   if (window.steps == 0) {
     window.clear();
     overflow_.reset();
+    has_met_ranks_ = false;
   } else if (window.was_reached) {
     throw std::logic_error(
         "zero_grad() cannot take another loss's gradients back out of an update that is being "

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "runtime/job.h"
+#include "runtime/optim/stock_use.h"
 
 namespace xlaunch::detail {
 
@@ -26,15 +27,22 @@ class Updater {
   void vouch_for_state();
   /// A scheduler may be set before its checkpoint is loaded, or after.
   void restore_scheduler();
+  /// Sets the rates to the base rates times this. A rate that something else has changed since the
+  /// last call changes its base rate in proportion first.
+  void scale_rates(double factor);
+  /// What a step of the stock optimizer would leave out; empty if nothing.
+  [[nodiscard]] std::string needs_own_step() const;
 
   std::shared_ptr<Job> job;
   torch::optim::Optimizer& stock;
   Window window;
   bool is_fused = false;
+  bool is_stepping = false;  // in step(closure)
   std::int64_t updates = 0;
   std::int64_t applied_updates = 0;
   std::vector<double> given_rates;  // when it was prepared
   std::vector<double> base_rates;
+  std::vector<double> scheduled_rates;  // as `scale_rates` left them
   std::function<void()> advance_schedule;
   torch::optim::LRScheduler* scheduler = nullptr;
   std::optional<unsigned> saved_scheduler_steps;
@@ -43,6 +51,8 @@ class Updater {
   void claim_parameters();
   void hand_over_pieces();
   void complete_gradients();
+  void refuse_changed_parameters();
+  void begin_update();
   /// Before clipping can hide one.
   void look_for_overflow(const at::Tensor& norm = {});
   void clip_by_settings();
@@ -54,6 +64,9 @@ class Updater {
   void count_applied_update();
   [[nodiscard]] bool watches_state() const;
 
+  std::shared_ptr<StockUse> stock_use_ = std::make_shared<StockUse>(*this);
+  std::size_t number_;
+  bool has_met_ranks_ = false;  // for this update
   double max_norm_;
   double max_value_;
   std::size_t tensors_held_ = 0;

@@ -21,12 +21,12 @@ class GradientHook : public torch::autograd::PostAccumulateGradHook {
 
 }  // namespace
 
-Graph inspect_graph(at::TensorList outputs) {
+Graph inspect_graph(at::TensorList outputs, bool finds_casts) {
   constexpr std::size_t kNotALeaf = SIZE_MAX;
   Graph graph;
   ska::flat_hash_map<Node*, std::size_t> seen;
   std::vector<Node*> unvisited;
-  const auto reach = [&](Node* node, std::uint64_t from) {
+  const auto reach = [&](Node* node, std::uint64_t from, bool from_cast = false) {
     if (node == nullptr) return;
     const auto [entry, is_new] = seen.emplace(node, kNotALeaf);
     if (is_new && typeid(*node) == typeid(AccumulateGrad)) {
@@ -39,6 +39,7 @@ Graph inspect_graph(at::TensorList outputs) {
     Leaf& leaf = graph.leaves[entry->second];
     leaf.first_use = std::min(leaf.first_use, from);
     ++leaf.uses;
+    leaf.is_cast = leaf.is_cast || from_cast;
   };
 
   std::vector<torch::autograd::Edge> roots;
@@ -51,7 +52,9 @@ Graph inspect_graph(at::TensorList outputs) {
     const Node* node = unvisited.back();
     unvisited.pop_back();
     graph.first_operation = std::min(graph.first_operation, node->sequence_nr());
-    for (const auto& edge : node->next_edges()) reach(edge.function.get(), node->sequence_nr());
+    const bool is_cast = finds_casts && node->name().starts_with("ToCopyBackward");
+    for (const auto& edge : node->next_edges())
+      reach(edge.function.get(), node->sequence_nr(), is_cast);
   }
   return graph;
 }

@@ -15,6 +15,7 @@ struct Leaf {
   at::Tensor tensor;
   std::uint64_t first_use = 0;  // its gradient is complete once the pass is back at this operation
   std::size_t uses = 0;
+  bool is_cast = false;  // to another type, as by autocast
 };
 
 struct Graph {
@@ -22,7 +23,8 @@ struct Graph {
   std::uint64_t first_operation = UINT64_MAX;
 };
 
-Graph inspect_graph(at::TensorList outputs);
+/// `Leaf::is_cast` is set only on request, as that is slow.
+Graph inspect_graph(at::TensorList outputs, bool finds_casts = false);
 
 /// In this scope, a backward pass runs on the thread that starts it. With autograd's thread for
 /// each device, ranks could reach the collectives of two branches in different orders.

@@ -18,14 +18,38 @@ std::int64_t aligned(std::int64_t elements) {
   return (elements + kAlignment - 1) / kAlignment * kAlignment;
 }
 
+bool has_new_shape(const Parameter& parameter) {
+  return parameter.tensor.sizes() != parameter.sizes ||
+         parameter.tensor.scalar_type() != parameter.type;
+}
+
+std::string describe_change(const Parameter& parameter) {
+  return concat("the parameter ", quote(parameter.name), " was ", parameter.type,
+                at::IntArrayRef(parameter.sizes), " when it was prepared, and is now ",
+                parameter.tensor.scalar_type(), parameter.tensor.sizes());
+}
+
 }  // namespace
 
 Bucket::Bucket(const NamedTensors& tensors, Layout layout, const BucketOptions& options)
-    : layout_(std::move(layout)), tensor_options_(tensors.front().second.options()) {
+    : layout_(std::move(layout)), options_(options) {
   for (const auto& [name, tensor] : tensors) {
+    parameters_.push_back({.name = name, .tensor = tensor, .bucket = this, .piece = tensor});
+    if (tensor.is_floating_point())
+      parameters_.back().first_sum = LateNumber(tensor.detach().sum());
+  }
+  lay_out();
+}
+
+void Bucket::lay_out() {
+  tensor_options_ = parameters_.front().tensor.options();
+  length_ = 0;
+  for (Parameter& parameter : parameters_) {
+    const at::Tensor& tensor = parameter.tensor;
     if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
-    parameters_.push_back(
-        {.name = name, .tensor = tensor, .bucket = this, .offset = length_, .piece = tensor});
+    parameter.offset = length_;
+    parameter.sizes = tensor.sizes().vec();
+    parameter.type = tensor.scalar_type();
     length_ += aligned(tensor.numel());
   }
   const bool is_sharded = layout_.sharded != Sharded::kNothing;
@@ -33,7 +57,29 @@ Bucket::Bucket(const NamedTensors& tensors, Layout layout, const BucketOptions& 
   shard_length_ = aligned(std::max<std::int64_t>(1, (length_ + shards - 1) / shards));
   length_ = shard_length_ * shards;
   if (is_sharded) take_over_weights();
-  gradients_ = std::make_unique<BucketGradients>(*this, options);
+  gradients_ = std::make_unique<BucketGradients>(*this, options_);
+}
+
+void Bucket::follow_resized() {
+  if (layout_.sharded != Sharded::kNothing) return;
+  const auto changed = std::ranges::find_if(parameters_, has_new_shape);
+  if (changed == parameters_.end()) return;
+  std::vector<std::string> lines;
+  for (const Parameter& parameter : parameters_) {
+    if (parameter.has_local || parameter.has_reduced) {
+      throw std::logic_error(concat(describe_change(*changed),
+                                    "; make such a change between updates, after zero_grad()"));
+    }
+    if (parameter.tensor.scalar_type() != changed->tensor.scalar_type()) {
+      throw std::logic_error(concat(describe_change(*changed), ", unlike ", quote(parameter.name),
+                                    "; give layers different types before preparing the model"));
+    }
+    lines.push_back(concat(quote(parameter.name), ": ", parameter.tensor.scalar_type(),
+                           parameter.tensor.sizes()));
+  }
+  layout_.world->require_same("new shapes for " + quote(changed->name), lines);
+  for (Parameter& parameter : parameters_) parameter.was_resized |= has_new_shape(parameter);
+  lay_out();
 }
 
 Bucket::~Bucket() = default;
@@ -73,6 +119,7 @@ at::Tensor Bucket::view_in(const at::Tensor& whole, const Parameter& parameter) 
 }
 
 std::pair<std::int64_t, std::int64_t> Bucket::owned_range(const Parameter& parameter) const {
+  if (layout_.sharded == Sharded::kNothing) return {0, parameter.tensor.numel()};
   const auto within = [&](std::int64_t position) {
     return std::clamp<std::int64_t>(position - parameter.offset, 0, parameter.tensor.numel());
   };
@@ -104,8 +151,10 @@ void Bucket::store_shard() const { shard_.copy_(shard_of(weights_)); }
 
 bool Bucket::is_in_line(const Parameter& parameter) const {
   // is_alias_of would read the memory, which may be freed.
-  return parameter.tensor.storage().unsafeGetStorageImpl() ==
-         weights_.storage().unsafeGetStorageImpl();
+  const at::Tensor& tensor = parameter.tensor;
+  return tensor.storage().unsafeGetStorageImpl() == weights_.storage().unsafeGetStorageImpl() &&
+         tensor.storage_offset() == parameter.offset && !has_new_shape(parameter) &&
+         tensor.strides() == views_[&parameter - parameters_.data()].strides();
 }
 
 bool Bucket::has_replaced() const {
@@ -136,11 +185,10 @@ c10::Storage Bucket::adopt_replaced() {
 }
 
 void Bucket::take_in(const Parameter& parameter, const at::Tensor& view) const {
-  if (parameter.tensor.sizes() != view.sizes() || parameter.tensor.dtype() != view.dtype()) {
+  if (has_new_shape(parameter)) {
     throw std::invalid_argument(
-        concat("the parameter ", quote(parameter.name), " was ", view.toString(), view.sizes(),
-               " when it was prepared, and is now ", parameter.tensor.toString(),
-               parameter.tensor.sizes(), "; change a model's shape and type before preparing it"));
+        concat(describe_change(parameter),
+               "; change a model's shape and type before preparing it, or use --sharding ddp"));
   }
   view.copy_(parameter.tensor.detach());
   if (layout_.sharded != Sharded::kParameters) return;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/device.h"
 #include "runtime/parallel/layout.h"
 #include "xlaunch/tensors.h"
 
@@ -28,6 +29,27 @@ struct Parameter {
   bool has_reduced = false;  // the sum over the ranks
   bool is_awaited = false;   // by the running backward pass
   bool is_incoming = false;  // some rank has a gradient for the reduction under way
+
+  // As it was laid out in its bucket.
+  std::vector<std::int64_t> sizes;
+  at::ScalarType type = at::kFloat;
+  bool was_resized = false;  // since its optimizer last looked
+  /// Its sum when it was prepared. One that began with an infinity, as a mask does, may keep it.
+  LateNumber first_sum{0.0};
+  /// The parameter whose memory it was given, and which it no longer shares under sharding.
+  std::string parted_from;
+  /// What it had before sharding, for as long as views of that are still right.
+  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> old_memory;
+  /// A forward pass with gradients has had its model's scope, or it is in no model.
+  bool was_in_scope = false;
+
+  // For DriftCheck.
+  using Stamp = std::pair<std::int64_t, const void*>;
+  Stamp stamp{0, nullptr};
+  std::int64_t edits = 0;
+  bool awaits_check = false;
+  bool is_edited_since_pass = false;
+  at::Tensor edit_fingerprints;  // their sum, where the values themselves are not kept
 };
 
 struct BucketOptions {
@@ -80,13 +102,17 @@ class Bucket {
   /// Takes in their values. The line moves to new storage, as the program may mean to put the old
   /// values back; the old storage is returned.
   c10::Storage adopt_replaced();
+  [[nodiscard]] bool is_in_line(const Parameter& parameter) const;
+  /// Where nothing is sharded, lays the bucket out again if a shape or a type has changed.
+  void follow_resized();
 
  private:
+  void lay_out();
   void take_over_weights();
-  [[nodiscard]] bool is_in_line(const Parameter& parameter) const;
   void take_in(const Parameter& parameter, const at::Tensor& view) const;
 
   Layout layout_;
+  BucketOptions options_;
   std::vector<Parameter> parameters_;
   at::TensorOptions tensor_options_;
   std::int64_t shard_length_ = 0;

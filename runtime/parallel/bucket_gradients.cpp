@@ -9,6 +9,7 @@
 
 #include "lib/text.h"
 #include "runtime/memory_order.h"
+#include "runtime/parallel/window.h"
 
 namespace xlaunch::detail {
 
@@ -194,18 +195,28 @@ void BucketGradients::absorb(const at::Tensor& reduced) {
 void BucketGradients::publish(Parameter& parameter) {
   const std::size_t index = index_of(parameter);
   at::Tensor& gradient = parameter.tensor.mutable_grad();
+  const auto& watcher = parameter.window->watcher;
   make_exclusive();
   if (!parameter.has_local && !parameter.has_reduced) {
     gradient.reset();
     parameter.piece.mutable_grad().reset();
   } else if (!is_partial(parameter)) {
     gradient = options_.gradient_as_view ? views_[index] : views_[index].clone();
+    if (watcher && watcher->wants_whole_gradients())
+      gradient = watched(gradient, watcher, parameter, GradientKind::kWhole);
   } else {
     // One NaN, expanded, takes no room and makes any use of `.grad()` show at once.
     if (!nan_.defined()) nan_ = at::scalar_tensor(NAN, parameter.tensor.options());
-    gradient = nan_.expand(parameter.tensor.sizes()).variable_data();
-    if (layout_.sharded != Sharded::kNothing)
-      parameter.piece.mutable_grad() = parameter.has_reduced ? pieces_[index] : at::Tensor();
+    const auto stand_in = [&](const at::Tensor& like) {
+      return watched(nan_.expand(like.sizes()).variable_data(), watcher, parameter,
+                     GradientKind::kStandIn);
+    };
+    gradient = stand_in(parameter.tensor);
+    if (layout_.sharded != Sharded::kNothing) {
+      parameter.piece.mutable_grad() =
+          parameter.has_reduced ? watched(pieces_[index], watcher, parameter, GradientKind::kPiece)
+                                : stand_in(parameter.piece);
+    }
   }
   published_[index] = gradient;
 }

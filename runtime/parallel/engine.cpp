@@ -15,18 +15,32 @@ namespace xlaunch::detail {
 namespace {
 
 // The numbers that each rank brings before a pass. Two for each window follow them.
-enum Brought : std::uint8_t { kFingerprint = Engine::kRider + 1, kWeight, kCount, kWindows };
+enum Brought : std::uint8_t {
+  kFingerprint = Engine::kRider + 1,
+  kWeight,
+  kCount,
+  kHadFiller,
+  kResizedBuffers,
+  kDrift,
+  kWindows = kDrift + std::tuple_size_v<DriftCheck::Ballot>
+};
 
 }  // namespace
 
-Engine::Engine(Layout layout)
-    : registry(std::move(layout), [this](Parameter& parameter) { take_gradient(parameter); }) {}
+Engine::Engine(Layout layout, bool checks_drift)
+    : registry(std::move(layout), [this](Parameter& parameter) { take_gradient(parameter); }),
+      drift(registry, checks_drift) {}
 
 std::optional<Tally> Engine::backward(const BackwardRequest& request) {
   if (pass_ != nullptr) throw std::logic_error("backward cannot be called during a backward pass");
   Pass pass{.request = request};
   make_plan(pass);
   open_windows(pass);
+  for (const auto& set : registry.sets()) {
+    for (const auto& bucket : set->buckets) bucket->follow_resized();
+  }
+  drift.note_unprepared_leaves(pass.plan.unprepared_leaves);
+  had_filler_ = had_filler_ || request.is_filler;
   const auto publish = c10::make_scope_exit([this] {
     pass_ = nullptr;
     for (Parameter* parameter : registry.parameters()) {
@@ -46,10 +60,21 @@ std::optional<Tally> Engine::backward(const BackwardRequest& request) {
 
   while (pass.started < pass.plan.stops.size()) start_next(pass);
   for (const auto& stop : pass.plan.stops) stop.bucket->gradients().finish_reduction();
-  for (const auto& set : registry.sets()) {
-    if (request.closes_update && set->options.broadcast_buffers) set->broadcast_buffers();
-  }
+  if (request.closes_update) share_buffers(*tally);
+  drift.follow_up(*tally, kDrift, request.closes_update);
   return tally;
+}
+
+void Engine::share_buffers(const Tally& tally) {
+  // From the first rank that had samples in every micro-batch.
+  int root = 0;
+  while (root < registry.layout.world->size() && tally.at(root, kHadFiller) > 0) ++root;
+  had_filler_ = false;
+  for (const auto& set : registry.sets()) {
+    if (tally.max(kResizedBuffers) > 0) set->compare_buffer_shapes();
+    if (set->options.broadcast_buffers)
+      set->broadcast_buffers(root % registry.layout.world->size());
+  }
 }
 
 void Engine::synchronize() {
@@ -104,6 +129,10 @@ Tally Engine::confer(Pass& pass) {
   numbers[kFingerprint] = holds_more ? -1 : static_cast<double>(pass.plan.fingerprint);
   numbers[kWeight] = request.has_weight() ? 1 : 0;
   numbers[kCount] = request.count.value_or(0);
+  numbers[kHadFiller] = had_filler_ ? 1 : 0;
+  numbers[kResizedBuffers] =
+      std::ranges::any_of(registry.sets(), &ParameterSet::has_resized_buffers) ? 1 : 0;
+  std::ranges::copy(drift.ballot(), numbers.begin() + kDrift);
   for (const Window* window : registry.windows()) {
     numbers.push_back(window->is_counted == true ? 1 : 0);
     numbers.push_back(window->count + window->missed_count);
@@ -115,7 +144,7 @@ Tally Engine::confer(Pass& pass) {
   for (Window* window : registry.windows()) {
     if (tally.max(index) > 0) {
       window->is_counted = true;
-      window->set_divisor(std::max(1.0, tally.sum(index + 1)));
+      window->set_divisor(tally.sum(index + 1) > 0 ? tally.sum(index + 1) : 1);
     }
     index += 2;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/parallel/drift_check.h"
 #include "runtime/parallel/plan.h"
 
 namespace xlaunch::detail {
@@ -13,6 +14,7 @@ struct BackwardRequest {
   at::Tensor loss_scale;      // undefined unless it is fp16
   bool closes_update = true;  // the same on every rank
   bool retain_graph = false;
+  bool is_filler = false;
   Window* only = nullptr;
   /// A number for the other ranks, which rides on the engine's own exchange.
   double rider = 0;
@@ -29,7 +31,7 @@ class Engine {
  public:
   static constexpr std::size_t kRider = 0;  // its index in the tally
 
-  explicit Engine(Layout layout);
+  Engine(Layout layout, bool checks_drift);
 
   /// Returns the tally if the ranks communicated.
   std::optional<Tally> backward(const BackwardRequest& request);
@@ -37,6 +39,7 @@ class Engine {
   void synchronize();
 
   Registry registry;
+  DriftCheck drift;
   /// A counted loss is weighted by count / this before its update's total is known. Any value will
   /// do that all ranks share; the latest total keeps fp16 gradients in range.
   double typical_count = 1024;
@@ -61,9 +64,11 @@ class Engine {
   void run_autograd(Pass& pass);
   void take_gradient(Parameter& parameter);
   void start_next(Pass& pass) const;
+  void share_buffers(const Tally& tally);
 
   Pass* pass_ = nullptr;
   bool has_unreduced_ = false;
+  bool had_filler_ = false;  // in this update
 
   std::optional<Plan> static_plan_;
   std::size_t static_version_ = 0;

@@ -6,8 +6,10 @@
 #include "runtime/checkpoint/weights_file.h"
 #include "runtime/host_memory.h"
 #include "runtime/job.h"
+#include "runtime/memory_order.h"
 #include "runtime/parallel/autograd_graph.h"
 #include "runtime/parallel/bucket_gradients.h"
+#include "xlaunch/sync_batch_norm.h"
 
 namespace xlaunch {
 namespace {
@@ -18,6 +20,40 @@ NamedTensors listed(const torch::OrderedDict<std::string, at::Tensor>& tensors) 
     if (item.value().defined()) list.emplace_back(item.key(), item.value());
   }
   return list;
+}
+
+/// Also lists those that the module has gained since it was prepared.
+NamedTensors look_at_parameters(const torch::nn::Module& module, const detail::Registry& registry,
+                                detail::ParameterSet& set) {
+  NamedTensors parameters = listed(module.named_parameters());
+  set.unprepared = parameters;
+  std::erase_if(set.unprepared, [&](const auto& entry) { return registry.find(entry.second); });
+  return parameters;
+}
+
+/// Pairs of a buffer and a copy. SyncBatchNorm's are left out, as it passes over fillers itself.
+void copy_buffers(const torch::nn::Module& module,
+                  std::vector<std::pair<at::Tensor, at::Tensor>>& copies) {
+  if (module.as<SyncBatchNormImpl>() != nullptr) return;
+  for (const auto& [name, buffer] : listed(module.named_buffers(false))) {
+    if (buffer.layout() == at::kStrided) copies.emplace_back(buffer, buffer.detach().clone());
+  }
+  for (const auto& child : module.children()) copy_buffers(*child, copies);
+}
+
+/// What a forward pass in this scope does to the buffers is undone, unless it resizes them or
+/// another rank's have replaced them since.
+Scope keep_buffers(const torch::nn::Module& module,
+                   const std::shared_ptr<detail::ParameterSet>& set, bool is_wanted) {
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+  if (!is_wanted) return Scope([] {});
+  copy_buffers(module, copies);
+  return Scope([copies = std::move(copies), set, broadcasts = set->broadcasts] {
+    if (set->broadcasts != broadcasts) return;
+    for (const auto& [buffer, copy] : copies) {
+      if (buffer.sizes() == copy.sizes()) detail::overwrite(buffer, copy);
+    }
+  });
 }
 
 }  // namespace
@@ -41,15 +77,26 @@ ModelBase::ModelBase(std::shared_ptr<detail::Job> job, std::shared_ptr<torch::nn
 
 Scope ModelBase::scope() const {
   job_->begin_forward(at::GradMode::is_enabled() && module_->is_training());
+  detail::Registry& registry = job_->engine.registry;
+  const bool is_first =
+      at::GradMode::is_enabled() && !std::exchange(parameters_->has_had_scope, true);
+  if (is_first || job_->engine.drift.wants_unprepared()) {
+    for (const auto& [name, tensor] : look_at_parameters(*module_, registry, *parameters_)) {
+      if (detail::Parameter* parameter = registry.find(tensor))
+        parameter->was_in_scope = parameter->was_in_scope || at::GradMode::is_enabled();
+    }
+  }
   struct Entered {
+    Scope buffers;
     Scope autocast;
     Scope gathering;
     Scope one_thread;  // for a gradient that the program takes itself
   };
   const std::shared_ptr<Entered> entered(new Entered{
       // NOLINT(modernize-make-shared): scopes cannot move
+      keep_buffers(*module_, parameters_, job_->cursor->is_filler() && module_->is_training()),
       job_->autocast.enter(),
-      job_->engine.registry.residency.gather_on_touch(detail::Residency::Phase::kForward),
+      registry.residency.gather_on_touch(detail::Residency::Phase::kForward),
       detail::backward_on_this_thread()});
   return Scope([entered] {});
 }
@@ -75,7 +122,7 @@ at::Tensor ModelBase::gradient(const at::Tensor& parameter) const {
 }
 
 NamedTensors ModelBase::tensors() const {
-  NamedTensors all = listed(module_->named_parameters());
+  NamedTensors all = look_at_parameters(*module_, job_->engine.registry, *parameters_);
   for (auto& buffer : listed(module_->named_buffers())) all.push_back(std::move(buffer));
   return all;
 }

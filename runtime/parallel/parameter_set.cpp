@@ -8,6 +8,8 @@
 #include "lib/error.h"
 #include "lib/text.h"
 #include "runtime/device.h"
+#include "runtime/memory_order.h"
+#include "runtime/parallel/aliases.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -46,18 +48,18 @@ std::vector<NamedTensors> pack(const NamedTensors& tensors, double cap) {
   return runs;
 }
 
-void broadcast(const Communicator& world, const NamedTensors& tensors, double cap) {
+void broadcast(const Communicator& world, const NamedTensors& tensors, double cap, int root) {
   if (world.size() == 1) return;
   for (const NamedTensors& run : pack(tensors, cap)) {
     std::vector<at::Tensor> flat;
     // Through variable_data(), a graph that saved the tensor does not see it as changed.
     for (const auto& entry : run) flat.push_back(entry.second.variable_data().reshape(-1));
     const at::Tensor line = at::cat(flat);
-    if (line.numel() > 0) world.data().broadcast(line, 0).wait();
-    if (world.rank() == 0) continue;
+    if (line.numel() > 0) world.data().broadcast(line, root).wait();
+    if (world.rank() == root) continue;
     std::int64_t offset = 0;
     for (const auto& [name, tensor] : run) {
-      tensor.variable_data().copy_(line.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+      overwrite(tensor, line.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
       offset += tensor.numel();
     }
   }
@@ -71,19 +73,6 @@ bool is_worth_adopting(const at::Tensor& tensor, const Layout& layout,
   if (layout.sharded != Sharded::kNothing || options.compression) return false;
   return layout.world->size() == 1 ||
          (layout.world->data().name() == "shm" && tensor.nbytes() >= kWorthItsOwnCollective);
-}
-
-void refuse_shared_memory(const NamedTensors& tensors) {
-  std::map<const void*, std::string> names;
-  for (const auto& [name, tensor] : tensors) {
-    if (tensor.numel() == 0) continue;
-    const auto [earlier, is_new] = names.emplace(tensor.const_data_ptr(), name);
-    if (is_new) continue;
-    throw std::invalid_argument(
-        concat(quote(earlier->second), " and ", quote(name),
-               " are two tensors over the same memory, which sharding would part; to tie weights, "
-               "use the one tensor in both places"));
-  }
 }
 
 }  // namespace
@@ -129,9 +118,12 @@ ParameterSet::ParameterSet(const NamedTensors& fresh, NamedTensors buffers, cons
                          ", compression to ", options.bucket.compression.value_or(at::kFloat)));
   world_->require_same("models", lines);
   if (layout.sharded != Sharded::kNothing) refuse_shared_memory(fresh);
+  shared_buffers_ = buffers_;
+  for (const auto& [name, tensor] : buffers_)
+    shared_shapes_.emplace_back(tensor.scalar_type(), tensor.sizes().vec());
   if (options.init_sync) {
-    broadcast(*world_, fresh, options.bucket_bytes);
-    broadcast_buffers();
+    broadcast(*world_, fresh, options.bucket_bytes, 0);
+    broadcast_buffers(0);
   }
   NamedTensors packed;
   BucketOptions adopting = options.bucket;
@@ -156,6 +148,32 @@ void ParameterSet::return_to_device() const {
   }
 }
 
-void ParameterSet::broadcast_buffers() const { broadcast(*world_, buffers_, options.bucket_bytes); }
+void ParameterSet::broadcast_buffers(int root) {
+  ++broadcasts;
+  broadcast(*world_, shared_buffers_, options.bucket_bytes, root);
+}
+
+bool ParameterSet::has_resized_buffers() const {
+  return !std::ranges::equal(
+      shared_buffers_, shared_shapes_, [](const auto& now, const auto& then) {
+        return now.second.scalar_type() == then.first && now.second.sizes() == then.second;
+      });
+}
+
+void ParameterSet::compare_buffer_shapes() {
+  std::vector<double> hashes;
+  for (const auto& [name, tensor] : shared_buffers_) {
+    hashes.push_back(static_cast<std::uint32_t>(
+        std::hash<std::string>{}(concat(tensor.scalar_type(), tensor.sizes()))));
+  }
+  const Tally tally = world_->agree("the comparison of buffers' shapes", hashes);
+  shared_shapes_.clear();
+  std::size_t index = 0;
+  for (auto& entry : std::exchange(shared_buffers_, {})) {
+    if (!tally.same(index++)) continue;
+    shared_shapes_.emplace_back(entry.second.scalar_type(), entry.second.sizes().vec());
+    shared_buffers_.push_back(std::move(entry));
+  }
+}
 
 }  // namespace xlaunch::detail

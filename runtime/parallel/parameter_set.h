@@ -27,8 +27,13 @@ class ParameterSet {
   ParameterSet(const NamedTensors& fresh, NamedTensors buffers, const Layout& layout,
                const SetOptions& set_options);
 
-  /// Gives every rank the buffers of rank 0. Collective.
-  void broadcast_buffers() const;
+  /// Gives every rank the buffers of `root`. Collective.
+  void broadcast_buffers(int root);
+  /// Whether a buffer's shape or type has changed since the ranks last compared them.
+  [[nodiscard]] bool has_resized_buffers() const;
+  /// A buffer that has grown differently on the ranks, as a cache does, is no longer broadcast.
+  /// Collective.
+  void compare_buffer_shapes();
 
   /// Brings back what `torch::load` has put on the device that it was saved from.
   void return_to_device() const;
@@ -39,9 +44,15 @@ class ParameterSet {
   std::optional<std::vector<std::size_t>> static_use;
   /// The set is in use while this lives. A module on the stack gives none.
   std::optional<std::weak_ptr<const void>> owner;
+  /// Parameters that the module has gained since, as of the last look.
+  NamedTensors unprepared;
+  std::int64_t broadcasts = 0;
+  bool has_had_scope = false;  // with gradients on
 
  private:
   NamedTensors buffers_;
+  NamedTensors shared_buffers_;
+  std::vector<std::pair<at::ScalarType, std::vector<std::int64_t>>> shared_shapes_;
   std::shared_ptr<Communicator> world_;
 };
 

@@ -58,14 +58,15 @@ Plan Plan::of(const at::Tensor& loss, const Registry& registry, const Window* on
     std::size_t count;
   };
   std::vector<Use> uses;
+  Plan plan;
   for (const Leaf& leaf : inspect_graph(loss).leaves) {
     Parameter* parameter = registry.find(leaf.tensor);
+    if (parameter == nullptr) ++plan.unprepared_leaves;
     if (parameter == nullptr || (only != nullptr && parameter->window != only)) continue;
     uses.push_back({parameter, leaf.first_use, leaf.uses});
   }
   std::ranges::sort(uses, {}, [](const Use& use) { return use.parameter->number; });
 
-  Plan plan;
   std::size_t hash = 0;
   std::vector<std::pair<std::uint64_t, Stop>> fills;
   for (const Use& use : uses) {
@@ -98,6 +99,31 @@ void check_use(const Plan& plan, const Registry& registry, const Window* only) {
     }
     check_set(*set, is_used, only);
   }
+}
+
+const Parameter* find_missed_autocast(const at::Tensor& loss, const Registry& registry) {
+  const auto needs_look = [](const Parameter* parameter) {
+    return !parameter->was_in_scope && parameter->tensor.requires_grad();
+  };
+  if (std::ranges::none_of(registry.parameters(), needs_look)) return nullptr;
+  std::unordered_map<const Parameter*, bool> is_cast;
+  for (const Leaf& leaf : inspect_graph(loss, true).leaves)
+    is_cast[registry.find(leaf.tensor)] = leaf.is_cast;
+  for (const auto& set : registry.sets()) {
+    const Parameter* matrix = nullptr;  // autocast may leave the others alone anyway
+    bool is_covered = false;
+    for (const auto& bucket : set->buckets) {
+      for (const Parameter& parameter : bucket->parameters()) {
+        const auto use = is_cast.find(&parameter);
+        if (use == is_cast.end()) continue;
+        is_covered = is_covered || parameter.was_in_scope || use->second;
+        if (matrix == nullptr && parameter.tensor.dim() > 1 && parameter.type == at::kFloat)
+          matrix = &parameter;
+      }
+    }
+    if (matrix != nullptr && !is_covered) return matrix;
+  }
+  return nullptr;
 }
 
 void fail_static_graph(const Parameter& parameter, bool is_used_now) {

@@ -17,10 +17,14 @@ struct Plan {
   std::vector<Stop> stops;       // in the order in which the buckets will fill
   /// Ranks whose fingerprints are equal can reduce buckets as they fill. Exact as a double.
   std::uint64_t fingerprint = 0;
+  std::size_t unprepared_leaves = 0;
 };
 
 /// Enforces `find_unused_parameters = false` and `static_graph`.
 void check_use(const Plan& plan, const Registry& registry, const Window* only);
+
+/// A parameter of a model that this loss has used with no autocast, or null.
+const Parameter* find_missed_autocast(const at::Tensor& loss, const Registry& registry);
 
 /// The error for a loss that breaks the promise of static_graph.
 [[noreturn]] void fail_static_graph(const Parameter& parameter, bool is_used_now);

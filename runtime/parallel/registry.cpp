@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "lib/text.h"
+#include "runtime/parallel/aliases.h"
 #include "runtime/parallel/autograd_graph.h"
 
 namespace xlaunch::detail {
@@ -37,10 +38,12 @@ std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
   }
   Layout set_layout = layout;
   if (!is_model) set_layout.sharded = std::min(layout.sharded, Sharded::kGradients);
+  const auto old_memory = exclusive_memory(fresh);
   auto set = std::make_shared<ParameterSet>(fresh, buffers, set_layout, options);
   for (const auto& bucket : set->buckets) {
     for (Parameter& parameter : bucket->parameters()) {
       parameter.window = &unclaimed_;
+      parameter.was_in_scope = !is_model;
       parameter.tensor.mutable_grad().reset();
       on_gradient(parameter.tensor, [this, &parameter] { on_gradient_(parameter); });
     }
@@ -48,6 +51,8 @@ std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
   }
   sets_.push_back(set);
   reindex();
+  for (std::size_t index = 0; layout.sharded != Sharded::kNothing && index < fresh.size(); ++index)
+    find(fresh[index].second)->old_memory = old_memory[index];
   return set;
 }
 
@@ -59,11 +64,32 @@ Parameter* Registry::find(const at::Tensor& tensor) const {
 void Registry::adopt_replaced() {
   for (const auto& set : sets_) set->return_to_device();
   if (layout.sharded == Sharded::kNothing) return;
-  const Scope untouched = Residency::ignore_touches();
+  std::vector<Bucket*> replaced;
   for (const auto& set : sets_) {
     for (const auto& bucket : set->buckets) {
-      if (bucket->has_replaced()) Residency::adopt_replaced(*bucket);
+      if (bucket->has_replaced()) replaced.push_back(bucket.get());
     }
+  }
+  if (replaced.empty()) return;
+  const Scope untouched = Residency::ignore_touches();
+  note_new_ties();
+  for (Bucket* bucket : replaced) Residency::adopt_replaced(*bucket);
+}
+
+void Registry::note_new_ties() {
+  const auto is_replaced = [](const Parameter* parameter) {
+    return !parameter->bucket->is_in_line(*parameter);
+  };
+  std::vector<at::Tensor> tensors;
+  for (Parameter* parameter : parameters_) {
+    tensors.push_back(parameter->tensor);
+    if (!is_replaced(parameter)) continue;
+    parameter->parted_from.clear();
+    parameter->old_memory.reset();
+  }
+  for (const auto& [one, other] : find_overlaps(tensors)) {
+    if (is_replaced(parameters_[one])) parameters_[one]->parted_from = parameters_[other]->name;
+    if (is_replaced(parameters_[other])) parameters_[other]->parted_from = parameters_[one]->name;
   }
 }
 

@@ -24,6 +24,7 @@ class Registry {
                                     const SetOptions& options, bool is_model = true);
   /// Null for a tensor that is not prepared.
   [[nodiscard]] Parameter* find(const at::Tensor& tensor) const;
+  /// Follows parameters whose memory the program has replaced, as `torch::load` does.
   void adopt_replaced();
 
   /// The window must be closed before it is destroyed.
@@ -43,6 +44,7 @@ class Registry {
   Residency residency;
 
  private:
+  void note_new_ties();
   void forget(const ParameterSet& set);
   void forget_abandoned_sets();
   void reindex();

@@ -29,13 +29,25 @@ Owners& owners() {
 
 const c10::Storage& storage_of(const Unit& unit) { return unit.bucket->weights().storage(); }
 
+/// Of the parameters that are in the unit's memory, or of those that have been replaced.
+void show_changes(const Unit& unit, bool in_line) {
+  if (!unit.residency->before_resharding) return;
+  const Scope untouched = Residency::ignore_touches();
+  for (Parameter& parameter : unit.bucket->parameters()) {
+    if (unit.bucket->is_in_line(parameter) == in_line) unit.residency->before_resharding(parameter);
+  }
+}
+
 void release(Unit& unit) {
   try {
     unit.arrival.wait();  // memory may not be freed under a prefetch
   } catch (const std::exception&) {
     return;  // the group is broken, and the next collective will say so
   }
-  if (std::exchange(unit.is_changed, false)) unit.bucket->store_shard();
+  if (std::exchange(unit.is_changed, false)) {
+    show_changes(unit, true);
+    unit.bucket->store_shard();
+  }
   free_storage(storage_of(unit));
   std::erase_if(unit.casts, [](const Unit::Cast& cast) {
     const auto storage = cast.storage.lock();
@@ -129,6 +141,7 @@ void Residency::adopt_replaced(Bucket& bucket) {
   }
   Unit& unit = *found->second;
   unit.arrival.wait();  // a prefetch reads the shard, and writes the old storage
+  show_changes(unit, false);
   owners().units.erase(bucket.adopt_replaced().unsafeGetStorageImpl());
   owners().units[storage_of(unit).unsafeGetStorageImpl()] = &unit;
   if (unit.pins == 0 && &unit != unit.residency->current_ &&

@@ -49,6 +49,10 @@ class Residency {
   /// Throws inside either scope, where a change to the shards would go unseen or be overwritten.
   void require_sharded(std::string_view action) const;
 
+  /// If set, it is shown each parameter that may have changed, before the rank keeps only its
+  /// shard.
+  std::function<void(Parameter&)> before_resharding;
+
   /// Calls the bucket's own, and follows it to its new storage if it is a unit.
   static void adopt_replaced(Bucket& bucket);
   /// Whether the tensor would lose its memory at the end of the scope.

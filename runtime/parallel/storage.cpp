@@ -16,12 +16,10 @@ template struct FlagAccess<&c10::StorageImpl::throw_on_immutable_data_ptr_>;
 
 }  // namespace
 
-void free_storage(const c10::Storage& storage) {
+void free_storage(const c10::Storage& storage, std::string error) {
   c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
   impl.set_data_ptr_noswap(at::DataPtr(nullptr, impl.device()));
-  impl.release_data_and_set_meta_custom_data_ptr_error_msg_(
-      "this parameter is sharded (zero3 or hybrid), and has no values here; use it inside "
-      "model(...), model.scope() or model.whole_parameters()");
+  impl.release_data_and_set_meta_custom_data_ptr_error_msg_(std::move(error));
 }
 
 void allocate_storage(const c10::Storage& storage) {

@@ -5,12 +5,10 @@
 #include <torch/library.h>
 
 #include "runtime/parallel/residency.h"
+#include "runtime/parallel/watched_gradient.h"
 
 namespace xlaunch::detail {
 namespace {
-
-// Above autocast and autograd, and reserved for a library that libtorch does not include.
-constexpr auto kKey = c10::DispatchKey::DeferredInit;
 
 thread_local int operators_under_autocast = 0;
 
@@ -41,11 +39,13 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   });
   const auto& arguments = op.schema().arguments();
   const std::size_t first = stack->size() - arguments.size();
-  for (std::size_t index = 0; index < arguments.size(); ++index) {
+  const bool pins = c10::impl::tls_is_dispatch_key_included(kWatchKey);
+  for (std::size_t index = 0; pins && index < arguments.size(); ++index) {
     const c10::AliasInfo* alias = arguments[index].alias_info();
     pin_argument((*stack)[first + index], alias != nullptr && alias->isWrite(), pinned);
   }
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kWatchKey);
+  if (call_with_watcher(op, below, *stack)) return;
 
   // Autocast switches itself off and then casts, so the operators inside this one are watched too.
   if (autocast_is_on()) {
@@ -64,17 +64,19 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 }  // namespace
 
+void install_watch() {
+  // Never destroyed: taking a fallback out at exit would rebuild every operator's table.
+  [[maybe_unused]] static const auto* const library = [] {
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kWatchKey, __FILE__, __LINE__);
+    made->fallback(torch::CppFunction::makeFromBoxedFunction<&on_operator>());
+    return made;
+  }();
+}
+
 bool watch_touches(bool on) {
-  if (on) {
-    // Never destroyed: taking a fallback out at exit would rebuild every operator's table.
-    [[maybe_unused]] static const auto* const library = [] {
-      auto* made = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
-      made->fallback(torch::CppFunction::makeFromBoxedFunction<&on_operator>());
-      return made;
-    }();
-  }
-  const bool was_on = c10::impl::tls_is_dispatch_key_included(kKey);
-  c10::impl::tls_set_dispatch_key_included(kKey, on);
+  if (on) install_watch();
+  const bool was_on = c10::impl::tls_is_dispatch_key_included(kWatchKey);
+  c10::impl::tls_set_dispatch_key_included(kWatchKey, on);
   return was_on;
 }
 

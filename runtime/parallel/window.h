@@ -5,12 +5,14 @@
 #include <vector>
 
 #include "runtime/parallel/bucket.h"
+#include "runtime/parallel/watched_gradient.h"
 
 namespace xlaunch::detail {
 
 /// The backward passes that go into one optimizer's next update.
 struct Window {
   std::vector<Parameter*> parameters;
+  std::shared_ptr<GradientWatcher> watcher;  // null without a prepared optimizer
 
   std::int64_t steps = 0;    // calls of step() that made no update, since the last that did
   bool is_spent = false;     // an update has used the gradients

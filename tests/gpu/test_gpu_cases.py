@@ -6,6 +6,7 @@ import pytest
 from matrix import sampled
 
 SUITES = ["collectives", "parity", "gradients", "updates", "loaders", "checkpoints", "gpu"]
+SUITES += ["drift", "random_loops"]
 
 
 def passed_on(result):
@@ -16,7 +17,11 @@ def passed_on(result):
 @sampled(
     suite=SUITES,
     ranks=[1, 2, 3, 4],
-    always=[{"suite": "gpu", "ranks": 2}, {"suite": "parity", "ranks": 1}],
+    always=[
+        {"suite": "gpu", "ranks": 2},
+        {"suite": "parity", "ranks": 1},
+        {"suite": "drift", "ranks": 2},
+    ],
 )
 def test_suite(on_gpus, simulated, suite, ranks):
     result = on_gpus(ranks, simulated("runtime_tests"), f"--test-suite={suite}")

@@ -1,10 +1,10 @@
 // Whole programs whose files, output or manner of ending the Python tests look at.
+#include <sys/wait.h>
 #include <torch/data/datasets/base.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/dropout.h>
 #include <torch/nn/modules/linear.h>
-#include <torch/nn/utils/clip_grad.h>
 #include <torch/optim/adamw.h>
 #include <unistd.h>
 #include <xlaunch/runtime.h>
@@ -138,13 +138,59 @@ void save_carelessly(Runtime& runtime) {
   checkpoints.save();
 }
 
-void clip_with_libtorch(Runtime& runtime) {
+/// Three updates, and then whatever `after` does.
+void train_briefly(Runtime& runtime, const std::function<void(const torch::Tensor&)>& after) {
   const auto model = runtime.prepare(nn::Linear(2, 1));
   torch::optim::AdamW adamw(model->parameters());
   const auto optimizer = runtime.prepare(adamw);
-  runtime.backward(model(torch::ones({2})));
-  nn::utils::clip_grad_norm_(model->parameters(), 1);
+  while (optimizer.updates() < 3) {
+    runtime.backward(model(torch::ones({2})));
+    optimizer.step();
+  }
+  after(model->weight);
 }
+
+void flip_a_bit_at_the_end(Runtime& runtime) {
+  train_briefly(runtime, [&](const torch::Tensor& weight) {
+    if (runtime.rank() == 1) *static_cast<std::uint8_t*>(weight.data_ptr()) ^= 1U;
+  });
+}
+
+/// Twice the time-out that its test gives.
+void work_on_alone(Runtime& runtime) {
+  train_briefly(runtime, [&](const torch::Tensor& /*weight*/) {
+    std::this_thread::sleep_for(std::chrono::seconds(runtime.is_main() ? 12 : 0));
+  });
+}
+
+/// Prints how a child that is sent SIGTERM ends, and one that returns through this program's end.
+void fork_children(Runtime& runtime) {
+  train_briefly(runtime, [](const torch::Tensor& /*weight*/) {});
+  std::optional checkpoints = runtime.checkpoints("out");
+  for (const bool is_stopped : {true, false}) {
+    if (!is_stopped) checkpoints.reset();
+    const pid_t child = fork();
+    if (child == 0) {
+      while (is_stopped) pause();
+      return;
+    }
+    if (is_stopped) kill(child, SIGTERM);
+    int status = 0;
+    waitpid(child, &status, 0);
+    runtime.print(WIFSIGNALED(status) ? "signal " : "exit ",
+                  WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+  }
+  runtime.barrier();
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe,cert-env33-c,bugprone-command-processor): as users do it
+/// Rank 1 runs the command in TEST_CHILD.
+void run_a_child(Runtime& runtime) {
+  const int status = runtime.rank() == 1 ? std::system(std::getenv("TEST_CHILD")) : 0;
+  runtime.print("child ", WEXITSTATUS(runtime.all_reduce(status)), " of ranks ",
+                runtime.all_reduce(std::stoi(std::getenv("RANK"))));
+}
+// NOLINTEND(concurrency-mt-unsafe,cert-env33-c,bugprone-command-processor)
 
 void take_turns(Runtime& runtime) {
   runtime.main_rank_first([&] { std::ofstream("turns", std::ios::app) << runtime.rank(); });
@@ -181,7 +227,16 @@ int main(int argc, char** argv) {
       {"log_two_optimizers", [](Runtime& runtime) { log_two_optimizers(runtime, ""); }},
       {"log_slow_second", [](Runtime& runtime) { log_two_optimizers(runtime, "second"); }},
       {"save_carelessly", save_carelessly},
-      {"clip_with_libtorch", clip_with_libtorch},
+      {"flip_a_bit_at_the_end", flip_a_bit_at_the_end},
+      {"work_on_alone", work_on_alone},
+      {"fork_children", fork_children},
+      {"run_a_child", run_a_child},
+      {"fail", [](Runtime& /*runtime*/) { throw std::runtime_error("the child's own error"); }},
+      {"write_to_a_closed_socket",
+       [](Runtime& runtime) {
+         (void)std::raise(SIGPIPE);
+         runtime.barrier();
+       }},
       {"take_turns", take_turns},
       {"stay", stay},
       {"throw", rank_1_does([] { (void)torch::ones({2}).mm(torch::ones({3})); })},
@@ -195,5 +250,8 @@ int main(int argc, char** argv) {
        }},
       {"freeze", rank_1_does([] { (void)std::raise(SIGSTOP); })},
   };
-  return xlaunch::run(scenarios.at(argc > 1 ? argv[1] : ""));
+  const auto& scenario = scenarios.at(argc > 1 ? argv[1] : "");
+  if (argc < 3) return xlaunch::run(scenario);
+  Runtime runtime;  // a second argument asks for a plain one
+  scenario(runtime);
 }

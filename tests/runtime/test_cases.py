@@ -6,7 +6,7 @@ import pytest
 from jobs import sh
 from matrix import sampled
 
-SUITES = ["collectives", "parity", "gradients", "updates", "loaders", "checkpoints"]
+SUITES = ["collectives", "parity", "gradients", "updates", "loaders", "checkpoints", "drift"]
 
 
 def check_suite(train, suite, backend, ranks):
@@ -40,6 +40,16 @@ def test_suite_on_nodes_of_two_ranks_and_one(launcher, program, suite):
     result = launcher.run("-n", 3, *as_nodes, program("runtime_tests"), f"--test-suite={suite}")
     assert result.returncode == 0, result.stdout + result.stderr
     assert len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout)) == 3
+
+
+@pytest.mark.parametrize("loops", [15, pytest.param(250, marks=pytest.mark.full)])
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+def test_random_loops(train, ranks, loops):
+    env = {"TEST_LOOPS": str(loops)}
+    result = train(ranks, "runtime_tests", "--test-suite=random_loops", env=env)
+    counts = re.search(r"(\d+) loops gave the plain result, and (\d+) an error", result.stdout)
+    print(counts[0])
+    assert int(counts[1]) + int(counts[2]) == loops
 
 
 def test_collectives_on_their_background_thread(train):

@@ -2,11 +2,12 @@
 
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import PATIENCE, free_port, shared_memory, wait_for
+from jobs import PATIENCE, free_port, sh, shared_memory, wait_for
 
 BACKENDS = pytest.mark.parametrize("backend", ["shm", "gloo"])
 
@@ -82,9 +83,46 @@ def test_what_a_resume_would_lose_is_said_once(scenario):
     assert '"own" differs between the ranks' in value
 
 
-@pytest.mark.parametrize("flags", [("--sharding", "zero2"), ("--accumulation-steps", 2)])
-def test_stock_clipping_of_partial_gradients_names_the_remedy(scenario, flags):
-    assert "optimizer.clip_grad_norm()" in scenario("clip_with_libtorch", *flags).stderr
+@pytest.mark.parametrize("plain", [[], ["plain"]])
+def test_a_flipped_bit_after_the_last_update_fails_the_job(launcher, program, plain):
+    result = launcher.run("-n", 3, program("runtime_scenarios"), "flip_a_bit_at_the_end", *plain)
+    assert result.returncode == 1
+    assert '"weight" differs at update 3, and last agreed at update 1' in result.stderr
+    assert re.search(r"ranks 0, 2: fingerprint \w+\n +rank 1: fingerprint", result.stderr)
+
+
+@BACKENDS
+def test_a_rank_may_work_on_alone_after_training(scenario, backend):
+    result = scenario("work_on_alone", "--backend", backend, "--hang-timeout", 6)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_sigpipe_from_gloo_does_not_kill_a_rank(scenario):
+    assert scenario("write_to_a_closed_socket", "--backend", "gloo").returncode == 0
+
+
+def test_a_forked_child_has_neither_the_handlers_nor_the_place_of_its_rank(launcher, program):
+    result = launcher.run("-n", 2, program("runtime_scenarios"), "fork_children")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "signal 15\nexit 0\n", "")
+
+
+@pytest.mark.parametrize(
+    ("child", "code", "output"),
+    [
+        ("{0}/runtime_scenarios take_turns", 0, "backend shm of 1"),
+        ("{0}/runtime_scenarios fail 2>&1", 1, "rank 0: the child's own error"),
+        ("{0}/xlaunch run -n 3 {0}/runtime_scenarios take_turns", 0, "backend shm of 3"),
+    ],
+)
+def test_a_program_that_a_wrapped_rank_runs_is_not_that_rank(
+    launcher, program, child, code, output
+):
+    wrapped = [*sh('"$@"; exit'), "-", program("runtime_scenarios"), "run_a_child"]
+    child = child.format(shlex.quote(str(program("."))))
+    result = launcher.run("-n", 2, *wrapped, env={"TEST_CHILD": child})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert output in result.stdout
+    assert f"child {code} of ranks 1\n" in result.stdout
 
 
 def test_a_rank_frozen_in_long_work_is_named(scenario):

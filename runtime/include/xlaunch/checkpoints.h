@@ -43,6 +43,7 @@ class Checkpoints {
   void add(const ModelBase& model);
   void add(const Optimizer& optimizer);
   void add(const LoaderBase& loader);
+  void add(const PlateauScheduler& scheduler);
   /// For a scheduler that the program steps itself. It must last as long as this object.
   void add(torch::optim::LRScheduler& scheduler);
 
@@ -62,7 +63,8 @@ class Checkpoints {
 
   /// Loads the newest whole checkpoint, and says so. Returns false if there is none yet.
   bool resume();
-  /// Loads only the models' weights, from the checkpoint with the best metric, if there is one.
+  /// Loads only weights, the models' and any others that the optimizers hold, from the checkpoint
+  /// with the best metric, if there is one.
   bool load_best_weights();
 
   /// Call it last in the loop's body. After an update it saves if it is time to, or if the job has

@@ -54,7 +54,8 @@ class ModelBase {
   /// A copy of the gradient that the next update would use: whole, unscaled and the same on every
   /// rank. Undefined if no rank used the parameter. Collective.
   [[nodiscard]] at::Tensor gradient(const at::Tensor& parameter) const;
-  /// Writes parameters and buffers as one safetensors file, atomically. Collective.
+  /// Writes parameters and buffers as one safetensors file, atomically. Weights that are no longer
+  /// finite do not replace a file that exists. Collective.
   void save(const std::filesystem::path& file) const;
   /// Reads such a file, or one from Python, converting types. Names and shapes must match.
   /// Collective.

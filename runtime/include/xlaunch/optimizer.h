@@ -11,6 +11,7 @@
 namespace torch::optim {
 class LRScheduler;
 class Optimizer;
+class ReduceLROnPlateauScheduler;
 }  // namespace torch::optim
 
 namespace xlaunch {
@@ -18,6 +19,17 @@ namespace xlaunch {
 namespace detail {
 struct Job;
 class Updater;
+
+/// A number, or a tensor of one element.
+template <typename T>
+concept Count = std::is_arithmetic_v<T> || std::is_same_v<T, at::Tensor>;
+/// Waits for a GPU that holds it.
+double as_number(const at::Tensor& value);
+template <typename T>
+  requires std::is_arithmetic_v<T>
+double as_number(T value) {
+  return static_cast<double>(value);
+}
 }  // namespace detail
 
 /// What an optimizer keeps for one parameter.
@@ -40,8 +52,9 @@ class Elementwise {
 struct BackwardOptions {
   /// How many items (tokens, say) the loss is the mean of on this rank. The update then follows the
   /// mean over all the items of all ranks and micro-batches. By default a loss is weighted by the
-  /// samples in the loader's batch, or equally where there is no loader.
-  std::optional<std::int64_t> count;
+  /// samples in the loader's batch, or equally where there is no loader. It need not be whole: with
+  /// class weights, it is their sum.
+  std::optional<double> count;
   bool retain_graph = false;
 };
 
@@ -55,6 +68,10 @@ class Optimizer {
   void backward(const at::Tensor& loss, const BackwardOptions& options = {}) const;
   void backward(const at::Tensor& loss, std::int64_t count) const {
     backward(loss, {.count = count});
+  }
+  template <detail::Count T>
+  void backward(const at::Tensor& loss, const T& count) const {
+    backward(loss, {.count = detail::as_number(count)});
   }
 
   /// Call it after every micro-batch. At the last of an update it clips, updates and advances the
@@ -70,7 +87,8 @@ class Optimizer {
   at::Tensor clip_grad_norm(double max_norm) const;
   void clip_grad_value(double max_value) const;
 
-  /// Sets the learning rates now and after every update that is not skipped.
+  /// Sets the learning rates now and after every update that is not skipped. Any other change of a
+  /// rate scales the rest of the schedule to match.
   void set_schedule(Schedule schedule) const;
   /// Steps one of libtorch's schedulers at those times. It must last as long as training. In fp16,
   /// each update then waits for the GPU.
@@ -93,6 +111,28 @@ class Optimizer {
  private:
   friend class Checkpoints;
   std::shared_ptr<detail::Updater> updater_;
+};
+
+/// A `ReduceLROnPlateauScheduler` that sees the same metric on every rank, and that checkpoints can
+/// hold. The scheduler that it was prepared from must outlive it.
+class PlateauScheduler {
+ public:
+  PlateauScheduler(std::shared_ptr<detail::Job> job,
+                   torch::optim::ReduceLROnPlateauScheduler& scheduler);
+
+  /// Steps it with the mean of the ranks' metrics, each weighted by its count, and returns that
+  /// mean. Collective.
+  template <detail::Count Value, detail::Count Weight = int>
+  double step(const Value& metric, const Weight& count = 1) const {
+    return step_with(detail::as_number(metric), detail::as_number(count));
+  }
+
+ private:
+  friend class Checkpoints;
+  [[nodiscard]] double step_with(double metric, double count) const;
+
+  std::shared_ptr<detail::Job> job_;
+  torch::optim::ReduceLROnPlateauScheduler* scheduler_;
 };
 
 }  // namespace xlaunch

@@ -46,6 +46,9 @@ class Runtime : public Group {
   Optimizer prepare(Stock& optimizer) {
     return {job_, optimizer};
   }
+  PlateauScheduler prepare(torch::optim::ReduceLROnPlateauScheduler& scheduler) {
+    return {job_, scheduler};
+  }
   /// Any sized `torch::data` data set, the same on every rank. Examples are stacked. Collective.
   template <detail::AnyDataset Dataset>
   auto prepare(Dataset dataset, const LoaderOptions& options) {
@@ -76,10 +79,16 @@ class Runtime : public Group {
   /// scales it for fp16, and reduces the gradients when an update is due. Collective.
   void backward(const at::Tensor& loss, const BackwardOptions& options = {});
   void backward(const at::Tensor& loss, std::int64_t count) { backward(loss, {.count = count}); }
+  /// A count that is a tensor on a GPU is waited for.
+  template <detail::Count T>
+  void backward(const at::Tensor& loss, const T& count) {
+    backward(loss, {.count = detail::as_number(count)});
+  }
   /// Backward passes in this scope leave gradients unreduced, unless they are sharded.
   Scope no_sync();
 
-  /// Checkpoints of these prepared models, optimizers and loaders, in a folder. Collective.
+  /// Checkpoints of these prepared models, optimizers, loaders and schedulers, in a folder.
+  /// Collective.
   template <typename... Prepared>
   Checkpoints checkpoints(const std::filesystem::path& folder, const CheckpointOptions& options,
                           const Prepared&... prepared) {
@@ -92,14 +101,22 @@ class Runtime : public Group {
     return checkpoints(folder, CheckpointOptions(), prepared...);
   }
 
-  /// The rows of all ranks for the present batch, in the data set's order, without fillers.
-  [[nodiscard]] at::Tensor gather_for_metrics(const at::Tensor& rows) const;
+  /// The rows of all ranks for the present batch, in the data set's order, without fillers. Rows
+  /// that are shorter than another rank's are padded at the end.
+  [[nodiscard]] at::Tensor gather_for_metrics(const at::Tensor& rows, double padding = 0) const;
+  /// The sum over the ranks of a value that each has computed from the present batch, without
+  /// fillers.
+  [[nodiscard]] at::Tensor sum_for_metrics(const at::Tensor& value) const;
+  template <detail::Number T>
+  [[nodiscard]] auto sum_for_metrics(T value) const {
+    return all_reduce<detail::Widened<T>>(is_filler() ? 0 : value);
+  }
 
   /// Makes rank 0 write `metrics.jsonl` in this folder, and show progress. Collective.
   void open_log(const std::filesystem::path& folder, const LogOptions& options = {});
   /// Adds to the present update's line. Values of one name are averaged over ranks and batches,
   /// weighted by samples, or by `count` if it is given. Any ranks may call it.
-  void log(const std::vector<Metric>& metrics, std::optional<std::int64_t> count = {});
+  void log(const std::vector<Metric>& metrics, std::optional<double> count = {});
   /// Writes what has been logged now, rather than during the next update. Collective.
   void flush_log();
 
@@ -119,6 +136,7 @@ class Runtime : public Group {
  private:
   friend int run(const std::function<void(Runtime&)>& program);
   explicit Runtime(std::shared_ptr<detail::Job> job);
+  [[nodiscard]] bool is_filler() const;
   void print_line(const std::string& line) const;
 
   std::shared_ptr<detail::Job> job_;

@@ -3,43 +3,12 @@
 
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/schedulers/step_lr.h>
-#include <unistd.h>
 
-#include <set>
-
+#include "tests/runtime/cases/scratch.h"
 #include "tests/runtime/cases/softsign.h"
 #include "tests/runtime/cases/training.h"
 
 namespace {
-
-namespace fs = std::filesystem;
-
-/// A folder that all ranks share, and that goes with the test.
-struct Scratch {
-  Scratch() {
-    static int made = 0;
-    path = runtime->broadcast("checkpoints-" + std::to_string(getpid()) + '-' +
-                              std::to_string(made++));
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    if (std::uncaught_exceptions() > 0) return;
-    runtime->barrier();
-    if (runtime->is_main()) fs::remove_all(path);
-  }
-  [[nodiscard]] std::set<int> steps() const {
-    std::set<int> found;
-    for (const auto& entry : fs::directory_iterator(path)) {
-      const std::string name = entry.path().filename();
-      if (name.starts_with("step-")) found.insert(std::stoi(name.substr(5)));
-    }
-    return found;
-  }
-
-  std::unique_ptr<xlaunch::Runtime> runtime = start();
-  fs::path path;
-};
 
 /// With a tied weight, a weight that is not row-major, a buffer and dropout.
 struct Odd : Mlp {
@@ -101,11 +70,6 @@ double drift(const std::vector<Leg>& legs, const Options& options) {
 }
 
 const auto kPlainAdamW = optim::AdamWOptions(0.02).eps(1e-4);
-
-void update(const Bench& bench, double factor = 1) {
-  bench.runtime->backward(bench.loss() * factor);
-  bench.optimizer.step();
-}
 
 }  // namespace
 

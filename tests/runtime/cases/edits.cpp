@@ -1,6 +1,5 @@
 // Programs that reach past the prepared objects: the result is the plain one, or a clear error.
 #include <torch/csrc/autograd/autograd.h>
-#include <torch/nn/utils/clip_grad.h>
 #include <torch/serialize.h>
 
 #include <sstream>
@@ -73,31 +72,24 @@ TEST_CASE("gradients and state set by hand are refused where an update would not
   runtime->backward(model(input_of(*runtime, 0)).mean());
   optimizer.step();
   std::stringstream file;
-  torch::save(adamw, file);
+  CHECK_ERROR(torch::save(adamw, file), "use runtime.checkpoints()");
+  const nn::Linear other(4, 64);
+  optim::AdamW whole(other->parameters());
+  other.ptr()->forward(pattern({4})).sum().backward();
+  whole.step();
+  torch::save(whole, file);
   torch::load(adamw, file);
   CHECK_ERROR(optimizer.step(), "state of a sharded optimizer was replaced");
 }
 
-TEST_CASE("stock clipping is refused before an accumulated update is due, and right once it is") {
+TEST_CASE("an unfinished gradient is NaN, and cannot be changed") {
   for (const bool as_view : {true, false}) {
     CAPTURE(as_view);
     Bench bench(Settings{{"ACCUMULATION_STEPS", "2"},
                          {"GRADIENT_AS_BUCKET_VIEW", as_view ? "true" : "false"}});
     bench.runtime->backward(bench.loss());
     CHECK(bench.net.last->bias.grad().isnan().all().item<bool>());
-    CHECK_ERROR(nn::utils::clip_grad_norm_(bench.net.parameters(), 0.01), "more than one element");
-    bench.optimizer.step();
-    bench.runtime->backward(bench.loss(1));
-    const double norm = nn::utils::clip_grad_norm_(bench.net.parameters(), 0.01);
-    bench.optimizer.step();
-
-    for (const int salt : {0, 1})
-      (bench.twin.forward(all_inputs(*bench.runtime, salt)).square().mean() / 2).backward();
-    CHECK(std::abs(norm - nn::utils::clip_grad_norm_(bench.twin.parameters(), 0.01)) < kRounding);
-    optim::SGD(bench.twin.parameters(), 0.1).step();
-    CHECK(distance(weights_of(bench.model), bench.twin.parameters()) < kRounding);
-
-    bench.runtime->backward(bench.loss());
+    CHECK_ERROR(bench.net.last->bias.grad().mul_(2), R"("last.bias" is sharded or unfinished)");
     bench.net.zero_grad(false);
     CHECK_ERROR(bench.runtime->backward(bench.loss()), "cannot be changed through .grad()");
   }

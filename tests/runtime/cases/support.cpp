@@ -1,6 +1,8 @@
 #include "tests/runtime/cases/support.h"
 
 #include <cstdlib>
+#include <iostream>
+#include <sstream>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
@@ -80,4 +82,16 @@ std::string error_of(const std::function<void()>& action) {
     return error.what();
   }
   return "no error";
+}
+
+std::string warnings_of(const xlaunch::Group& group, const std::function<void()>& action) {
+  const std::ostringstream own;
+  {
+    const xlaunch::Scope restore(
+        [before = std::cerr.rdbuf(own.rdbuf())] { std::cerr.rdbuf(before); });
+    action();
+  }
+  std::string all;
+  for (const std::string& text : group.all_gather(own.str())) all += text;
+  return all;
 }

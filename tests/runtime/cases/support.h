@@ -35,6 +35,14 @@ bool same_on_all_ranks(const xlaunch::Group& group, const std::vector<at::Tensor
 /// What the action throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 
+/// What any rank writes to standard error during the action.
+std::string warnings_of(const xlaunch::Group& group, const std::function<void()>& action);
+
+inline bool is_last(const xlaunch::Group& group) { return group.rank() == group.size() - 1; }
+
+#define CHECK_HAS(whole, part) \
+  CHECK_MESSAGE(std::string_view(whole).find(part) != std::string::npos, whole)
+
 #define CHECK_ERROR(expression, text)                                \
   do {                                                               \
     const std::string error = error_of([&] { (void)(expression); }); \

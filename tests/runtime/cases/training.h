@@ -110,3 +110,15 @@ struct Bench {
   xlaunch::Model<Mlp> model;
   xlaunch::Optimizer optimizer = runtime->prepare(sgd);
 };
+
+inline void update(const Bench& bench, double factor = 1) {
+  bench.runtime->backward(bench.loss() * factor);
+  bench.optimizer.step();
+}
+
+/// The twin's update, on the inputs of all ranks.
+inline void plain_update(Bench& bench, double rate = 0.1) {
+  bench.twin.zero_grad();
+  bench.twin.forward(all_inputs(*bench.runtime)).square().mean().backward();
+  optim::SGD(bench.twin.parameters(), rate).step();
+}

@@ -51,7 +51,8 @@ TEST_CASE("a steady update makes no blocking wait, and moves only its batch and 
         CHECK(counted.launches > 3 * kLayers);
         CHECK(counted.blocking_waits == 0);
         CHECK(counted.bytes_to_device == batches * kRowsPerRank * (kWidth + 1) * 4);
-        CHECK(counted.bytes_to_host <= 32);
+        // The drift check takes a fingerprint of each tensor in this update.
+        CHECK(counted.bytes_to_host <= 32 + 2 * kLayers * 8);
       }
     }
   }

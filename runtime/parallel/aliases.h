@@ -1,0 +1,21 @@
+#pragma once
+
+#include "runtime/parallel/bucket.h"
+
+// Sharding moves parameters to new memory, and so parts them from whatever shared the old.
+namespace xlaunch::detail {
+
+/// The indices of each pair of tensors that share an element, the earlier in memory first.
+std::vector<std::pair<std::size_t, std::size_t>> find_overlaps(at::TensorList tensors);
+
+/// Throws if sharding would part two of these.
+void refuse_shared_memory(const NamedTensors& tensors);
+
+/// For each tensor, its memory if that holds nothing but these tensors, so that whatever else uses
+/// it is a view of them.
+std::vector<decltype(Parameter::old_memory)> exclusive_memory(const NamedTensors& tensors);
+
+/// Before a sharded parameter changes: from now on, using a view of its old memory is an error.
+void expire_old_views(Parameter& parameter);
+
+}  // namespace xlaunch::detail
