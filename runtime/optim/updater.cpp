@@ -167,13 +167,7 @@ void Updater::complete_gradients() {
 void Updater::refuse_changed_parameters() {
   for (Parameter* parameter : window.parameters) {
     if (!parameter->has_reduced) continue;
-    if (!parameter->parted_from.empty()) {
-      throw std::logic_error(concat(quote(parameter->name), " was given the memory of ",
-                                    quote(parameter->parted_from),
-                                    ", which sharding cannot keep shared; to tie weights, use the "
-                                    "one tensor in both places before prepare(), and to copy them, "
-                                    "use copy_()"));
-    }
+    refuse_new_tie(*parameter);
     expire_old_views(*parameter);
     if (!parameter->was_resized) continue;
     if (const at::Tensor state = misfit_state(stock, parameter->piece); state.defined()) {

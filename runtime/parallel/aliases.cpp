@@ -51,6 +51,14 @@ void refuse_shared_memory(const NamedTensors& tensors) {
       "use the one tensor in both places"));
 }
 
+void refuse_new_tie(const Parameter& parameter) {
+  if (parameter.parted_from.empty()) return;
+  throw std::logic_error(
+      concat(quote(parameter.name), " was given the memory of ", quote(parameter.parted_from),
+             ", which sharding cannot keep shared; to tie weights, use the one "
+             "tensor in both places before prepare(), and to copy them, use copy_()"));
+}
+
 std::vector<decltype(Parameter::old_memory)> exclusive_memory(const NamedTensors& tensors) {
   std::map<const c10::StorageImpl*, std::size_t> covered;
   for (const auto& [name, tensor] : tensors) {

@@ -11,6 +11,9 @@ std::vector<std::pair<std::size_t, std::size_t>> find_overlaps(at::TensorList te
 /// Throws if sharding would part two of these.
 void refuse_shared_memory(const NamedTensors& tensors);
 
+/// Throws if the parameter was given the memory of another, and sharding has parted them.
+void refuse_new_tie(const Parameter& parameter);
+
 /// For each tensor, its memory if that holds nothing but these tensors, so that whatever else uses
 /// it is a view of them.
 std::vector<decltype(Parameter::old_memory)> exclusive_memory(const NamedTensors& tensors);

@@ -6,6 +6,7 @@
 #include "lib/text.h"
 #include "runtime/parallel/aliases.h"
 #include "runtime/parallel/autograd_graph.h"
+#include "runtime/parallel/storage.h"
 
 namespace xlaunch::detail {
 
@@ -88,8 +89,13 @@ void Registry::note_new_ties() {
     parameter->old_memory.reset();
   }
   for (const auto& [one, other] : find_overlaps(tensors)) {
-    if (is_replaced(parameters_[one])) parameters_[one]->parted_from = parameters_[other]->name;
-    if (is_replaced(parameters_[other])) parameters_[other]->parted_from = parameters_[one]->name;
+    for (const auto& [taker, giver] : {std::pair(one, other), {other, one}}) {
+      Parameter* parameter = parameters_[taker];
+      if (!is_replaced(parameter)) continue;
+      parameter->parted_from = parameters_[giver]->name;
+      // Otherwise it may be borrowing the values for an evaluation, so only an update is refused.
+      if (is_freed(parameter->tensor.storage())) refuse_new_tie(*parameter);
+    }
   }
 }
 

@@ -1,9 +1,6 @@
 // Rates that several things change, and what a checkpoint must not leave out or spoil.
 #include <torch/optim/lbfgs.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
-#include <torch/serialize.h>
-
-#include <sstream>
 
 #include "tests/runtime/cases/scratch.h"
 #include "tests/runtime/cases/training.h"
@@ -192,8 +189,6 @@ TEST_CASE("LBFGS with a line search resumes to the same bits") {
         return loss;
       });
     }
-    std::ostringstream file;
-    MESSAGE("libtorch's own save: ", error_of([&] { torch::save(lbfgs, file); }).substr(0, 200));
     checkpoints.save();
     return weights_of(model);
   };
