@@ -6,6 +6,7 @@
 #include <set>
 
 #include "lib/checkpoint/safetensors.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/memory_order.h"
@@ -44,6 +45,7 @@ void check_fit(const store::SafetensorsReader& reader, const NamedTensors& tenso
 
 void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file) {
   Registry& registry = job.engine.registry;
+  require_local_path(file);
   job.world->agree("the saving of a model");
   registry.adopt_replaced();
   job.engine.drift.check("the saving of a model", DriftCheck::Occasion::kResult);

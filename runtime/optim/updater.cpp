@@ -1,7 +1,6 @@
 #include "runtime/optim/updater.h"
 
 #include <ATen/core/grad_mode.h>
-#include <c10/util/ScopeExit.h>
 #include <c10/util/Type.h>
 
 #include <iostream>
@@ -155,13 +154,17 @@ void Updater::follow_replaced_state() {
   move_state(stock, job->device);
 }
 
-void Updater::complete_gradients() {
+void Updater::complete_gradients(std::string_view call) {
   window.notice_edits();
   job->engine.synchronize();
-  // A rank that leaves the update out must be named, not waited for in a collective on the device.
-  if (job->engine.registry.layout.sharded != Sharded::kNothing &&
-      !std::exchange(has_met_ranks_, true))
-    job->engine.drift.before_sharded_update();
+  // A rank that leaves the call out must be named, not waited for in a collective on the device.
+  if (job->engine.registry.layout.sharded != Sharded::kNothing && !is_stepping)
+    job->engine.drift.meet(call);
+}
+
+Scope Updater::stepping() {
+  is_stepping = true;
+  return Scope([this] { is_stepping = false; });
 }
 
 void Updater::refuse_changed_parameters() {
@@ -221,7 +224,7 @@ at::Tensor Updater::clip_norm(double max_norm) {
   require_positive("clip_grad_norm", max_norm);
   if (!job->is_due(window)) return {};
   const OwnOperators own;
-  complete_gradients();
+  complete_gradients("optimizer.clip_grad_norm(), before optimizer.step()");
   const at::Tensor norm = gradient_norm(window, job->engine.registry.layout, job->device);
   look_for_overflow(norm);
   scale_to_norm(window, norm, max_norm);
@@ -232,7 +235,7 @@ void Updater::clip_value(double max_value) {
   require_positive("clip_grad_value", max_value);
   if (!job->is_due(window)) return;
   const OwnOperators own;
-  complete_gradients();
+  complete_gradients("optimizer.clip_grad_value(), before optimizer.step()");
   look_for_overflow();
   clamp_gradients(window, max_value);
 }
@@ -260,11 +263,11 @@ void Updater::update() {
   job->engine.registry.residency.require_sharded("optimizer.step()");
   follow_replaced_state();
   begin_update();
-  complete_gradients();
+  complete_gradients("optimizer.step()");
+  const Scope in_step = stepping();
   refuse_changed_parameters();
   clip_by_settings();
   look_for_overflow();
-  has_met_ranks_ = false;
   if (overflow_.defined()) {
     step_unless(std::exchange(overflow_, at::Tensor()));
   } else {
@@ -325,8 +328,7 @@ at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
   }
   follow_replaced_state();
   begin_update();
-  is_stepping = true;
-  const auto end = c10::make_scope_exit([this] { is_stepping = false; });
+  const Scope in_step = stepping();
   at::Tensor loss = stock.step([&] {
     window.clear();
     const at::Tensor own = closure().detach();
@@ -371,7 +373,6 @@ void Updater::zero_grad() {
   if (window.steps == 0) {
     window.clear();
     overflow_.reset();
-    has_met_ranks_ = false;
   } else if (window.was_reached) {
     throw std::logic_error(
         "zero_grad() cannot take another loss's gradients back out of an update that is being "

@@ -37,7 +37,7 @@ class Updater {
   torch::optim::Optimizer& stock;
   Window window;
   bool is_fused = false;
-  bool is_stepping = false;  // in step(closure)
+  bool is_stepping = false;  // in a step of ours
   std::int64_t updates = 0;
   std::int64_t applied_updates = 0;
   std::vector<double> given_rates;  // when it was prepared
@@ -50,7 +50,8 @@ class Updater {
  private:
   void claim_parameters();
   void hand_over_pieces();
-  void complete_gradients();
+  void complete_gradients(std::string_view call);
+  Scope stepping();
   void refuse_changed_parameters();
   void begin_update();
   /// Before clipping can hide one.
@@ -66,7 +67,6 @@ class Updater {
 
   std::shared_ptr<StockUse> stock_use_ = std::make_shared<StockUse>(*this);
   std::size_t number_;
-  bool has_met_ranks_ = false;  // for this update
   double max_norm_;
   double max_value_;
   std::size_t tensors_held_ = 0;

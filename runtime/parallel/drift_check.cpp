@@ -130,8 +130,8 @@ void DriftCheck::follow_up(const Tally& tally, std::size_t first, bool closes_up
   compare_samples(world_.device().is_cpu());
 }
 
-void DriftCheck::before_sharded_update() {
-  if (is_on_) follow_up(world_.agree("optimizer.step()", ballot()), 0, false);
+void DriftCheck::meet(std::string_view action) {
+  if (is_on_) follow_up(world_.agree(action, ballot()), 0, false);
 }
 
 void DriftCheck::check(std::string_view action, Occasion occasion) {

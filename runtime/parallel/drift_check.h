@@ -45,7 +45,7 @@ class DriftCheck {
   /// Acts on the ballots, which start at `first`. Collective.
   void follow_up(const Tally& tally, std::size_t first, bool closes_update);
   /// An exchange of its own, before a sharded update overwrites any difference. Collective.
-  void before_sharded_update();
+  void meet(std::string_view action);
   /// Compares everything now. Collective.
   void check(std::string_view action, Occasion occasion);
   /// Whether the ranks have trained together, so that there is a result to check.

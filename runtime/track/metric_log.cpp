@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch::detail {
@@ -37,6 +38,7 @@ struct Mean {
 }  // namespace
 
 void MetricLog::open(const std::filesystem::path& folder, const LogOptions& options) {
+  require_local_path(folder);
   world_->agree("open_log");
   if (std::exchange(is_open_, true)) {
     flush("open_log");

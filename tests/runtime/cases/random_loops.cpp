@@ -48,6 +48,8 @@ struct Recipe {
   static constexpr std::size_t kUpdates = 7;
 
   explicit Recipe(std::uint64_t seed) : random(seed) {
+    // In a plain loop too, such a model's result depends on how its batches are cut.
+    if (fault == Fault::kWriteInForward) accumulation = 1;
     for (std::size_t index = 0; index < kUpdates; ++index) {
       edits.push_back(below(2) == 0 ? Edit::kNone
                                     : static_cast<Edit>(below(static_cast<int>(Edit::kEnd))));
@@ -216,12 +218,16 @@ TEST_CASE("a seeded loop ends in the plain result, or in an error that names its
     std::vector<Tensor> weights;
     const std::string error = error_of(
         [&] { weights = prepared_loop(recipe, data, scratch.path / "model.safetensors"); });
+    const auto errors_by_rank = scratch.runtime->all_gather(error);
     if (error == "no error") {
       CHECK(distance(weights, plain_loop(recipe, data, scratch.runtime->device())) < 1e-4);
     } else {
       ++errors;
+      // A rank with a filler may only hear that another has failed.
+      std::string all;
+      for (const std::string& each : errors_by_rank) all += each;
       const auto is_said = [&](const std::string& words) {
-        return error.find(words) != std::string::npos;
+        return all.find(words) != std::string::npos;
       };
       CHECK_MESSAGE(std::ranges::any_of(kNamed[static_cast<int>(recipe.fault)], is_said), error);
     }
