@@ -9,6 +9,8 @@ add_library(xlaunch_contract STATIC
   json/parse.cpp
   json/value.cpp
   json/write.cpp
+  local_path.cpp
+  partial_file.cpp
   scheduler_task.cpp
   settings.cpp
   settings_table.cpp
@@ -21,12 +23,14 @@ xlaunch_unity_group(xlaunch_contract contract)
 
 # Checkpoints on disk. The runtime links it, so it too needs only the standard library.
 add_library(xlaunch_store STATIC
+  checkpoint/catalog.cpp
   checkpoint/checkpoint.cpp
   checkpoint/folder.cpp
   checkpoint/folder_lock.cpp
   checkpoint/input_file.cpp
   checkpoint/json_fields.cpp
   checkpoint/manifest.cpp
+  checkpoint/retention.cpp
   checkpoint/safetensors.cpp
   checkpoint/state_encoding.cpp
   checkpoint/tensor_info.cpp)

@@ -5,11 +5,10 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <random>
 #include <system_error>
 #include <utility>
 
-#include "lib/text.h"
+#include "lib/local_path.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;
@@ -37,29 +36,26 @@ void sync_folder(const fs::path& folder) {
   }
 }
 
-AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)), target_(behind_links(path_)) {
-  std::error_code error;
-  fs::create_directories(target_.parent_path(), error);
-  if (error) throw std::system_error(error, "cannot write " + path_.string());
-  temporary_ = target_.parent_path() / concat(".xlaunch-", getpid(), '-', std::random_device()());
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
-  if (descriptor_ < 0) fail();
+AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+  require_local_path(path_);
+  target_ = behind_links(path_);
+  try {
+    fs::create_directories(target_.parent_path());
+    partial_ = std::make_unique<PartialFile>(target_.parent_path());
+  } catch (const std::system_error& error) {
+    fail(error.code().value());
+  }
 }
 
-AtomicFile::~AtomicFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void AtomicFile::fail() const {
-  throw std::system_error(errno, std::generic_category(), "cannot write " + path_.string());
+void AtomicFile::fail(int error) const {
+  throw std::system_error(error, std::generic_category(), "cannot write " + path_.string());
 }
 
 void AtomicFile::write(const void* data, std::size_t bytes) {
   for (const auto* next = static_cast<const char*>(data); bytes > 0;) {
-    const ssize_t count = ::write(descriptor_, next, bytes);
+    const ssize_t count = ::write(partial_->descriptor(), next, bytes);
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail();
+    if (count < 0) fail(errno);
     next += count;
     bytes -= count;
   }
@@ -67,11 +63,15 @@ void AtomicFile::write(const void* data, std::size_t bytes) {
 
 void AtomicFile::commit() {
   struct stat old{};
-  if (stat(target_.c_str(), &old) == 0 && fchmod(descriptor_, old.st_mode & ACCESSPERMS) != 0)
-    fail();
-  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0) fail();
-  if (rename(temporary_.c_str(), target_.c_str()) != 0) fail();
-  temporary_.clear();
+  if (stat(target_.c_str(), &old) == 0 &&
+      fchmod(partial_->descriptor(), old.st_mode & ACCESSPERMS) != 0) {
+    fail(errno);
+  }
+  try {
+    partial_->publish(target_);
+  } catch (const std::system_error& error) {
+    fail(error.code().value());
+  }
   sync_folder(target_.parent_path());
 }
 

@@ -2,31 +2,30 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <string>
+
+#include "lib/partial_file.h"
 
 namespace xlaunch {
 
 /// A file that a reader sees whole or not at all, even after a power cut. It makes missing folders,
 /// writes through a symbolic link, and keeps an existing file's permissions. Throws
-/// std::system_error, whose message names the file.
+/// std::system_error, whose message names the file, and UsageError for a URL.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  /// Leaves the old file alone, unless `commit` was called.
-  ~AtomicFile();
 
   void write(const void* data, std::size_t bytes);
+  /// Until then, the old file is left alone.
   void commit();
 
  private:
-  [[noreturn]] void fail() const;
+  [[noreturn]] void fail(int error) const;
 
   std::filesystem::path path_;
   std::filesystem::path target_;
-  std::string temporary_;
-  int descriptor_ = -1;
+  std::unique_ptr<PartialFile> partial_;
 };
 
 /// An AtomicFile with this text.

@@ -7,6 +7,7 @@
 
 #include "lib/checkpoint/checkpoint.h"
 #include "lib/error.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -19,6 +20,7 @@ using store::SafetensorsWriter;
 constexpr std::int64_t kChunkElements = 1 << 18;
 
 void check_output(const Selection& selection, const fs::path& output) {
+  require_local_path(output);
   if (!output.has_filename() || (fs::exists(output) && !fs::is_regular_file(output))) {
     throw UsageError(concat("cannot export to ", quote(output.string()),
                             "; name a regular file, such as model.safetensors"));

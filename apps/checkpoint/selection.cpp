@@ -4,6 +4,7 @@
 
 #include "lib/checkpoint/folder.h"
 #include "lib/error.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -23,6 +24,7 @@ bool is_checkpoint(const fs::path& path) {
 }  // namespace
 
 Selection select_checkpoints(const fs::path& path) {
+  require_local_path(path);
   const char* advice = "; give a checkpoint (such as step-000000040) or the folder that holds it";
   if (!fs::is_directory(path)) {
     throw UsageError(

@@ -7,6 +7,7 @@
 
 #include "lib/atomic_file.h"
 #include "lib/error.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -37,6 +38,7 @@ class DeferredSignals {
 }  // namespace
 
 void check_writable(const fs::path& file) {
+  require_local_path(file);
   std::error_code error;
   const fs::file_status status = fs::status(file, error);
   if (error && error != std::errc::no_such_file_or_directory) refuse(file, error.message());

@@ -1,10 +1,8 @@
 #include "lib/checkpoint/folder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <iostream>
 #include <random>
-#include <set>
 #include <tuple>
 
 #include "lib/error.h"
@@ -17,13 +15,6 @@ namespace {
 constexpr std::string_view kStepPrefix = "step-";
 constexpr std::string_view kSavingPrefix = ".xlaunch-saving-";
 constexpr std::string_view kDeletingPrefix = ".xlaunch-deleting-";
-
-struct Entry {
-  fs::path path;
-  std::int64_t step = 0;
-  std::int64_t serial = 1;
-  std::optional<double> metric;
-};
 
 std::string with_serial(const std::string& name, std::int64_t serial) {
   return serial == 1 ? name : name + '-' + std::to_string(serial);
@@ -62,32 +53,6 @@ std::vector<Entry> list_entries(const fs::path& folder) {
   std::ranges::sort(entries, std::greater(),
                     [](const Entry& entry) { return std::tie(entry.step, entry.serial); });
   return entries;
-}
-
-/// Among equals the newer stays first. A NaN is no metric.
-std::vector<Entry> best_first(std::vector<Entry> entries, bool higher_is_better) {
-  std::erase_if(entries,
-                [](const Entry& entry) { return !entry.metric || std::isnan(*entry.metric); });
-  std::ranges::stable_sort(entries, [higher_is_better](const Entry& a, const Entry& b) {
-    return higher_is_better ? a.metric > b.metric : a.metric < b.metric;
-  });
-  return entries;
-}
-
-/// Those that pass the cheap check, with their metrics. What we cannot judge is left alone.
-std::vector<Entry> whole_entries(std::vector<Entry> entries) {
-  std::vector<Entry> whole;
-  for (Entry& entry : entries) {
-    try {
-      const Checkpoint checkpoint(entry.path);
-      checkpoint.verify_sizes();
-      entry.metric = checkpoint.manifest().metric;
-    } catch (const std::runtime_error&) {
-      continue;
-    }
-    whole.push_back(std::move(entry));
-  }
-  return whole;
 }
 
 fs::path unused_path(const fs::path& folder, const std::string& name, std::int64_t serial = 1) {
@@ -163,12 +128,15 @@ fs::path FolderWriter::commit(const fs::path& begun, Manifest manifest,
     throw UsageError(concat("keep_last must be at least 1 and keep_best at least 0, not ",
                             retention.keep_last, " and ", retention.keep_best));
   }
-  std::vector<Entry> earlier = list_entries(folder_);
-  std::erase_if(earlier, [&](const Entry& entry) { return entry.step != manifest.step; });
+  std::vector<Entry> entries = list_entries(folder_);
+  const auto earlier =
+      std::ranges::equal_range(entries, manifest.step, std::greater(), &Entry::step);
   const std::int64_t serial = earlier.empty() ? 1 : earlier.front().serial + 1;
-  if (!manifest.metric) {
-    earlier = whole_entries(std::move(earlier));
-    if (!earlier.empty()) manifest.metric = earlier.front().metric;
+  for (const Entry& entry : earlier) {
+    catalog_.forget_if_changed(entry.path);
+    const auto whole = catalog_.look_up(entry.path);
+    if (whole && !manifest.metric) manifest.metric = whole->metric;
+    if (whole) break;
   }
   write_manifest(begun, manifest);
   Checkpoint(begun).verify_sizes();  // What cannot be read back must not push anything out.
@@ -176,33 +144,25 @@ fs::path FolderWriter::commit(const fs::path& begun, Manifest manifest,
   fs::path published = unused_path(folder_, name_of(manifest.step, 1), serial);
   fs::rename(begun, published);
   sync_folder(folder_);
-  remove_old(published, retention);
+
+  catalog_.forget(published);  // someone may have deleted one of that name
+  entries.insert(earlier.begin(), {published, manifest.step, serial});
+  std::vector<Entry> old = find_surplus(entries, retention, catalog_);
+  // The new one stays even if the run has gone back to an earlier step.
+  std::erase_if(old, [&](const Entry& entry) {
+    return entry.path == published.native() || fs::is_symlink(entry.path);
+  });
+  remove(old);
   return published;
 }
 
-void FolderWriter::remove_old(const fs::path& newest, const Retention& retention) {
-  const std::vector<Entry> whole = whole_entries(list_entries(folder_));
-  std::vector<Entry> current = whole;
-  const auto superseded = std::ranges::unique(current, {}, &Entry::step);
-  current.erase(superseded.begin(), superseded.end());
-
-  std::set<fs::path> kept = {newest};  // even if the run has gone back to an earlier step
-  const auto keep = [&kept](const std::vector<Entry>& entries, std::size_t count) {
-    for (std::size_t at = 0; at < std::min(count, entries.size()); ++at) {
-      kept.insert(entries[at].path);
-    }
-  };
-  keep(current, retention.keep_last);
-  keep(best_first(current, retention.higher_is_better), retention.keep_best);
-
-  bool has_renamed = false;
-  for (const Entry& entry : whole) {
-    if (kept.contains(entry.path) || fs::is_symlink(entry.path)) continue;
-    fs::rename(entry.path,
-               unused_path(folder_, concat(kDeletingPrefix, entry.path.filename().string())));
-    has_renamed = true;
+void FolderWriter::remove(const std::vector<Entry>& old) {
+  for (const Entry& entry : old) {
+    const fs::path path = entry.path;
+    catalog_.forget(path);
+    fs::rename(path, unused_path(folder_, concat(kDeletingPrefix, path.filename().string())));
   }
-  if (has_renamed) sync_folder(folder_);  // or a power cut could bring back a name without files
+  if (!old.empty()) sync_folder(folder_);  // or a power cut could bring back a name without files
   clear_away(folder_, kDeletingPrefix);
 }
 

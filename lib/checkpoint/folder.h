@@ -2,14 +2,9 @@
 
 #include "lib/checkpoint/checkpoint.h"
 #include "lib/checkpoint/folder_lock.h"
+#include "lib/checkpoint/retention.h"
 
 namespace xlaunch::store {
-
-struct Retention {
-  int keep_last = 3;
-  int keep_best = 1;  // among those with a metric
-  bool higher_is_better = false;
-};
 
 struct Listed {
   std::filesystem::path path;
@@ -27,8 +22,8 @@ std::optional<Listed> best_checkpoint(const std::filesystem::path& folder, bool 
 /// process. File errors are std::system_error.
 class FolderWriter {
  public:
-  /// Makes the folder, and clears away what unfinished saves and deletions left. Throws UsageError,
-  /// naming the holder, if another live process keeps the folder for more than a few seconds.
+  /// Makes the folder, and clears away what unfinished saves and deletions left. Throws UsageError
+  /// for a URL, and, naming the holder, if another live process keeps the folder for a few seconds.
   explicit FolderWriter(std::filesystem::path folder);
 
   /// A new, empty folder for the files of a checkpoint, which no listing shows.
@@ -44,10 +39,11 @@ class FolderWriter {
   std::filesystem::path set_aside(const std::filesystem::path& damaged);
 
  private:
-  void remove_old(const std::filesystem::path& newest, const Retention& retention);
+  void remove(const std::vector<Entry>& old);
 
   std::filesystem::path folder_;
   FolderLock lock_;
+  Catalog catalog_;
 };
 
 }  // namespace xlaunch::store

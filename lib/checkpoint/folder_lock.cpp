@@ -11,6 +11,7 @@
 
 #include "lib/atomic_file.h"
 #include "lib/error.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch::store {
@@ -34,6 +35,7 @@ void make_durably(const fs::path& folder) {
 }
 
 FileDescriptor open_lock_file(const fs::path& folder) {
+  require_local_path(folder);
   make_durably(fs::absolute(folder));
   const fs::path path = folder / ".xlaunch-lock";
   FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE));
@@ -77,9 +79,9 @@ void write_holder(int descriptor) {
 
 FolderLock::FolderLock(const fs::path& folder, std::string_view activity)
     : descriptor_(open_lock_file(folder)) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (!try_lock(descriptor_.get(), folder)) {
-    if (std::chrono::steady_clock::now() > deadline) {
+  // Counted in pauses, so that time spent suspended does not count.
+  for (auto waited = 0 * kPause; !try_lock(descriptor_.get(), folder); waited += kPause) {
+    if (waited >= kPatience) {
       throw UsageError(concat(read_holder(descriptor_.get()), " is ", activity, ' ',
                               folder.string(), "; stop that job, or choose another folder"));
     }

@@ -9,14 +9,15 @@
 
 #include "lib/checkpoint/tensor_info.h"
 #include "lib/crc32c.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch::store {
 
-InputFile::InputFile(std::filesystem::path path)
-    : path_(std::move(path)),
-      // Without O_NONBLOCK, a named pipe would block us before we could refuse it.
-      descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+  require_local_path(path_);
+  // Without O_NONBLOCK, a named pipe would block us before we could refuse it.
+  descriptor_ = FileDescriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (descriptor_.get() < 0 || fstat(descriptor_.get(), &status) != 0) fail();
   if (!S_ISREG(status.st_mode)) damaged("it is not a regular file");

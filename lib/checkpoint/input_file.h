@@ -9,7 +9,8 @@
 namespace xlaunch::store {
 
 /// A regular file, read by offset. Throws DamagedError; or std::system_error when the process lacks
-/// permission, descriptors or memory, which says nothing about the file's contents.
+/// permission, descriptors or memory, which says nothing about the file's contents; or UsageError
+/// for a URL.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -192,6 +193,82 @@ def test_a_later_version_is_not_taken_for_damage(command):
     assert not Path("model").exists()
 
 
+@pytest.fixture
+def half_export(launcher, xlaunch):
+    """Gives an export that stands still before a system call, on a mock file system."""
+    build("out", weights(1))
+    Path("models").mkdir()
+
+    def start(call, traits, output="models/a"):
+        mock = {"LD_PRELOAD": str(xlaunch.parents[1] / "libmock_file_system.so")}
+        traits = {f"MOCK_FS_{name}": value for name, value in (traits | {"STOP_AT": call}).items()}
+        job = launcher.start("export", "out", output, command="checkpoint", env=mock | traits)
+        state = os.waitid(os.P_PID, job.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        assert state.si_code == os.CLD_STOPPED, launcher.finish(job).stderr
+        return job
+
+    return start
+
+
+def go_on(job, *signals):
+    for number in (*signals, signal.SIGCONT):
+        job.send_signal(number)
+    return job.wait()
+
+
+def hidden_files():
+    return sorted(Path("models").glob(".*"))
+
+
+def on_nfs(host, options):
+    device = os.stat(".").st_dev
+    mount = f"1 0 {os.major(device)}:{os.minor(device)} / / rw - nfs4 server:/ rw,{options}\n"
+    Path("mounts").write_text(mount)
+    traits = {"NO_TMPFILE": "1", "HOST": host, "MOUNTINFO": "mounts"}
+    return traits if options == "local_lock=none" else traits | {"LOCKS": "private"}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_export_leaves_nothing(half_export, stop):
+    try:
+        os.close(os.open("models", os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("needs a file system with O_TMPFILE")
+    assert go_on(half_export("fsync", {}), stop) == -stop
+    assert os.listdir("models") == []
+
+
+@pytest.mark.parametrize(
+    ("call", "traits"),
+    [
+        ("rename", lambda _: {}),
+        ("fsync", lambda _: {"NO_TMPFILE": "1"}),
+        ("rename", lambda host: on_nfs(host, "local_lock=none")),
+    ],
+    ids=["local", "no O_TMPFILE", "NFS"],
+)
+def test_a_partial_file_is_removed_only_once_its_writer_is_dead(half_export, call, traits):
+    living = half_export(call, traits("node1"))
+    in_use = hidden_files()
+    go_on(half_export(call, traits("node2"), "models/b"), signal.SIGKILL)
+    assert len(hidden_files()) == 2
+    assert go_on(half_export(call, traits("node3"), "models/c")) == 0
+    assert hidden_files() == in_use
+    assert go_on(living) == 0
+    assert sorted(os.listdir("models")) == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    "traits", [lambda host: on_nfs(host, "local_lock=all"), lambda _: {"LOCKS": "none"}]
+)
+def test_a_writer_whose_lock_cannot_be_seen_keeps_its_file(half_export, traits):
+    living = half_export("rename", traits("node1"))
+    assert go_on(half_export("rename", traits("node2"))) == 0
+    assert go_on(half_export("rename", {})) == 0
+    assert go_on(living) == 0
+    assert os.listdir("models") == ["a"]
+
+
 def test_many_files_need_few_descriptors(command):
     arrays = {f"model0/{n}": np.arange(2000, dtype=np.int32) + n for n in range(3)}
     path = build("out", arrays, ranks=2000)
@@ -215,6 +292,8 @@ def test_many_files_need_few_descriptors(command):
         (["export", "out"], "is required"),
         (["export", "out", "a", "--output", "b"], "--help"),
         (["export", "out", "a", "--model", "x"], "--model"),
+        (["info", "s3://b/x"], "s3://b/x is a URL"),
+        (["export", "out", "gs://b/model"], "local or mounted folder"),
         (["export", "out", "out"], "name a regular file"),
         (["export", "out", f"out/step-000000001/{shard_name(0)}"], "inside a checkpoint"),
     ],

@@ -194,6 +194,7 @@ def test_a_link_and_its_targets_permissions_survive(config):
     ("arguments", "message"),
     [
         (["--output", "."], "it is a folder"),
+        (["--output", "s3://b/x"], "s3://b/x is a URL"),
         (["--output", "fifo"], "not a regular file"),
         (["--output", "fifo/a.toml"], "Not a directory"),
         (["--output", "loop"], "symbolic links"),

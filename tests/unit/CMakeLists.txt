@@ -20,3 +20,12 @@ set_target_properties(mock_nvml PROPERTIES
   SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock_nvml)
 add_dependencies(unit_tests mock_nvml)
+
+# Stands in for a network file system where a test names it in LD_PRELOAD.
+add_library(mock_file_system SHARED mock_file_system/file_system.cpp)
+xlaunch_target(mock_file_system)
+target_compile_options(mock_file_system PRIVATE -fno-sanitize=all)
+target_link_options(mock_file_system PRIVATE -fno-sanitize=all)
+target_link_libraries(mock_file_system PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(mock_file_system PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(unit_tests mock_file_system)

@@ -1,4 +1,5 @@
 #include <doctest/doctest.h>
+#include <sys/inotify.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -95,6 +96,26 @@ std::string error_on_full_disk(rlim_t bytes, const Work& work) {
   return message;
 }
 
+/// How often some work opens a file of the checkpoints that are in the folder now.
+template <typename Work>
+int count_opens(const fs::path& folder, const Work& work) {
+  const FileDescriptor watcher(checked(inotify_init1(IN_NONBLOCK), "cannot watch"));
+  for (const Listed& listed : list_checkpoints(folder)) {
+    checked(inotify_add_watch(watcher.get(), listed.path.c_str(), IN_OPEN), "cannot watch");
+  }
+  work();
+  int opens = 0;
+  alignas(inotify_event) std::array<char, 4096> events{};
+  for (ssize_t bytes = 0; (bytes = read(watcher.get(), events.data(), events.size())) > 0;) {
+    for (std::size_t at = 0; std::cmp_less(at, bytes);) {
+      const auto* event = reinterpret_cast<const inotify_event*>(&events.at(at));
+      if ((event->mask & (IN_OPEN | IN_ISDIR)) == IN_OPEN) ++opens;
+      at += sizeof *event + event->len;
+    }
+  }
+  return opens;
+}
+
 TEST_CASE("keeping 3 of steps 1 to 12 leaves 10, 11 and 12, and the user's files") {
   const ScratchFolder scratch;
   for (const char* name : {"notes.txt", "step-5/a", "step-000000002", "step-000000003-old/a"}) {
@@ -166,6 +187,101 @@ TEST_CASE("a damaged checkpoint is neither counted nor deleted") {
   CHECK(aside.filename() == "damaged-step-000000003-2");
   CHECK(names(aside) == "rank-00000.safetensors rank-00001.safetensors");
   CHECK(steps(scratch.path()) == "6 5 4 2");
+}
+
+TEST_CASE("a save opens no earlier checkpoint, once its writer has read each") {
+  constexpr int kKept = 12;
+  const ScratchFolder scratch;
+  int step = 0;
+  const auto opens_of_a_save = [&](FolderWriter& writer) {
+    ++step;
+    return count_opens(scratch.path(), [&] { save(writer, step, step, {.keep_last = kKept}); });
+  };
+  {
+    FolderWriter writer(scratch.path());
+    while (step < kKept + 3) CHECK(opens_of_a_save(writer) == 0);
+  }
+  FolderWriter resumed(scratch.path());
+  CHECK(opens_of_a_save(resumed) == 3 * (kKept + 1));
+  CHECK(opens_of_a_save(resumed) == 0);
+  CHECK(steps(scratch.path()) == "17 16 15 14 13 12 11 10 9 8 7 6 1");
+}
+
+TEST_CASE("retention follows what someone else does to checkpoints that it has read") {
+  const ScratchFolder scratch;
+  const ScratchFolder elsewhere;
+  FolderWriter writer(scratch.path());
+  FolderWriter other(elsewhere.path());
+  const fs::path best = save(writer, 1, 0.1);
+  const fs::path second_best = save(writer, 2, 0.2);
+  const fs::path third = save(writer, 3, 0.3);
+  save(writer, 4, 0.4);
+  std::string expected = "5 4 3 1";
+
+  SUBCASE("the best loses a shard") {
+    fs::remove(best / "rank-00001.safetensors");
+    expected = "5 4 3 2 1";
+  }
+  SUBCASE("the best is deleted") {
+    fs::remove_all(best);
+    expected = "5 4 3 2";
+  }
+  SUBCASE("a recent one has its manifest overwritten") {
+    scratch.write(third / kManifestName, "{");
+    expected = "5 4 3 2 1";
+  }
+  SUBCASE("one is replaced by a better one") {
+    const fs::path better = save(other, 2, 0.0);
+    fs::remove_all(second_best);
+    fs::rename(better, second_best);
+    expected = "5 4 3 2";
+  }
+  SUBCASE("a better one is moved in") {
+    fs::rename(save(other, 0, 0.0), scratch.path() / "step-000000000");
+    expected = "5 4 3 0";
+  }
+  save(writer, 5, 0.5);
+  CHECK(steps(scratch.path()) == expected);
+}
+
+TEST_CASE("among many, the best and what goes are checked at each save, and the rest in turn") {
+  // A spot check takes every second one here, so with one of these sizes it misses any given one.
+  for (const int kept : {33, 34}) {
+    const ScratchFolder scratch;
+    FolderWriter writer(scratch.path());
+    std::vector<fs::path> saved;
+    const auto save_next = [&] {
+      const auto step = std::ssize(saved);
+      saved.push_back(save(writer, step, step, {.keep_last = kept}));
+    };
+    const auto damage = [&](int step) {
+      fs::resize_file(saved[step] / "rank-00000.safetensors", 9);
+    };
+    while (std::ssize(saved) <= kept) save_next();
+
+    damage(0);  // the best, whose place step 1 takes
+    save_next();
+    CHECK(fs::exists(saved[1]));
+    damage(2);  // the next to go
+    save_next();
+    CHECK(fs::exists(saved[2]));
+    damage(20);
+    for (int more = 0; more < 3; ++more) save_next();
+    CHECK(std::ssize(list_checkpoints(scratch.path())) == kept + 1 + 3);
+  }
+}
+
+TEST_CASE("a URL is refused, and not taken for a folder") {
+  const ScratchFolder scratch;
+  const fs::path before = fs::current_path();
+  fs::current_path(scratch.path());
+  const Contains refusal("s3://b/x is a URL");
+  CHECK_THROWS_WITH_AS(FolderWriter{"s3://b/x"}, refusal, UsageError);
+  CHECK_THROWS_WITH_AS(SafetensorsWriter("s3://b/x", {}), refusal, UsageError);
+  CHECK_THROWS_WITH_AS(SafetensorsReader{"s3://b/x"}, refusal, UsageError);
+  CHECK(names(".").empty());
+  CHECK_NOTHROW(FolderWriter{"./odd://name"});
+  fs::current_path(before);
 }
 
 TEST_CASE("a save that fails pushes nothing out") {

@@ -1,0 +1,66 @@
+#include "lib/checkpoint/retention.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace xlaunch::store {
+namespace {
+
+constexpr std::size_t kMostSpotChecks = 32;
+
+struct Choice {
+  std::vector<Entry> best;
+  std::vector<Entry> surplus;
+};
+
+Choice choose(const std::vector<Entry>& entries, const Retention& retention, Catalog& catalog) {
+  Choice choice;
+  std::vector<Entry> current;
+  for (const Entry& entry : entries) {
+    const auto summary = catalog.look_up(entry.path);
+    if (!summary) continue;
+    const bool is_superseded = !current.empty() && current.back().step == entry.step;
+    if (is_superseded || std::ssize(current) >= retention.keep_last)
+      choice.surplus.push_back(entry);
+    if (!is_superseded) current.push_back({entry.path, entry.step, entry.serial, summary->metric});
+  }
+  choice.best = best_first(std::move(current), retention.higher_is_better);
+  choice.best.resize(std::min<std::size_t>(choice.best.size(), retention.keep_best));
+  std::erase_if(choice.surplus, [&](const Entry& entry) {
+    return std::ranges::count(choice.best, entry.path, &Entry::path) > 0;
+  });
+  return choice;
+}
+
+}  // namespace
+
+std::vector<Entry> best_first(std::vector<Entry> entries, bool higher_is_better) {
+  std::erase_if(entries,
+                [](const Entry& entry) { return !entry.metric || std::isnan(*entry.metric); });
+  std::ranges::stable_sort(entries, [higher_is_better](const Entry& a, const Entry& b) {
+    return higher_is_better ? a.metric > b.metric : a.metric < b.metric;
+  });
+  return entries;
+}
+
+std::vector<Entry> find_surplus(const std::vector<Entry>& entries, const Retention& retention,
+                                Catalog& catalog) {
+  // Each save moves every entry on by one place, so each has its turn.
+  const std::size_t stride = (entries.size() + kMostSpotChecks - 1) / kMostSpotChecks;
+  for (std::size_t at = 0; at < entries.size(); at += stride)
+    catalog.forget_if_changed(entries[at].path);
+
+  // What goes, and the best that it loses to, must be as they were when they were read.
+  const auto has_changed = [&](const Entry& entry) {
+    return catalog.forget_if_changed(entry.path);
+  };
+  Choice choice = choose(entries, retention, catalog);
+  if (std::ranges::none_of(choice.surplus, has_changed) &&
+      std::ranges::none_of(choice.best, has_changed)) {
+    return std::move(choice.surplus);
+  }
+  for (const Entry& entry : entries) catalog.forget_if_changed(entry.path);
+  return choose(entries, retention, catalog).surplus;
+}
+
+}  // namespace xlaunch::store
