@@ -60,7 +60,7 @@ std::vector<HelpEntry> candidates(const HelpPage& page, std::span<const std::str
   for (const std::string& word : before) {
     const bool is_flag = word.starts_with('-');
     const bool starts_program = word == "--" || (!is_flag && awaits_value == nullptr);
-    if (starts_program && page.takes_program && !word.ends_with(".toml")) return {};
+    if (starts_program && page.takes_program && !to_lower(word).ends_with(".toml")) return {};
     const HelpEntry* flag = find_entry(page.flags, word);
     awaits_value = flag && !flag->value.empty() ? flag : nullptr;
   }

@@ -4,6 +4,7 @@
 
 #include "apps/sweep/sweep_file.h"
 #include "lib/error.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch::sweep {
@@ -80,7 +81,7 @@ const Syntax& command_syntax() {
 CommandLine parse_sweep_line(const std::vector<std::string>& words,
                              const Environment& environment) {
   CommandLine line = parse_command_line(words, environment, command_syntax());
-  if (line.program.empty() || !line.program.front().ends_with(".toml")) return line;
+  if (line.program.empty() || !to_lower(line.program.front()).ends_with(".toml")) return line;
   if (line.has("file"))
     throw UsageError("a sweep has one file; keep --file or " + line.program.front());
   std::vector<std::string> with_flag = words;
@@ -114,6 +115,7 @@ Request read_request(CommandLine line) {
     return flag.text;
   };
   request.out = text_of("out", "sweep");
+  require_local_path(request.out);
   request.metric = text_of("metric", "loss");
   request.columns = choose_columns(line.find("columns"), request.axes);
   if (const auto flag = line.find("take")) request.take = read_take(*flag);

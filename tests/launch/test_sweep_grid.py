@@ -208,3 +208,17 @@ def test_a_missing_program_is_found_at_once(sweep):
 def test_a_shipped_sweep_has_four_runs(sweep, name):
     result = sweep(REPOSITORY / "configs/sweeps" / name, "--dry-run", "true")
     assert len(set(result.stdout.splitlines())) == 4, result.stderr
+
+
+def test_the_case_of_a_sweep_files_extension_does_not_matter(launcher, sweep):
+    Path("GRID.TOML").write_text("program = ['true']\narguments.a = [1]")
+    assert "-- true --a 1" in sweep("GRID.TOML", "--dry-run").stdout
+    assert "--slurm" in launcher.run("sweep", "GRID.TOML", "--slu", command="--complete").stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--status"], ["--slurm"]])
+def test_a_url_is_not_taken_for_a_folder(sweep, flags):
+    result = sweep(*GRID, *flags, "--out", "s3://b/x", *PRODUCT)
+    assert result.returncode == 2
+    assert "s3://b/x is a URL" in result.stderr
+    assert not list(Path().iterdir())
