@@ -4,11 +4,13 @@ add_library(xlaunch_sweep STATIC
   axes.cpp
   command.cpp
   device_pool.cpp
+  events.cpp
   grid.cpp
   job_arrays.cpp
   local_runs.cpp
   matrix.cpp
   metric.cpp
+  pause.cpp
   request.cpp
   results.cpp
   run_folder.cpp

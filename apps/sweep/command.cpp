@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "apps/launch/supervisor.h"
 #include "apps/slurm/job_environment.h"
 #include "apps/sweep/local_runs.h"
 #include "apps/sweep/results.h"
@@ -52,17 +53,46 @@ std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>
   return due;
 }
 
+std::string titled_table(const Request& request, const Matrix& matrix) {
+  constexpr std::array kTakes = {"", "highest ", "lowest "};
+  return concat(kTakes.at(static_cast<std::size_t>(request.take)), request.metric, '\n',
+                as_table(matrix));
+}
+
+void write_csv(const Request& request, const Matrix& matrix) {
+  replace_file(request.out / "results.csv", as_csv(matrix));
+}
+
 int report(const Request& request, const std::vector<Run>& runs, const Queue& queue = {}) {
   const Results results = collect_results(request, runs, queue);
   std::cerr << results.problems << '\n';
-  constexpr std::array kTakes = {"", "highest ", "lowest "};
-  std::cout << kTakes.at(static_cast<std::size_t>(request.take)) << request.metric << '\n'
-            << as_table(results.matrix) << std::flush;
+  std::cout << titled_table(request, results.matrix) << std::flush;
   // --status may be looking at a sweep that has not begun, or at someone else's.
   if (!request.line.has("status") || access(request.out.c_str(), W_OK) == 0) {
-    replace_file(request.out / "results.csv", as_csv(results.matrix));
+    write_csv(request, results.matrix);
   }
   return results.is_complete ? 0 : kExitFailure;
+}
+
+int run_and_report(const Request& request, const std::vector<Run>& runs, const LocalRuns& local,
+                   const std::vector<std::size_t>& due) {
+  Events events;
+  int exit_code = 0;
+  std::string table;
+  try {
+    const auto stopped = local.run(due, events);
+    const Results results = collect_results(request, runs, {});
+    if (!results.is_complete) exit_code = stopped.value_or(kExitFailure);
+    table = titled_table(request, results.matrix);
+    events.write_errors(results.problems + '\n');
+    write_csv(request, results.matrix);
+  } catch (const std::exception& error) {
+    // Left to main, a blocked write of the message could not be interrupted.
+    events.write_errors(concat("xlaunch: ", error.what(), '\n'));
+    exit_code = exit_code_of(error);
+  }
+  const int unwritten = events.finish(table);
+  return exit_code != 0 ? exit_code : unwritten;
 }
 
 store::FolderLock lock_folder(const Request& request) {
@@ -77,9 +107,8 @@ int sweep_here(const Request& request, const std::vector<Run>& runs,
     return 0;
   }
   const store::FolderLock lock = lock_folder(request);
-  const auto stopped = local.run(find_due(request, runs, read_queue(runs, environment)));
-  const int exit_code = report(request, runs);
-  return exit_code == 0 ? 0 : stopped.value_or(exit_code);
+  return run_and_report(request, runs, local,
+                        find_due(request, runs, read_queue(runs, environment)));
 }
 
 int sweep_on_slurm(const Request& request, const std::vector<Run>& runs,

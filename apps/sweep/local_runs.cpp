@@ -1,58 +1,40 @@
 #include "apps/sweep/local_runs.h"
 
 #include <algorithm>
-#include <iostream>
 #include <list>
 
 #include "apps/config/settings_toml.h"
 #include "apps/launch/child_process.h"
-#include "apps/launch/guardian.h"
 #include "apps/launch/process_tree.h"
 #include "apps/launch/program.h"
 #include "apps/launch/shell_words.h"
 #include "apps/launch/signals.h"
+#include "apps/sweep/pause.h"
 #include "lib/error.h"
 #include "lib/text.h"
 
 namespace xlaunch::sweep {
-namespace {
-
-void say(const std::string& news) { std::cerr << concat("xlaunch: ", news, ".\n"); }
-
-/// The signals that a sweep waits for. They stay blocked, so a late one cannot cut the matrix off.
-class HeldSignals {
- public:
-  HeldSignals() {
-    std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
-    for (const int signal : {SIGTSTP, SIGCONT, SIGWINCH}) sigdelset(&signals_, signal);
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-  }
-  [[nodiscard]] int next() const { return sigwaitinfo(&signals_, nullptr); }
-
- private:
-  sigset_t signals_ = relayed_signals();
-};
-
-}  // namespace
 
 class LocalRuns::Session {
  public:
-  Session(const LocalRuns& sweep, const std::vector<std::size_t>& due)
-      : sweep_(sweep), waiting_(due.begin(), due.end()), total_(due.size()) {}
+  Session(const LocalRuns& sweep, const std::vector<std::size_t>& due, Events& events)
+      : sweep_(sweep), events_(events), waiting_(due.begin(), due.end()), total_(due.size()) {}
 
   std::optional<int> run() {
-    start_what_fits();
-    while (!running_.empty()) {
-      const int signal = signals_.next();
-      if (signal == SIGCHLD) {
-        collect_ends();
+    while (!running_.empty() || !waiting_.empty()) {
+      try {
         start_what_fits();
-      } else if (signal > 0) {
-        pass_on(signal);
+        for (const int signal : events_.wait()) on_signal(signal);
+        collect_ends();
+      } catch (const std::exception&) {
+        on_error();
       }
     }
-    if (!stop_signal_) return std::nullopt;
-    return have_all_saved_ ? kExitPreempted : exit_code_of_signal(*stop_signal_);
+    if (error_) std::rethrow_exception(error_);
+    const auto signal = events_.stop_signal();
+    if (!signal) return std::nullopt;
+    // As with `xlaunch run`, a closed pipe is no preemption.
+    return have_all_saved_ && signal != SIGPIPE ? kExitPreempted : exit_code_of_signal(*signal);
   }
 
  private:
@@ -100,6 +82,7 @@ class LocalRuns::Session {
                                       .input = config.get(),
                                       .output = log.get(),
                                       .errors = log.get()})});
+    raise(SIGCHLD);  // starting a child discards one that was pending
     say(concat(run.name, " has started", demand.is_on_gpus ? " on GPU " + join(devices, ",") : ""));
   }
 
@@ -109,43 +92,78 @@ class LocalRuns::Session {
       const auto ended = std::ranges::find_if(
           running_, [&](const Running& one) { return one.launcher.pid() == child; });
       if (ended == running_.end()) continue;
-      note_end(*ended->run, exit_code_of_wait_status(status));
+      const Run& run = *ended->run;
       pool_.give_back(ended->devices);
       running_.erase(ended);
+      note_end(run, exit_code_of_wait_status(status));
     }
   }
 
   void note_end(const Run& run, int code) {
     const bool has_saved = code == kExitPreempted;
     // A program that leaves politely on SIGUSR1 cannot be told from one that has finished.
-    const bool was_cut_short = stop_signal_ && !has_saved && (code != 0 || stop_signal_ == SIGUSR1);
+    const bool was_cut_short =
+        is_stopping_ && !has_saved && (code != 0 || events_.stop_signal() == SIGUSR1);
     have_all_saved_ = have_all_saved_ && !was_cut_short;
     if (!was_cut_short) run.folder.end(code);
     std::string news = concat("has failed with exit code ", code);
     if (code == 0) news = "has finished";
-    if (has_saved) news = stop_signal_ ? "has saved and stopped" : "has stopped with exit code 75";
+    if (has_saved) news = is_stopping_ ? "has saved and stopped" : "has stopped with exit code 75";
     if (was_cut_short) news = "was stopped";
     say(concat(run.name, ' ', news, " (", ++ended_, " of ", total_, ')'));
   }
 
-  void pass_on(int signal) {
-    if (signal != SIGUSR2 && !stop_signal_) {
-      stop_signal_ = signal;
-      waiting_.clear();
-      say(concat(signal_name(signal), ": stopping; the same command goes on from here"));
+  void on_signal(int signal) {
+    if (signal == SIGUSR2) pass_on(signal);
+    if (signal == SIGTSTP) {
+      for (const Running& one : running_) pause_launcher(one.launcher);
+      pause_self();
+      pass_on(SIGCONT);
     }
+    if (!asks_for_stop(signal)) return;
+    if (signal == SIGINT && !std::exchange(was_interrupted_, true) && has_sent_sigterm_) {
+      // A launcher that is already stopping would take it for the second.
+      say("the runs are stopping; Ctrl-C again kills them now");
+      return;
+    }
+    // A program with checkpoints saves on these three only.
+    stop(signal_name(signal), signal == SIGINT || signal == SIGUSR1 ? signal : SIGTERM);
+  }
+
+  void on_error() {
+    if (!error_) error_ = std::current_exception();
+    raise(SIGCHLD);  // some ends may be left to collect
+    stop("an error", SIGTERM);
+  }
+
+  void stop(const std::string& cause, int signal) {
+    waiting_.clear();
+    pass_on(signal);
+    has_sent_sigterm_ = has_sent_sigterm_ || signal == SIGTERM;
+    if (!std::exchange(is_stopping_, true))
+      say(concat(cause, ": stopping; the same command goes on from here"));
+  }
+
+  void pass_on(int signal) const {
     for (const Running& one : running_) one.launcher.signal_group(signal);
   }
 
+  void say(const std::string& news) const {
+    events_.write_errors(concat("xlaunch: ", news, ".\n"));
+  }
+
   const LocalRuns& sweep_;
+  Events& events_;
   std::string launcher_ = own_executable();
-  HeldSignals signals_;
   DevicePool pool_;
   std::list<std::size_t> waiting_;
   std::list<Running> running_;
   std::size_t total_;
   std::size_t ended_ = 0;
-  std::optional<int> stop_signal_;
+  std::exception_ptr error_;
+  bool is_stopping_ = false;
+  bool has_sent_sigterm_ = false;
+  bool was_interrupted_ = false;
   bool have_all_saved_ = true;
 };
 
@@ -193,9 +211,9 @@ std::string LocalRuns::describe(const std::vector<std::size_t>& due) const {
   return text;
 }
 
-std::optional<int> LocalRuns::run(const std::vector<std::size_t>& due) const {
+std::optional<int> LocalRuns::run(const std::vector<std::size_t>& due, Events& events) const {
   raise_descriptor_limit();
-  return Session(*this, due).run();
+  return Session(*this, due, events).run();
 }
 
 }  // namespace xlaunch::sweep

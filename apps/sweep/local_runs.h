@@ -1,6 +1,7 @@
 #pragma once
 
 #include "apps/sweep/device_pool.h"
+#include "apps/sweep/events.h"
 
 namespace xlaunch::sweep {
 
@@ -13,7 +14,8 @@ class LocalRuns {
   /// The commands of those with these indices.
   [[nodiscard]] std::string describe(const std::vector<std::size_t>& due) const;
   /// Returns when all have ended, with the exit code for a sweep that a signal has cut short.
-  [[nodiscard]] std::optional<int> run(const std::vector<std::size_t>& due) const;
+  /// On an error they are stopped likewise, and it is thrown once they have ended.
+  [[nodiscard]] std::optional<int> run(const std::vector<std::size_t>& due, Events& events) const;
 
  private:
   class Session;

@@ -1,0 +1,116 @@
+#include "apps/sweep/events.h"
+
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "apps/launch/guardian.h"
+#include "apps/launch/signals.h"
+#include "apps/sweep/pause.h"
+#include "lib/error.h"
+#include "lib/text.h"
+
+namespace xlaunch::sweep {
+namespace {
+
+constexpr Seconds kLastWordsTimeout{2};
+
+/// They stay blocked, so that a late one can change neither the matrix nor the exit code.
+FileDescriptor take_signals(const sigset_t& signals) {
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return FileDescriptor(
+      checked(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "cannot receive signals"));
+}
+
+/// All but those that pause us, and those that we were told to ignore, as by nohup.
+sigset_t other_signals() {
+  sigset_t signals = relayed_signals();
+  const sigset_t pauses = pause_signals();
+  for (int signal = 1; signal < NSIG; ++signal) {
+    struct sigaction action{};
+    if (sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_DFL)
+      sigaddset(&signals, signal);
+    if (sigismember(&pauses, signal) == 1) sigdelset(&signals, signal);
+  }
+  return signals;
+}
+
+}  // namespace
+
+bool asks_for_stop(int signal) {
+  constexpr std::array kOthers = {SIGCHLD, SIGCONT, SIGTSTP, SIGURG, SIGUSR2, SIGWINCH};
+  return std::ranges::count(kOthers, signal) == 0;
+}
+
+Events::Events() : signals_(take_signals(other_signals())), pauses_(take_signals(pause_signals())) {
+  std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
+}
+
+std::vector<int> Events::wait() {
+  Poller poller;
+  return turn(poller);
+}
+
+std::vector<int> Events::turn(Poller& poller) {
+  poller.watch(signals_.get());
+  poller.watch(pauses_.get());
+  console_.prepare(poller);
+  poller.wait();
+  console_.advance(poller);
+
+  // Alone, as pause_self must still find a SIGCONT that has come since.
+  if (poller.is_ready(pauses_.get())) return {SIGTSTP};
+  std::vector<int> received;
+  for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) {
+    received.push_back(static_cast<int>(info.ssi_signo));
+  }
+  if (console_.has_lost_reader() && !std::exchange(has_lost_reader_, true))
+    received.push_back(SIGPIPE);
+  for (const int signal : received) {
+    // The signal that ended the reader can reach us later than the news of that.
+    if (asks_for_stop(signal) && stop_signal_.value_or(SIGPIPE) == SIGPIPE) stop_signal_ = signal;
+  }
+  return received;
+}
+
+bool Events::wait_for_reader(const std::function<bool()>& is_done, int descriptor) {
+  for (Instant deadline = kNever; !is_done();) {
+    if (Clock::now() >= deadline) return false;
+    if (stop_signal_) deadline = std::min(deadline, from_now(kLastWordsTimeout));
+    Poller poller;
+    poller.watch(descriptor);
+    poller.wake_at(deadline);
+    if (std::ranges::count(turn(poller), SIGTSTP) == 0) continue;
+    pause_self();
+    deadline = kNever;
+  }
+  return true;
+}
+
+void Events::flush() {
+  wait_for_reader([this] { return console_.has_written_everything(); });
+}
+
+int Events::finish(std::string output) {
+  flush();
+  // Not through the console, which does not tell whether a write has failed.
+  Pipe done = make_pipe();
+  std::promise<int> promise;
+  std::future<int> result = promise.get_future();
+  // Never joined: it may be blocked for ever. Its end closes the pipe.
+  std::thread([text = std::move(output), promise = std::move(promise),
+               end = std::move(done.write_end)]() mutable {
+    promise.set_value(write_all(STDOUT_FILENO, text));
+  }).detach();
+  const auto is_done = [&] { return result.wait_for(Seconds(0)) == std::future_status::ready; };
+  const int error = wait_for_reader(is_done, done.read_end.get()) ? result.get() : EPIPE;
+  if (error == 0) return 0;
+  if (error == EPIPE) return exit_code_of_signal(stop_signal_.value_or(SIGPIPE));
+  write_errors(concat("xlaunch: cannot write to standard output: ", error_text(error), '\n'));
+  flush();
+  return kExitFailure;
+}
+
+}  // namespace xlaunch::sweep

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <csignal>
+
+#include "apps/launch/child_process.h"
+
+namespace xlaunch::sweep {
+
+/// Ctrl-Z, or the use of the terminal by a job in the background.
+sigset_t pause_signals();
+
+/// Pauses an `xlaunch run` and its ranks until it gets SIGCONT, even if it has only just started.
+void pause_launcher(const ChildProcess& launcher);
+
+/// Lets the pending one of those signals stop us, and returns when the job is continued. As it is
+/// never taken off the queue, a SIGCONT cancels it however soon that comes.
+void pause_self();
+
+}  // namespace xlaunch::sweep
