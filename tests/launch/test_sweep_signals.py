@@ -179,3 +179,15 @@ def test_a_paused_sweep_that_is_killed_leaves_no_process(launcher, start):
     pause(job, "12")
     job.kill()
     wait_for(lambda: not launcher.living())
+
+
+def test_a_run_that_is_only_starting_pauses_too(launcher):
+    job = launcher.start("--arg", "a=1", *SAVER, command="sweep", process_group=0)
+    assert "has started" in job.stderr.readline()
+    job.send_signal(signal.SIGTSTP)
+    wait_for(lambda: is_stopped(job.pid))
+    # Its launcher, or if that came far enough, its rank.
+    wait_for(lambda: any(is_stopped(pid) for pid in launcher.living() if pid != job.pid))
+    Path("end-1").touch()
+    job.send_signal(signal.SIGCONT)
+    assert launcher.finish(job).returncode == 0
