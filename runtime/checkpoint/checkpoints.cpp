@@ -78,6 +78,7 @@ void Checkpoints::add(const Optimizer& optimizer) {
 void Checkpoints::add(const LoaderBase& loader) {
   keeper_->add(loader_part(keeper_->next_name("loader"), loader.feed_,
                            [&keeper = *keeper_] { return keeper.count_parts("per_rank/") > 0; }));
+  keeper_->loaders.insert(loader.feed_.get());
 }
 
 void Checkpoints::add(const PlateauScheduler& scheduler) {

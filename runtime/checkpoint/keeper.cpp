@@ -7,6 +7,7 @@
 
 #include "lib/text.h"
 #include "runtime/comm/error.h"
+#include "runtime/data/feed.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -161,6 +162,14 @@ void Keeper::mention_what_is_left_out() {
   if (job->plateau_schedulers.size() > count_parts("plateau")) {
     job->warn_once(
         "a prepared scheduler is not in the checkpoints, so a resumed run starts it afresh");
+  }
+  if (const Feed* loader = job->cursor->training_loader;
+      loader != nullptr && !windows.empty() && !loaders.contains(loader) &&
+      loader->source->updates_per_epoch() && loader->source->position() > 0 &&
+      !loader->source->is_used_up()) {
+    job->warn_once(
+        "the training loader is not in the checkpoints, so a resumed run repeats the start of its "
+        "epoch");
   }
   for (const Parameter* parameter : registry.parameters()) {
     if (model_tensors.contains(parameter->tensor.unsafeGetTensorImpl()) ||

@@ -35,6 +35,7 @@ class Keeper {
   std::vector<std::function<NamedTensors()>> models;
   std::unordered_set<const void*> model_tensors;  // as of the save or load under way
   std::vector<Window*> windows;
+  std::unordered_set<const Feed*> loaders;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -23,7 +23,7 @@ bool Cursor::Entry::is_held() const {
   return was_displaced || !std::ranges::all_of(tensors, &WeakTensor::expired);
 }
 
-void Cursor::enter(const void* loader, BatchPlace place, bool is_for_training,
+void Cursor::enter(const Feed* loader, BatchPlace place, bool is_for_training,
                    std::vector<WeakTensor> tensors) {
   if (is_for_training) {
     std::erase_if(earlier_,
@@ -37,7 +37,7 @@ void Cursor::enter(const void* loader, BatchPlace place, bool is_for_training,
   has_unheeded_filler_ = has_unheeded_filler_ || place.samples == 0;
 }
 
-void Cursor::leave(const void* loader, bool for_evaluation) {
+void Cursor::leave(const Feed* loader, bool for_evaluation) {
   const auto entry = std::ranges::find(open_, loader, &Entry::loader);
   if (entry == open_.end()) return;
   // In a loop that reads ahead, the pass was for the oldest batch, and this one is still to come.
@@ -49,7 +49,8 @@ void Cursor::leave(const void* loader, bool for_evaluation) {
   open_.erase(entry);
 }
 
-void Cursor::forget(const void* loader) {
+void Cursor::forget(const Feed* loader) {
+  if (training_loader == loader) training_loader = nullptr;
   for (auto* entries : {&open_, &earlier_})
     std::erase_if(*entries, [&](const Entry& entry) { return entry.loader == loader; });
 }
@@ -82,6 +83,7 @@ void Cursor::begin_backward(bool is_counted, const BatchPlace& without_loader) {
   has_unheeded_filler_ = false;
   std::erase_if(open_, [](const Entry& entry) { return !entry.is_for_training; });
   refuse_earlier_batches(is_counted, without_loader);
+  if (!open_.empty()) training_loader = open_.back().loader;
   for (Entry& entry : open_) {
     if (std::exchange(entry.is_used, true)) continue;
     const BatchPlace& one = entry.place;

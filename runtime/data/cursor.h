@@ -8,6 +8,8 @@
 
 namespace xlaunch::detail {
 
+class Feed;
+
 /// Where a batch stands in its update.
 struct BatchPlace {
   std::int64_t samples = 0;            // on this rank; none for a filler
@@ -26,11 +28,11 @@ class Cursor {
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
   /// A batch taken with gradients off is for evaluation, and never weights an update.
-  void enter(const void* loader, BatchPlace place, bool is_for_training,
+  void enter(const Feed* loader, BatchPlace place, bool is_for_training,
              std::vector<WeakTensor> tensors);
   /// With `for_evaluation`, the loader's next batch is being taken with gradients off.
-  void leave(const void* loader, bool for_evaluation = false);
-  void forget(const void* loader);
+  void leave(const Feed* loader, bool for_evaluation = false);
+  void forget(const Feed* loader);
   /// Evaluation is over. Throws if the loss may be that of a batch which would weight it otherwise
   /// than the latest does, or than `without_loader` where none is open.
   void begin_backward(bool is_counted, const BatchPlace& without_loader);
@@ -46,12 +48,14 @@ class Cursor {
 
   /// Set during the backward pass of a loss that has no weight, and whose gradients may be NaN.
   bool loss_is_discarded = false;
+  /// The last to weight a loss, if it still exists.
+  const Feed* training_loader = nullptr;
 
  private:
   struct Entry {
     [[nodiscard]] bool is_held() const;
 
-    const void* loader;
+    const Feed* loader;
     BatchPlace place;
     bool is_for_training;
     std::vector<WeakTensor> tensors;

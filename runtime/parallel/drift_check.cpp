@@ -213,7 +213,8 @@ void DriftCheck::take_samples(const std::vector<std::uint8_t>& edited, bool is_c
 
 void DriftCheck::compare_samples(bool waits) {
   std::int64_t agreed_at = weights_agreed_at_;
-  for (; !samples_.empty() && (waits || samples_.front().step < step_); samples_.pop_front()) {
+  // With several optimizers, the step before this one may still be the work that is queued last.
+  for (; !samples_.empty() && (waits || samples_.front().step + 1 < step_); samples_.pop_front()) {
     compare(samples_.front());
     if (samples_.front().is_complete) agreed_at = samples_.front().step;
   }

@@ -13,7 +13,7 @@ namespace xlaunch::detail {
 ///
 /// Update counts, rates and the batch ride on every exchange of the engine's, as one hash. Weights
 /// are compared by fingerprint: all of them on a schedule that thins out, and those that the
-/// program has changed at once. A GPU's fingerprints are read an update later.
+/// program has changed at once. A GPU's fingerprints are read two updates later.
 class DriftCheck {
  public:
   /// What a rank brings to an exchange.

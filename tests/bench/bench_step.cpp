@@ -4,6 +4,7 @@
 #include <xlaunch/xlaunch.h>
 
 #include <CLI/CLI.hpp>
+#include <bit>
 
 #include "tests/bench/timing.h"
 #include "tests/bench/workloads.h"
@@ -64,24 +65,57 @@ Step floor_step(Workload workload, const Step& meet = [] {}) {
   };
 }
 
+double seconds_of(const xlaunch::Runtime& runtime, const Step& step) {
+  runtime.barrier();
+  const auto start = std::chrono::steady_clock::now();
+  step();
+  if (runtime.device().is_cuda()) torch::cuda::synchronize();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// The mean of the ranks' medians.
+double median_of(const xlaunch::Runtime& runtime, std::vector<double> values) {
+  std::ranges::sort(values);
+  return runtime.all_reduce(values[values.size() / 2], xlaunch::Reduce::kMean);
+}
+
 /// The median of floor / ours over single steps taken in turns, which the machine's drift cannot
 /// bias.
 double floor_ratio(const xlaunch::Runtime& runtime, const Step& floor, const Step& ours,
                    double turns) {
-  const auto time = [&](const Step& step) {
-    runtime.barrier();
-    const auto start = std::chrono::steady_clock::now();
-    step();
-    if (runtime.device().is_cuda()) torch::cuda::synchronize();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
   std::vector<double> ratios(static_cast<std::size_t>(turns) + 1);
   for (double& ratio : ratios) {
-    ratio = time(floor);
-    ratio /= time(ours);
+    ratio = seconds_of(runtime, floor);
+    ratio /= seconds_of(runtime, ours);
   }
-  std::ranges::sort(ratios);
-  return runtime.all_reduce(ratios[ratios.size() / 2], xlaunch::Reduce::kMean);
+  return median_of(runtime, ratios);
+}
+
+/// What the drift check adds to a step, against a second runtime that has it off. Updates that
+/// compare all weights are counted apart, as a median would pass over them.
+std::string drift_check_cost(xlaunch::Runtime& runtime, const std::string& name, double turns) {
+  constexpr std::uint64_t kGap = 128;
+  setenv("XLAUNCH_DRIFT_CHECK", "false", 1);  // NOLINT(concurrency-mt-unsafe)
+  xlaunch::Runtime unchecked;
+  setenv("XLAUNCH_DRIFT_CHECK", "true", 1);  // NOLINT(concurrency-mt-unsafe)
+  xlaunch::Runtime checked;
+  const std::array steps = {xlaunch_step(unchecked, build(name, runtime.device())),
+                            xlaunch_step(checked, build(name, runtime.device()))};
+  std::vector<double> plain;
+  std::vector<double> comparing;
+  for (std::uint64_t update = 1; update <= std::max(kGap, static_cast<std::uint64_t>(turns));
+       ++update) {
+    std::array<double, 2> times{};
+    for (const std::uint64_t which : {update % 2, 1 - update % 2})
+      times[which] = seconds_of(runtime, steps[which]);
+    const bool compares = update % kGap == 0 || std::has_single_bit(update);
+    (compares ? comparing : plain).push_back(100 * (times[1] / times[0] - 1));
+  }
+  const double each = median_of(runtime, plain);
+  const double comparison = median_of(runtime, comparing);
+  return R"(, "percent_each_step": )" + std::to_string(each) + R"(, "percent_when_comparing": )" +
+         std::to_string(comparison) + R"(, "percent_in_all": )" +
+         std::to_string(each + (comparison - each) / kGap);
 }
 
 }  // namespace
@@ -93,6 +127,7 @@ int main(int argc, char** argv) {
   bool is_paired = false;
   bool floor_waits = false;
   bool uses_malloc = false;
+  bool times_drift_check = false;
   CLI::App app("Times a training step");
   app.add_option("--workload", name)
       ->required()
@@ -102,6 +137,8 @@ int main(int argc, char** argv) {
   app.add_flag("--beside-floor", is_paired, "Also give the floor's time over ours");
   app.add_flag("--floor-waits", floor_waits, "Give that floor barriers around its backward pass")
       ->needs("--beside-floor");
+  app.add_flag("--drift-check-cost", times_drift_check, "Also give what the drift check adds")
+      ->excludes("--beside-floor");
   app.add_flag("--malloc", uses_malloc, "Use libtorch's CPU allocator, not the runtime's");
   try {
     app.parse(argc, argv);
@@ -114,8 +151,10 @@ int main(int argc, char** argv) {
     std::int64_t parameters = 0;
     for (const auto& parameter : workload.net->parameters()) parameters += parameter.numel();
     const Step step = is_floor ? floor_step(workload) : xlaunch_step(runtime, workload);
-    const double time = bench::median_microseconds(runtime, is_paired ? 0 : seconds, step);
-    std::string more;
+    const double time =
+        bench::median_microseconds(runtime, is_paired || times_drift_check ? 0 : seconds, step);
+    std::string more =
+        times_drift_check ? drift_check_cost(runtime, name, seconds * 1e6 / time) : "";
     if (is_paired) {
       const Step floor = floor_step(build(name, runtime.device()), [&] {
         if (floor_waits) runtime.barrier();

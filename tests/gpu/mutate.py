@@ -50,14 +50,18 @@ RULES = [
 # The first reduces gradients, and the others are the insides of backends for the CPU.
 OUT_OF_SCOPE = re.compile(r"engine\.synchronize|comm/shm/|comm/two_level")
 # Ranks, the words before the program, and its argument. Over Gloo, the host's own waits count too.
-SUITES = ["collectives", "gradients", "gpu", "updates"]
+SUITES = ["collectives", "gradients", "gpu", "updates", "drift"]
 AS_NODES = [*sh('GROUP_WORLD_SIZE=2 GROUP_RANK=$((RANK % 2)) exec "$@"'), "-"]
 ON_GPUS = [(2, [], f"--test-suite={suite}") for suite in SUITES]
 ON_CPUS = [
-    (3, ["--device", "cpu", "--backend", "gloo"], "--test-suite=collectives,gradients,loaders"),
+    (
+        3,
+        ["--device", "cpu", "--backend", "gloo"],
+        "--test-suite=collectives,gradients,loaders,drift",
+    ),
     (3, ["--device", "cpu", *AS_NODES], "--test-case=numbers*"),
 ]
-ON_THE_HOST = re.compile(r"communicator|connect|stream_source|engine")
+ON_THE_HOST = re.compile(r"communicator|connect|stream_source|engine|drift_check")
 
 
 def mutate(source):

@@ -158,7 +158,7 @@ TEST_CASE("an embedding with max_norm is named, unless every rank looks up the s
       });
       const bool is_right = same_rows || world_size() == 1;
       CHECK_HAS(error, is_right ? "no error" : R"("weight" differs at update 0)");
-      CHECK((updates <= 1) == !is_right);
+      CHECK((updates < 3) == !is_right);
     }
   }
 }

@@ -104,6 +104,24 @@ TEST_CASE("a stream that starts again after a resume is mentioned, and one that 
   }
 }
 
+TEST_CASE("a training loader that is not saved is mentioned, in the middle of an epoch") {
+  const Scratch scratch;
+  const Bench bench({});
+  const auto loader =
+      bench.runtime->prepare(Rows(pattern({16, 4}), torch::zeros({16})), {.global_batch_size = 8});
+  auto checkpoints = bench.runtime->checkpoints(scratch.path, bench.model, bench.optimizer);
+  const auto save_after = [&](int updates) {
+    for (; updates > 0; --updates) {
+      bench.runtime->backward(bench.model(loader.next().data).mean());
+      bench.optimizer.step();
+    }
+    return warnings_of(*bench.runtime, [&] { checkpoints.save(); });
+  };
+  CHECK(save_after(2).empty());
+  const std::string said = save_after(1);
+  CHECK_HAS(said, "the training loader is not in the checkpoints");
+}
+
 TEST_CASE("the best weights include a tensor that only the optimizer holds") {
   for (const auto& sharding : kShardings) {
     CAPTURE(sharding);

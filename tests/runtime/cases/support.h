@@ -40,11 +40,10 @@ std::string warnings_of(const xlaunch::Group& group, const std::function<void()>
 
 inline bool is_last(const xlaunch::Group& group) { return group.rank() == group.size() - 1; }
 
-#define CHECK_HAS(whole, part) \
-  CHECK_MESSAGE(std::string_view(whole).find(part) != std::string::npos, whole)
-
-#define CHECK_ERROR(expression, text)                                \
-  do {                                                               \
-    const std::string error = error_of([&] { (void)(expression); }); \
-    CHECK_MESSAGE(error.find(text) != std::string::npos, error);     \
+#define CHECK_HAS(text, part)                                                  \
+  do {                                                                         \
+    const std::string checked_text = (text);                                   \
+    CHECK_MESSAGE(checked_text.find(part) != std::string::npos, checked_text); \
   } while (false)
+
+#define CHECK_ERROR(expression, text) CHECK_HAS(error_of([&] { (void)(expression); }), text)
