@@ -221,6 +221,12 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   cursor->loss_is_discarded = !request.has_weight();
   const auto reset = c10::make_scope_exit([this] { cursor->loss_is_discarded = false; });
   const auto tally = engine.backward(request);
+  if (!engine.drift.trained_leaf().empty()) {
+    warn_once(concat("a tensor (", engine.drift.trained_leaf(),
+                     ") that is not prepared gets a gradient and changes, so each rank trains its "
+                     "own, and no checkpoint holds it; prepare its model or its optimizer. If that "
+                     "is meant, use --drift-check false"));
+  }
   if (tally) log.write(world->gather_texts(finished_lines, *tally, Engine::kRider));
   if (registry.optimizers() == 0 && request.closes_update) set_updates(updates + 1);
 }

@@ -23,6 +23,12 @@ store::Retention checked_retention(const CheckpointOptions& options, const Commu
   return {options.keep_last, options.keep_best, options.higher_is_better};
 }
 
+/// Whether a run that did not restore this source would see some of its batches again.
+bool would_repeat(const Source& source, bool program_keeps_state) {
+  if (!source.updates_per_epoch()) return !program_keeps_state && !source.first_batches().empty();
+  return source.position() > 0 && !source.is_used_up();
+}
+
 }  // namespace
 
 Keeper::Keeper(std::shared_ptr<Job> shared_job, const std::filesystem::path& folder,
@@ -163,10 +169,10 @@ void Keeper::mention_what_is_left_out() {
     job->warn_once(
         "a prepared scheduler is not in the checkpoints, so a resumed run starts it afresh");
   }
-  if (const Feed* loader = job->cursor->training_loader;
-      loader != nullptr && !windows.empty() && !loaders.contains(loader) &&
-      loader->source->updates_per_epoch() && loader->source->position() > 0 &&
-      !loader->source->is_used_up()) {
+  const bool keeps_own = count_parts("value/") + count_parts("per_rank/") > 0;
+  if (const Feed* loader = job->cursor->training_loader; loader != nullptr && !windows.empty() &&
+                                                         !loaders.contains(loader) &&
+                                                         would_repeat(*loader->source, keeps_own)) {
     job->warn_once(
         "the training loader is not in the checkpoints, so a resumed run repeats the start of its "
         "epoch");
@@ -188,7 +194,7 @@ void Keeper::begin_save(std::optional<double> metric) {
     throw std::invalid_argument(concat("a checkpoint's metric must be finite, not ", *metric));
   const at::NoGradGuard no_grad;
   look_at_models("the saving of a checkpoint");
-  job->engine.drift.check("the saving of a checkpoint", DriftCheck::Occasion::kCheckpoint);
+  job->engine.drift.check("the saving of a checkpoint", DriftCheck::Occasion::kTraining);
   stop_if_bad(job->world->agree(concat("the saving of step ", job->updates),
                                 {first_bad_update(job->updates)}),
               0);

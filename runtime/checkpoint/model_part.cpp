@@ -82,7 +82,7 @@ Part model_part(Job& job, const std::string& name, const std::function<NamedTens
       if (const Parameter* parameter = job.engine.registry.find(tensor)) {
         save_values(snapshot, full_name, *parameter);
       } else if (job.world->rank() == 0) {
-        snapshot.add_own(full_name, tensor);
+        snapshot.add_own(full_name, tensor, job.engine.registry.may_hold_nan(tensor));
         if (has_grown(full_name, tensor)) snapshot.manifest.state[full_name] = "resized";
       }
     }

@@ -173,6 +173,7 @@ class OptimizerPart {
     }
     if (!base_rates.empty()) updater_->base_rates = base_rates;
     updater_->scheduled_rates = base_rates.empty() ? std::vector<double>() : scheduled;
+    updater_->loaded_rates = rates;
     set_learning_rates(updater_->stock, rates);
   }
 

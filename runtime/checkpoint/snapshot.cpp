@@ -11,6 +11,7 @@
 #include "lib/json/write.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/finite.h"
 #include "runtime/memory_order.h"
 
 namespace xlaunch::detail {
@@ -45,10 +46,10 @@ void Snapshot::add_run(const std::string& name, const at::Tensor& like, const at
   runs_.push_back({name, values.slice(0, first, end), false});
 }
 
-void Snapshot::add_own(const std::string& name, const at::Tensor& tensor) {
+void Snapshot::add_own(const std::string& name, const at::Tensor& tensor, bool may_hold_nan) {
   const at::Tensor dense = tensor.detach().contiguous();
   add_run(name, dense, in_memory_order(dense), 0, {});
-  if (dense.numel() > 0) runs_.back().may_hold_nan = true;
+  if (dense.numel() > 0) runs_.back().may_hold_nan = may_hold_nan;
 }
 
 void Snapshot::require_finite(const std::string& name) {
@@ -82,8 +83,7 @@ void Snapshot::write(const std::filesystem::path& folder) {
   std::vector<std::pair<std::string, store::TensorInfo>> infos;
   infos.reserve(runs_.size());
   for (const Run& run : runs_) {
-    // A tensor is unequal to itself only where it is NaN.
-    if (!run.may_hold_nan && !run.values.equal(run.values))
+    if (!run.may_hold_nan && holds_nan(run.values))
       throw std::runtime_error(quote(run.name) + " holds NaN");
     if (run.must_be_finite && !is_finite(run.values))
       throw std::runtime_error(quote(run.name) + " holds an infinity");

@@ -20,8 +20,8 @@ class Snapshot {
   /// `values` are the elements of a tensor like `like` from `start` on, in its memory order.
   void add_run(const std::string& name, const at::Tensor& like, const at::Tensor& values,
                std::int64_t start, Holders holders);
-  /// A whole tensor that only this rank writes. Unlike a run, it may hold NaN.
-  void add_own(const std::string& name, const at::Tensor& tensor);
+  /// A whole tensor that only this rank writes.
+  void add_own(const std::string& name, const at::Tensor& tensor, bool may_hold_nan = true);
   /// Makes `write` refuse an infinity too, in the run just added under this name.
   void require_finite(const std::string& name);
 

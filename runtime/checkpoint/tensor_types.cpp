@@ -5,8 +5,6 @@
 #include <array>
 #include <bit>
 
-#include <cmath>
-
 #include "lib/text.h"
 
 namespace xlaunch::detail {
@@ -58,12 +56,6 @@ at::Tensor bytes_tensor(const std::string& bytes) {
 std::string tensor_bytes(const at::Tensor& tensor) {
   const auto* first = static_cast<const char*>(tensor.const_data_ptr());
   return {first, first + tensor.nbytes()};
-}
-
-bool is_finite(const at::Tensor& tensor) {
-  if (!tensor.is_floating_point() || tensor.numel() == 0 || tensor.element_size() == 1) return true;
-  const auto [least, most] = tensor.aminmax();
-  return std::isfinite(least.item<double>()) && std::isfinite(most.item<double>());
 }
 
 }  // namespace xlaunch::detail

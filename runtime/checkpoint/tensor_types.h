@@ -15,7 +15,4 @@ std::string describe(const store::TensorInfo& info);
 at::Tensor bytes_tensor(const std::string& bytes);
 std::string tensor_bytes(const at::Tensor& tensor);
 
-/// Whether it holds no NaN and no infinity. It takes no memory in proportion to the tensor.
-bool is_finite(const at::Tensor& tensor);
-
 }  // namespace xlaunch::detail

@@ -9,6 +9,7 @@
 #include "lib/local_path.h"
 #include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/finite.h"
 #include "runtime/memory_order.h"
 #include "runtime/parallel/aliases.h"
 
@@ -41,6 +42,12 @@ void check_fit(const store::SafetensorsReader& reader, const NamedTensors& tenso
   }
 }
 
+bool is_ruined(const Registry& registry, const at::Tensor& tensor, const at::Tensor& values) {
+  const Parameter* parameter = registry.find(tensor);
+  if (parameter == nullptr) return !registry.may_hold_nan(tensor) && holds_nan(values);
+  return std::isfinite(parameter->first_sum.read()) && !is_finite(values);
+}
+
 }  // namespace
 
 void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file) {
@@ -62,9 +69,7 @@ void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::
       const at::Tensor touched = tensor.detach();
       if (!writer) continue;
       const at::Tensor dense = touched.cpu().contiguous();
-      const Parameter* parameter = registry.find(tensor);
-      if (would_replace && first_ruined == 0 && parameter != nullptr &&
-          std::isfinite(parameter->first_sum.read()) && !is_finite(dense))
+      if (would_replace && first_ruined == 0 && is_ruined(registry, tensor, dense))
         first_ruined = static_cast<double>(written + 1);
       writer->append(dense.const_data_ptr(), dense.nbytes());
       ++written;

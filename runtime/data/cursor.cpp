@@ -19,21 +19,20 @@ bool weigh_alike(const BatchPlace& one, const BatchPlace& other, bool is_counted
 
 }  // namespace
 
-bool Cursor::Entry::is_held() const {
-  return was_displaced || !std::ranges::all_of(tensors, &WeakTensor::expired);
-}
+bool Cursor::Entry::is_held() const { return was_displaced || (input && !input->expired()); }
 
 void Cursor::enter(const Feed* loader, BatchPlace place, bool is_for_training,
-                   std::vector<WeakTensor> tensors) {
+                   std::optional<WeakTensor> input) {
   if (is_for_training) {
-    std::erase_if(earlier_,
-                  [&](const Entry& old) { return old.loader == loader && old.was_displaced; });
+    std::erase_if(earlier_, [&](const Entry& old) {
+      return old.loader == loader && (old.was_displaced || old.is_collected);
+    });
   }
   if (earlier_.size() > prune_at_) {  // not every time, as a program may keep a whole epoch
     std::erase_if(earlier_, [](const Entry& old) { return !old.is_held(); });
     prune_at_ = 2 * earlier_.size();
   }
-  open_.push_back({loader, place, is_for_training, std::move(tensors)});
+  open_.push_back({loader, place, is_for_training, std::move(input)});
   has_unheeded_filler_ = has_unheeded_filler_ || place.samples == 0;
 }
 
@@ -43,19 +42,44 @@ void Cursor::leave(const Feed* loader, bool for_evaluation) {
   // In a loop that reads ahead, the pass was for the oldest batch, and this one is still to come.
   const auto oldest = std::ranges::find(earlier_, loader, &Entry::loader);
   const bool is_ahead = entry->is_used && oldest != earlier_.end();
-  if (is_ahead) earlier_.erase(oldest);
+  if (is_ahead) {
+    taken_as_used_ = *oldest;
+    earlier_.erase(oldest);
+  }
   entry->was_displaced = for_evaluation && !entry->is_used;
   if (entry->is_for_training && (is_ahead || !entry->is_used)) earlier_.push_back(*entry);
   open_.erase(entry);
 }
 
+void Cursor::end_loop(const Feed* loader) {
+  leave(loader);
+  for (Entry& old : earlier_) old.is_collected = old.is_collected || old.loader == loader;
+}
+
+void Cursor::note_input(const at::Tensor& tensor) {
+  if (earlier_.empty() || !tensor.defined() || !tensor.has_storage()) return;
+  for (const Entry& entry : open_) {
+    const auto own = entry.input ? entry.input->lock() : nullptr;
+    if (own && own->has_storage() && own->storage().is_alias_of(tensor.storage()) &&
+        own->storage_offset() == tensor.storage_offset())
+      forget_earlier(entry.loader);
+  }
+}
+
+void Cursor::forget_earlier(const Feed* loader) {
+  std::erase_if(earlier_, [&](const Entry& old) { return old.loader == loader; });
+}
+
 void Cursor::forget(const Feed* loader) {
   if (training_loader == loader) training_loader = nullptr;
-  for (auto* entries : {&open_, &earlier_})
-    std::erase_if(*entries, [&](const Entry& entry) { return entry.loader == loader; });
+  leave(loader);
+  forget_earlier(loader);
 }
 
 void Cursor::refuse_earlier_batches(bool is_counted, const BatchPlace& without_loader) {
+  // A loop that reads ahead lets go of a batch after its pass. This one only keeps its batches.
+  if (const auto used = std::exchange(taken_as_used_, std::nullopt); used && used->is_held())
+    forget_earlier(used->loader);
   std::erase_if(earlier_, [](const Entry& old) { return !old.is_held(); });
   const BatchPlace& taken = open_.empty() ? without_loader : open_.back().place;
   for (const Entry& old : earlier_) {
@@ -99,7 +123,7 @@ void Cursor::begin_backward(bool is_counted, const BatchPlace& without_loader) {
 }
 
 bool Cursor::heed_filler() const {
-  has_unheeded_filler_ = false;
+  if (is_filler()) has_unheeded_filler_ = false;
   return is_filler();
 }
 

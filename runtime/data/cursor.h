@@ -1,9 +1,9 @@
 #pragma once
 
-#include <c10/core/TensorImpl.h>
-#include <c10/core/UndefinedTensorImpl.h>
+#include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace xlaunch::detail {
@@ -27,11 +27,15 @@ class Cursor {
  public:
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-  /// A batch taken with gradients off is for evaluation, and never weights an update.
+  /// A batch taken with gradients off is for evaluation, and never weights an update. `input` is
+  /// its first tensor.
   void enter(const Feed* loader, BatchPlace place, bool is_for_training,
-             std::vector<WeakTensor> tensors);
+             std::optional<WeakTensor> input);
   /// With `for_evaluation`, the loader's next batch is being taken with gradients off.
   void leave(const Feed* loader, bool for_evaluation = false);
+  void end_loop(const Feed* loader);
+  /// A model is given this tensor. If it is an open batch's, there is no doubt whose loss follows.
+  void note_input(const at::Tensor& tensor);
   void forget(const Feed* loader);
   /// Evaluation is over. Throws if the loss may be that of a batch which would weight it otherwise
   /// than the latest does, or than `without_loader` where none is open.
@@ -58,15 +62,18 @@ class Cursor {
     const Feed* loader;
     BatchPlace place;
     bool is_for_training;
-    std::vector<WeakTensor> tensors;
+    std::optional<WeakTensor> input;
     bool is_used = false;
     bool was_displaced = false;  // by an evaluation on its own loader
+    bool is_collected = false;   // in a loop that is over
   };
+  void forget_earlier(const Feed* loader);
   void refuse_earlier_batches(bool is_counted, const BatchPlace& without_loader);
 
   std::vector<Entry> open_;
   /// Batches that have had no backward pass, and that the program may still hold. Oldest first.
   std::vector<Entry> earlier_;
+  std::optional<Entry> taken_as_used_;
   std::size_t prune_at_ = 0;
   mutable bool has_unheeded_filler_ = false;
   mutable bool has_mentioned_filler_ = false;

@@ -46,7 +46,7 @@ std::any* LoaderBase::advance() const {
   }
   present->upload.join();
   feed_->job->cursor->enter(feed_.get(), present->place, at::GradMode::is_enabled(),
-                            std::move(present->handles));
+                            present->input);
   return &present->batch;
 }
 
@@ -64,7 +64,7 @@ void LoaderBase::end_batch() const { feed_->job->cursor->leave(feed_.get()); }
 double LoaderBase::seconds_waited() const { return feed_->waited.count(); }
 
 void LoaderBase::leave_loop() const {
-  end_batch();
+  feed_->job->cursor->end_loop(feed_.get());
   if (feed_->source->is_used_up()) set_epoch(feed_->epoch + 1);  // after a break at the last batch
 }
 

@@ -12,16 +12,17 @@ struct Delivery {
       : batch(std::move(host_batch)), place(batch_place), upload(device) {
     visit(batch, [this](at::Tensor& tensor) {
       upload.start(tensor);
+      if (input) return;
       // A handle of its own, which lives just as long as the program holds this batch.
       if (tensor.use_count() > 1 && !tensor.requires_grad()) tensor = tensor.detach();
-      handles.emplace_back(tensor.getIntrusivePtr());
+      input.emplace(tensor.getIntrusivePtr());
     });
   }
 
   std::any batch;
   BatchPlace place;
   Upload upload;
-  std::vector<Cursor::WeakTensor> handles;
+  std::optional<Cursor::WeakTensor> input;
 };
 
 /// Where a loader's batches come from.

@@ -35,6 +35,7 @@ void Optimizer::set_schedule(Schedule schedule) const {
   updater_->advance_schedule = [&updater = *updater_, schedule = std::move(schedule)] {
     updater.scale_rates(schedule(updater.applied_updates));
   };
+  updater_->restart_from_set_rates();
   updater_->advance_schedule();
 }
 

@@ -5,6 +5,7 @@
 #include "lib/text.h"
 #include "runtime/optim/stock.h"
 #include "runtime/optim/updater.h"
+#include "runtime/parallel/aliases.h"
 #include "runtime/parallel/bucket_gradients.h"
 
 namespace xlaunch::detail {
@@ -68,6 +69,7 @@ std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
     updater_.job->engine.synchronize();
     const at::Tensor& own = parameter.piece.grad();
     if (is_clamping(use)) {
+      updater_.look_for_overflow();
       own.clamp_(use.arguments[1].toScalar(), use.arguments[2].toScalar());
     } else if (use.arguments[1].isScalar()) {
       own.mul_(use.arguments[1].toScalar());
@@ -85,8 +87,14 @@ std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
     }
     return first;
   }
-  if (!use.is_written && std::ranges::count_if(use.arguments, &c10::IValue::isTensor) < 2)
+  if (!use.is_written && std::ranges::count_if(use.arguments, &c10::IValue::isTensor) < 2) {
+    if ((is_due || is_spent) && use.op != "aten::detach") {
+      updater_.job->warn_once(
+          "the program reads a .grad() that is sharded or unfinished, and gets NaN; use "
+          "model.gradient() for its values, and optimizer.clip_grad_norm() to clip");
+    }
     return std::nullopt;
+  }
   throw std::logic_error(concat(
       "the gradient of ", quote(parameter.name), " is sharded or unfinished, so ", use.op,
       " cannot use its .grad(); call step() on the prepared optimizer and not on the stock one, "
@@ -123,6 +131,9 @@ void StockUse::note_stock_step() {
   if (updater_.is_stepping) return;
   was_stepped_ = true;
   state_steps_.reset();
+  for (Parameter* parameter : updater_.window.parameters) {
+    if (parameter->tensor.requires_grad()) expire_old_views(*parameter);
+  }
   if (const std::string what = updater_.needs_own_step(); !what.empty())
     require_prepared_steps(what);
 }

@@ -154,12 +154,15 @@ void Updater::follow_replaced_state() {
   move_state(stock, job->device);
 }
 
-void Updater::complete_gradients(std::string_view call) {
+void Updater::complete_gradients() {
   window.notice_edits();
   job->engine.synchronize();
-  // A rank that leaves the call out must be named, not waited for in a collective on the device.
+}
+
+void Updater::begin_clipping(std::string_view call) {
+  complete_gradients();
   if (job->engine.registry.layout.sharded != Sharded::kNothing && !is_stepping)
-    job->engine.drift.meet(call);
+    job->engine.drift.meet(concat(call, ", before optimizer.step()"));
 }
 
 Scope Updater::stepping() {
@@ -184,7 +187,7 @@ void Updater::refuse_changed_parameters() {
 }
 
 void Updater::begin_update() {
-  job->engine.drift.note_update(number_, updates + 1, learning_rates(stock));
+  job->engine.drift.before_update(number_, updates + 1, learning_rates(stock));
 }
 
 std::string Updater::needs_own_step() const {
@@ -198,7 +201,17 @@ std::string Updater::needs_own_step() const {
   return advance_schedule ? "the schedule" : "";
 }
 
+void Updater::restart_from_set_rates() {
+  const auto rates = learning_rates(stock);
+  for (std::size_t group = 0; group < std::min(rates.size(), scheduled_rates.size()); ++group) {
+    const bool is_as_loaded = group < loaded_rates.size() && rates[group] == loaded_rates[group];
+    if (rates[group] != scheduled_rates[group] && !is_as_loaded)
+      base_rates.at(group) = scheduled_rates[group] = rates[group];
+  }
+}
+
 void Updater::scale_rates(double factor) {
+  loaded_rates.clear();
   auto& groups = stock.param_groups();
   for (std::size_t group = 0; group < groups.size(); ++group) {
     const double rate = groups[group].options().get_lr();
@@ -224,7 +237,7 @@ at::Tensor Updater::clip_norm(double max_norm) {
   require_positive("clip_grad_norm", max_norm);
   if (!job->is_due(window)) return {};
   const OwnOperators own;
-  complete_gradients("optimizer.clip_grad_norm(), before optimizer.step()");
+  begin_clipping("optimizer.clip_grad_norm()");
   const at::Tensor norm = gradient_norm(window, job->engine.registry.layout, job->device);
   look_for_overflow(norm);
   scale_to_norm(window, norm, max_norm);
@@ -235,7 +248,7 @@ void Updater::clip_value(double max_value) {
   require_positive("clip_grad_value", max_value);
   if (!job->is_due(window)) return;
   const OwnOperators own;
-  complete_gradients("optimizer.clip_grad_value(), before optimizer.step()");
+  begin_clipping("optimizer.clip_grad_value()");
   look_for_overflow();
   clamp_gradients(window, max_value);
 }
@@ -262,8 +275,8 @@ void Updater::update() {
   job->engine.registry.adopt_replaced();
   job->engine.registry.residency.require_sharded("optimizer.step()");
   follow_replaced_state();
+  complete_gradients();
   begin_update();
-  complete_gradients("optimizer.step()");
   const Scope in_step = stepping();
   refuse_changed_parameters();
   clip_by_settings();

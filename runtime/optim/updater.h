@@ -30,6 +30,10 @@ class Updater {
   /// Sets the rates to the base rates times this. A rate that something else has changed since the
   /// last call changes its base rate in proportion first.
   void scale_rates(double factor);
+  /// For a new schedule: a rate that the program has just set is its base rate.
+  void restart_from_set_rates();
+  /// Before clipping can hide one. Collective.
+  void look_for_overflow(const at::Tensor& norm = {});
   /// What a step of the stock optimizer would leave out; empty if nothing.
   [[nodiscard]] std::string needs_own_step() const;
 
@@ -43,6 +47,7 @@ class Updater {
   std::vector<double> given_rates;  // when it was prepared
   std::vector<double> base_rates;
   std::vector<double> scheduled_rates;  // as `scale_rates` left them
+  std::vector<double> loaded_rates;     // from a checkpoint, since then
   std::function<void()> advance_schedule;
   torch::optim::LRScheduler* scheduler = nullptr;
   std::optional<unsigned> saved_scheduler_steps;
@@ -50,12 +55,11 @@ class Updater {
  private:
   void claim_parameters();
   void hand_over_pieces();
-  void complete_gradients(std::string_view call);
+  void complete_gradients();
+  void begin_clipping(std::string_view call);
   Scope stepping();
   void refuse_changed_parameters();
   void begin_update();
-  /// Before clipping can hide one.
-  void look_for_overflow(const at::Tensor& norm = {});
   void clip_by_settings();
   void follow_replaced_state();
   void update();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/parallel/edit_stamp.h"
 #include "runtime/parallel/layout.h"
 #include "xlaunch/tensors.h"
 
@@ -40,12 +41,12 @@ struct Parameter {
   std::string parted_from;
   /// What it had before sharding, for as long as views of that are still right.
   std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> old_memory;
+  EditStamp old_memory_stamp;
   /// A forward pass with gradients has had its model's scope, or it is in no model.
   bool was_in_scope = false;
 
   // For DriftCheck.
-  using Stamp = std::pair<std::int64_t, const void*>;
-  Stamp stamp{0, nullptr};
+  EditStamp stamp;
   std::int64_t edits = 0;
   bool awaits_check = false;
   bool is_edited_since_pass = false;

@@ -15,7 +15,6 @@ namespace xlaunch::detail {
 namespace {
 
 enum BallotIndex : std::uint8_t { kProgressHash, kHasEdits };
-enum EditedBy : std::uint8_t { kNoRank, kRank0Alone, kOtherRanks };
 
 constexpr std::string_view kWeightCauses =
     "The usual causes are a change to a parameter or its .grad() on some ranks only; a layer that "
@@ -37,14 +36,10 @@ bool is_gathered(const Parameter& parameter) {
   return parameter.bucket->layout().sharded == Sharded::kParameters;
 }
 
-/// Changes with every write but those through `.data()` or a pointer, which the schedule finds.
-Parameter::Stamp stamp_of(const at::Tensor& tensor) {
-  return {tensor.is_inference() ? 0 : tensor._version(), tensor.storage().unsafeGetStorageImpl()};
-}
-
-/// Memory that the program has lent through `from_blob` may be gone by the end.
-bool owns_memory(const at::Tensor& tensor) {
-  return tensor.storage().data_ptr().get_context() != nullptr;
+bool is_edited_since_pass(const ParameterSet& set) {
+  return std::ranges::any_of(set.buckets, [](const auto& bucket) {
+    return std::ranges::any_of(bucket->parameters(), &Parameter::is_edited_since_pass);
+  });
 }
 
 }  // namespace
@@ -64,14 +59,21 @@ std::size_t DriftCheck::add_optimizer() {
   return optimizers_.size() - 1;
 }
 
-void DriftCheck::note_update(std::size_t optimizer, std::int64_t updates,
-                             std::vector<double> rates) {
+void DriftCheck::before_update(std::size_t optimizer, std::int64_t updates,
+                               std::vector<double> rates) {
+  if (!is_on_) return;
   optimizers_[optimizer] = {updates, std::move(rates)};
-  if (is_on_) notice_edits();
+  if (passes_put_off_ == 0 && registry_.layout.sharded == Sharded::kNothing) {
+    notice_edits();
+    return;
+  }
+  meet("optimizer.step()");
+  sample_if_due();
 }
 
 void DriftCheck::note_updated(const Window& window) const {
-  for (Parameter* parameter : window.parameters) parameter->stamp = stamp_of(parameter->tensor);
+  if (!is_on_) return;
+  for (Parameter* parameter : window.parameters) parameter->stamp.renew(parameter->tensor);
 }
 
 void DriftCheck::note_resumed() {
@@ -79,10 +81,19 @@ void DriftCheck::note_resumed() {
   progress_agreed_at_ = weights_agreed_at_ = step_;
 }
 
-void DriftCheck::note_unprepared_leaves(std::size_t count) {
-  if (count <= most_unprepared_leaves_) return;
-  most_unprepared_leaves_ = count;
-  passes_to_look_ = 2;  // this one, and the next, whose forward pass is still to come
+void DriftCheck::note_unprepared_leaves(const std::vector<at::Tensor>& leaves) {
+  if (!is_on_) return;
+  if (leaves.size() > most_unprepared_leaves_) {
+    most_unprepared_leaves_ = leaves.size();
+    passes_to_look_ = 2;  // this one, and the next, whose forward pass is still to come
+  }
+  std::erase_if(leaves_, [](const auto& entry) { return entry.second.tensor.expired(); });
+  for (const at::Tensor& leaf : leaves) {
+    auto& seen = leaves_.try_emplace(leaf.unsafeGetTensorImpl(), WeakTensor(leaf.getIntrusivePtr()))
+                     .first->second;
+    if (seen.stamp.renew(leaf) && trained_leaf_.empty())
+      trained_leaf_ = concat(leaf.scalar_type(), leaf.sizes());
+  }
 }
 
 bool DriftCheck::wants_unprepared() const {
@@ -92,10 +103,9 @@ bool DriftCheck::wants_unprepared() const {
 bool DriftCheck::notice_edits() {
   bool any = false;
   for (Parameter* parameter : registry_.parameters()) {
-    const auto before = std::exchange(parameter->stamp, stamp_of(parameter->tensor));
     if (is_gathered(*parameter)) {
       parameter->awaits_check = parameter->edit_fingerprints.defined();
-    } else if (before.second != nullptr && before != parameter->stamp) {
+    } else if (parameter->stamp.renew(parameter->tensor)) {
       parameter->is_edited_since_pass = true;
       // Elsewhere a difference stays to be found, so a moving average need not be read each time.
       const bool would_be_overwritten = registry_.layout.sharded != Sharded::kNothing &&
@@ -115,55 +125,63 @@ DriftCheck::Ballot DriftCheck::ballot() {
   return {as_exact_number(hash), has_edits || passes_to_look_ == 1 ? 1.0 : 0.0};
 }
 
-void DriftCheck::follow_up(const Tally& tally, std::size_t first, bool closes_update) {
+void DriftCheck::after_backward(const Tally& tally, std::size_t first, bool closes_update) {
+  constexpr int kMostPassesPutOff = 4;
   if (!is_on_) return;
   has_trained_ = true;
-  compare_progress(tally, first);
-  const bool is_complete = closes_update && is_scheduled(++passes_);
-  if (closes_update && passes_to_look_ > 0) --passes_to_look_;
-  if (tally.max(first + kHasEdits) > 0) {
-    take_samples(share_edits(&Parameter::awaits_check), is_complete);
-  } else if (is_complete) {
-    take_samples(std::vector<std::uint8_t>(registry_.parameters().size()), true);
-  }
+  count_ballots(tally, first);
   for (Parameter* parameter : registry_.parameters()) parameter->is_edited_since_pass = false;
-  compare_samples(world_.device().is_cpu());
+  if (!closes_update) return;
+  is_complete_due_ = is_scheduled(++passes_) || is_complete_due_;
+  if (passes_to_look_ > 0) --passes_to_look_;
+  // The update is waited for, as a program may disturb the weights for a pass and put them back.
+  if (is_complete_due_ || are_edits_due_) ++passes_put_off_;
+  if (registry_.optimizers() == 0 || passes_put_off_ > kMostPassesPutOff) sample_if_due();
 }
 
 void DriftCheck::meet(std::string_view action) {
-  if (is_on_) follow_up(world_.agree(action, ballot()), 0, false);
+  if (!is_on_) return;
+  // Under hybrid, a rank that has gone on to a forward pass waits in its own group only.
+  if (registry_.layout.replicas) registry_.layout.shards->agree(action);
+  count_ballots(world_.agree(action, ballot()), 0);
+}
+
+void DriftCheck::count_ballots(const Tally& tally, std::size_t first) {
+  compare_progress(tally, first);
+  are_edits_due_ = are_edits_due_ || tally.max(first + kHasEdits) > 0;
+  compare_samples(false);
+}
+
+void DriftCheck::sample_if_due() {
+  if (is_complete_due_ || are_edits_due_) take_samples(is_complete_due_, Occasion::kTraining);
+  compare_samples(world_.device().is_cpu());
 }
 
 void DriftCheck::check(std::string_view action, Occasion occasion) {
   if (!is_on_) return;
   note_batch(-1, -1);
-  compare_progress(world_.agree(action, ballot()), 0);
-  const auto edited = share_edits(&Parameter::awaits_check);
-  if (occasion == Occasion::kResult) {
-    take_samples(edited, true, share_edits(&Parameter::is_edited_since_pass));
-  } else {
-    take_samples(edited, true);
-  }
+  count_ballots(world_.agree(action, ballot()), 0);
+  take_samples(true, occasion);
   compare_samples(true);
 }
 
-std::vector<std::uint8_t> DriftCheck::share_edits(bool Parameter::* flag) const {
+std::vector<std::uint8_t> DriftCheck::share_edits() {
   const auto& parameters = registry_.parameters();
   const at::Tensor flags = at::zeros({std::ssize(parameters) + 1}, at::kByte);
   auto* edited = flags.data_ptr<std::uint8_t>();
-  for (const Parameter* parameter : parameters) {
-    if (parameter->*flag)
-      edited[parameter->number] = world_.rank() == 0 ? kRank0Alone : kOtherRanks;
-  }
-  world_.control().all_reduce(flags, Reduce::kMax).wait();
+  for (Parameter* parameter : parameters)
+    edited[parameter->number] = std::exchange(parameter->awaits_check, false) ? 1 : 0;
+  if (are_edits_due_) world_.control().all_reduce(flags, Reduce::kMax).wait();
   return {edited, edited + parameters.size()};
 }
 
-void DriftCheck::take_samples(const std::vector<std::uint8_t>& edited, bool is_complete,
-                              const std::vector<std::uint8_t>& excused) {
+void DriftCheck::take_samples(bool is_complete, Occasion occasion) {
   const Scope untouched = Residency::ignore_touches();
   const Layout& layout = registry_.layout;
-  const bool is_result = !excused.empty();
+  const bool is_result = occasion == Occasion::kResult;
+  const auto edited = share_edits();
+  is_complete_due_ = are_edits_due_ = false;
+  passes_put_off_ = 0;
   NamedTensors wholes;
   NamedTensors shards;
   const auto add_whole = [&](std::string name, const at::Tensor& tensor) {
@@ -171,16 +189,15 @@ void DriftCheck::take_samples(const std::vector<std::uint8_t>& edited, bool is_c
       wholes.emplace_back(std::move(name), fingerprint(tensor.detach().to(world_.device())));
   };
   for (const auto& set : registry_.sets()) {
+    const bool is_excused = is_result && world_.rank() == 0 && is_edited_since_pass(*set);
     for (const auto& bucket : set->buckets) {
       for (Parameter& parameter : bucket->parameters()) {
         const at::Tensor recorded = std::exchange(parameter.edit_fingerprints, at::Tensor());
-        parameter.awaits_check = false;
-        const bool is_edited = edited[parameter.number] != kNoRank;
+        const bool is_edited = edited[parameter.number] != 0;
         if (!set->options.init_sync || (!is_edited && !is_complete)) continue;
         const std::string name = concat(parameter.number, ' ', quote(parameter.name));
         if (!is_gathered(parameter)) {
-          if (!is_result || excused[parameter.number] != kRank0Alone)
-            add_whole(name, parameter.tensor);
+          if (!is_excused) add_whole(name, parameter.tensor);
           continue;
         }
         if (is_edited) {
@@ -240,7 +257,7 @@ void DriftCheck::compare(const Sample& sample) {
   std::string text;
   for (std::size_t index = 0; index < values.size(); ++index)
     text += concat(sample.names[index], '\n', std::hex, values[index], '\n');
-  // By holder and name. A rank that lacks an unprepared tensor has not run that model.
+  // By holder and name. One that a rank has left out is compared among the others.
   std::map<std::pair<double, std::string>, std::map<int, std::string>> found;
   std::vector<std::pair<double, std::string>> differing;
   const auto texts = world_.gather_texts("the comparison of weights", text);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <deque>
+#include <unordered_map>
 
 #include "runtime/comm/error.h"
 #include "runtime/device.h"
@@ -19,32 +20,36 @@ class DriftCheck {
   /// What a rank brings to an exchange.
   using Ballot = std::array<double, 2>;
   enum class Occasion : std::uint8_t {
-    kCheckpoint,
-    /// No training follows, so what rank 0 alone has changed since, say to export it, may differ.
+    kTraining,
+    /// No training follows, so rank 0 is left out for a model that it has changed since.
     kResult
   };
 
   DriftCheck(Registry& registry, bool is_wanted);
 
-  /// Returns its number, for `note_update`.
+  /// Returns its number, for `before_update`.
   std::size_t add_optimizer();
-  /// Before the update, with the rates that it will use.
-  void note_update(std::size_t optimizer, std::int64_t updates, std::vector<double> rates);
+  /// With the rates that it will use. It compares the weights if that is due, before a sharded
+  /// update can overwrite a difference. Collective.
+  void before_update(std::size_t optimizer, std::int64_t updates, std::vector<double> rates);
   /// After it, so that its own changes are not taken for the program's.
   void note_updated(const Window& window) const;
   void note_step(std::int64_t step) { step_ = step; }
   /// The ranks have loaded this step, so they agree at it, and the schedule starts again.
   void note_resumed();
   void note_batch(std::int64_t epoch, std::int64_t first_sample) { batch_ = {epoch, first_sample}; }
-  /// A loss depends on this many tensors that are not prepared.
-  void note_unprepared_leaves(std::size_t count);
+  /// The tensors that a loss gives a gradient, and that are not prepared.
+  void note_unprepared_leaves(const std::vector<at::Tensor>& leaves);
+  /// The type and shape of one that has changed between two passes, as if trained; or empty.
+  [[nodiscard]] const std::string& trained_leaf() const { return trained_leaf_; }
   /// Whether a forward pass should bring `ParameterSet::unprepared` up to date.
   [[nodiscard]] bool wants_unprepared() const;
 
   [[nodiscard]] Ballot ballot();
   /// Acts on the ballots, which start at `first`. Collective.
-  void follow_up(const Tally& tally, std::size_t first, bool closes_update);
-  /// An exchange of its own, before a sharded update overwrites any difference. Collective.
+  void after_backward(const Tally& tally, std::size_t first, bool closes_update);
+  /// An exchange of its own, so that a rank which leaves a call out is named, and not waited for
+  /// in a collective on the device. Collective.
   void meet(std::string_view action);
   /// Compares everything now. Collective.
   void check(std::string_view action, Occasion occasion);
@@ -65,11 +70,19 @@ class DriftCheck {
     LateTensor fingerprints;
   };
 
+  using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  struct SeenLeaf {
+    explicit SeenLeaf(WeakTensor leaf) : tensor(std::move(leaf)) {}
+    WeakTensor tensor;
+    EditStamp stamp;
+  };
+
   bool notice_edits();
-  /// For each parameter: 0 if no rank has changed it, 1 if rank 0 alone has, and otherwise 2.
-  [[nodiscard]] std::vector<std::uint8_t> share_edits(bool Parameter::* flag) const;
-  void take_samples(const std::vector<std::uint8_t>& edited, bool is_complete,
-                    const std::vector<std::uint8_t>& excused = {});
+  void count_ballots(const Tally& tally, std::size_t first);
+  void sample_if_due();
+  /// For each parameter, whether any rank has changed it.
+  [[nodiscard]] std::vector<std::uint8_t> share_edits();
+  void take_samples(bool is_complete, Occasion occasion);
   void compare_samples(bool waits);
   void compare(const Sample& sample);
   void compare_progress(const Tally& tally, std::size_t first);
@@ -89,6 +102,11 @@ class DriftCheck {
   std::int64_t passes_ = 0;  // that closed an update
   std::size_t most_unprepared_leaves_ = 0;
   int passes_to_look_ = 0;
+  std::unordered_map<const void*, SeenLeaf> leaves_;
+  std::string trained_leaf_;
+  bool is_complete_due_ = false;
+  bool are_edits_due_ = false;
+  int passes_put_off_ = 0;  // since either fell due
   std::deque<Sample> samples_;
   std::int64_t weights_agreed_at_ = 0;
 };

@@ -61,7 +61,7 @@ std::optional<Tally> Engine::backward(const BackwardRequest& request) {
   while (pass.started < pass.plan.stops.size()) start_next(pass);
   for (const auto& stop : pass.plan.stops) stop.bucket->gradients().finish_reduction();
   if (request.closes_update) share_buffers(*tally);
-  drift.follow_up(*tally, kDrift, request.closes_update);
+  drift.after_backward(*tally, kDrift, request.closes_update);
   return tally;
 }
 
@@ -96,6 +96,7 @@ void Engine::make_plan(Pass& pass) {
   if (request.has_weight()) check_use(pass.plan, registry, request.only);
   if (may_reuse && request.has_weight()) {
     static_plan_ = pass.plan;
+    static_plan_->unprepared_leaves.clear();  // which may be this batch
     static_version_ = registry.version();
   }
 }

@@ -134,6 +134,10 @@ void ModelBase::load(const std::filesystem::path& file) const {
   load_weights(*job_, tensors(), file);
 }
 
+void ModelBase::note_tensor(const at::Tensor& input) const {
+  if (at::GradMode::is_enabled()) job_->cursor->note_input(input);
+}
+
 void ModelBase::hand_out(at::Tensor& output) const {
   if (detail::Residency::is_borrowed(output)) output = output.clone();
   if (job_->autocast.is_on && output.scalar_type() == job_->autocast.type)

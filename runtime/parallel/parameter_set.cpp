@@ -8,6 +8,7 @@
 #include "lib/error.h"
 #include "lib/text.h"
 #include "runtime/device.h"
+#include "runtime/finite.h"
 #include "runtime/memory_order.h"
 #include "runtime/parallel/aliases.h"
 
@@ -124,6 +125,10 @@ ParameterSet::ParameterSet(const NamedTensors& fresh, NamedTensors buffers, cons
   if (options.init_sync) {
     broadcast(*world_, fresh, options.bucket_bytes, 0);
     broadcast_buffers(0);
+  }
+  for (const auto& [name, tensor] : buffers_) {
+    if (tensor.is_floating_point() && !holds_nan(tensor))
+      buffers_without_nan_.insert(tensor.unsafeGetTensorImpl());
   }
   NamedTensors packed;
   BucketOptions adopting = options.bucket;

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <unordered_set>
 
 #include "runtime/parallel/bucket.h"
 #include "xlaunch/model.h"
@@ -35,6 +36,10 @@ class ParameterSet {
   /// Collective.
   void compare_buffer_shapes();
 
+  [[nodiscard]] bool began_without_nan(const at::Tensor& buffer) const {
+    return buffers_without_nan_.contains(buffer.unsafeGetTensorImpl());
+  }
+
   /// Brings back what `torch::load` has put on the device that it was saved from.
   void return_to_device() const;
 
@@ -51,6 +56,7 @@ class ParameterSet {
 
  private:
   NamedTensors buffers_;
+  std::unordered_set<const void*> buffers_without_nan_;
   NamedTensors shared_buffers_;
   std::vector<std::pair<at::ScalarType, std::vector<std::int64_t>>> shared_shapes_;
   std::shared_ptr<Communicator> world_;

@@ -61,7 +61,7 @@ Plan Plan::of(const at::Tensor& loss, const Registry& registry, const Window* on
   Plan plan;
   for (const Leaf& leaf : inspect_graph(loss).leaves) {
     Parameter* parameter = registry.find(leaf.tensor);
-    if (parameter == nullptr) ++plan.unprepared_leaves;
+    if (parameter == nullptr) plan.unprepared_leaves.push_back(leaf.tensor);
     if (parameter == nullptr || (only != nullptr && parameter->window != only)) continue;
     uses.push_back({parameter, leaf.first_use, leaf.uses});
   }

@@ -17,7 +17,7 @@ struct Plan {
   std::vector<Stop> stops;       // in the order in which the buckets will fill
   /// Ranks whose fingerprints are equal can reduce buckets as they fill. Exact as a double.
   std::uint64_t fingerprint = 0;
-  std::size_t unprepared_leaves = 0;
+  std::vector<at::Tensor> unprepared_leaves;
 };
 
 /// Enforces `find_unused_parameters = false` and `static_graph`.

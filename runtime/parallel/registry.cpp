@@ -52,8 +52,12 @@ std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
   }
   sets_.push_back(set);
   reindex();
-  for (std::size_t index = 0; layout.sharded != Sharded::kNothing && index < fresh.size(); ++index)
-    find(fresh[index].second)->old_memory = old_memory[index];
+  for (std::size_t index = 0; layout.sharded != Sharded::kNothing && index < fresh.size();
+       ++index) {
+    Parameter& parameter = *find(fresh[index].second);
+    parameter.old_memory = old_memory[index];
+    parameter.old_memory_stamp.renew(parameter.tensor);
+  }
   return set;
 }
 
@@ -62,9 +66,19 @@ Parameter* Registry::find(const at::Tensor& tensor) const {
   return found == by_tensor_.end() ? nullptr : found->second;
 }
 
+bool Registry::may_hold_nan(const at::Tensor& buffer) const {
+  return std::ranges::none_of(sets_,
+                              [&](const auto& set) { return set->began_without_nan(buffer); });
+}
+
 void Registry::adopt_replaced() {
   for (const auto& set : sets_) set->return_to_device();
   if (layout.sharded == Sharded::kNothing) return;
+  for (Parameter* parameter : parameters_) {
+    if (!parameter->old_memory || !parameter->bucket->is_in_line(*parameter)) continue;
+    if (parameter->old_memory->expired() || parameter->old_memory_stamp.renew(parameter->tensor))
+      expire_old_views(*parameter);
+  }
   std::vector<Bucket*> replaced;
   for (const auto& set : sets_) {
     for (const auto& bucket : set->buckets) {

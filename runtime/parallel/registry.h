@@ -24,6 +24,8 @@ class Registry {
                                     const SetOptions& options, bool is_model = true);
   /// Null for a tensor that is not prepared.
   [[nodiscard]] Parameter* find(const at::Tensor& tensor) const;
+  /// False for a buffer that held none when it was prepared.
+  [[nodiscard]] bool may_hold_nan(const at::Tensor& buffer) const;
   /// Follows parameters whose memory the program has replaced, as `torch::load` does.
   void adopt_replaced();
 

@@ -50,6 +50,7 @@ def test_random_loops(train, ranks, loops):
     counts = re.search(r"(\d+) loops gave the plain result, and (\d+) an error", result.stdout)
     print(counts[0])
     assert int(counts[1]) + int(counts[2]) == loops
+    assert int(counts[1]) >= loops // 5
 
 
 def test_collectives_on_their_background_thread(train):

@@ -64,10 +64,16 @@ class ModelBase {
  protected:
   /// Turns what autocast computed back into fp32, and copies a view of a sharded parameter.
   void hand_out(at::Tensor& output) const;
+  /// Tells which batch the next loss is of.
+  template <typename Argument>
+  void note_input(const Argument& argument) const {
+    if constexpr (std::is_same_v<Argument, at::Tensor>) note_tensor(argument);
+  }
 
  private:
   friend class Checkpoints;
   [[nodiscard]] NamedTensors tensors() const;
+  void note_tensor(const at::Tensor& input) const;
 
   std::shared_ptr<detail::Job> job_;
   std::shared_ptr<torch::nn::Module> module_;
@@ -84,6 +90,7 @@ class Model : public ModelBase {
   /// The module's `forward`, inside `scope()`, with fp32 outputs.
   template <typename... Arguments>
   auto operator()(Arguments&&... arguments) const {
+    (note_input(arguments), ...);
     const Scope entered = scope();
     if constexpr (std::is_void_v<decltype(typed_->forward(
                       std::forward<Arguments>(arguments)...))>) {

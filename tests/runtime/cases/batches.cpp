@@ -53,7 +53,7 @@ TEST_CASE("sum_for_metrics counts each sample once, and a sum by hand is warned 
         sum += runtime->sum_for_metrics(batch.target.sum());
         samples += runtime->sum_for_metrics(batch.target.size(0));
       }
-      (void)runtime->all_reduce(sum);
+      (void)runtime->sum_for_metrics(sum);
     });
   };
   CHECK(evaluate(false).empty());
@@ -149,6 +149,28 @@ TEST_CASE("reading ahead is refused at an epoch's short last batch, and a kept s
     CHECK_HAS(error, reads_ahead ? "cannot be matched to its batch" : "no error");
     CHECK(bench.optimizer.updates() == (reads_ahead ? 3 : 9));
   }
+}
+
+TEST_CASE("batches that a program only keeps are not taken for reading ahead") {
+  for (const bool is_transformed : {true, false}) {
+    CAPTURE(is_transformed);
+    const Bench bench({});
+    const auto loader = bench.runtime->prepare(numbered(19), {.global_batch_size = 4});
+    std::vector<torch::data::Example<>> kept;
+    for (const auto& batch : loader) kept.push_back(batch);
+    for (const auto& batch : loader) {
+      kept.push_back(batch);
+      if (kept.size() == 6) continue;
+      bench.runtime->backward(bench.model(is_transformed ? batch.data * 2 : batch.data).mean());
+      bench.optimizer.step();
+    }
+    CHECK(bench.optimizer.updates() == 4);
+  }
+  const Bench bench(Settings{{"ACCUMULATION_STEPS", "2"}});
+  const auto loader = bench.runtime->prepare(numbered(32), {.batch_size_per_rank = 2});
+  const Tensor sample = loader.next().data;
+  CHECK(error_of([&] { bench.runtime->backward(bench.model(loader.next().data).mean()); }) ==
+        "no error");
 }
 
 TEST_CASE("an evaluation on the training loader may not come between a batch and its loss") {

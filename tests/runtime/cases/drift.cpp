@@ -80,15 +80,64 @@ TEST_CASE("a change on one rank is named at once, and one on all is silent") {
   }
 }
 
-TEST_CASE("rank 0 alone may change the weights when training is over, and put them back before") {
-  const Scratch scratch;
-  Bench bench({});
-  for (int made = 0; made < 3; ++made) {
-    if (bench.runtime->is_main()) bench.net.last->bias.detach().neg_().neg_();
-    update(bench);
+TEST_CASE("rank 0 alone may change the weights when training is over") {
+  for (const bool is_prepared : {true, false}) {
+    CAPTURE(is_prepared);
+    const Scratch scratch;
+    const auto runtime = start();
+    Mlp net;
+    const auto model = runtime->prepare(net);
+    optim::AdamW adamw(net.parameters());
+    const auto optimizer = is_prepared ? std::optional(runtime->prepare(adamw)) : std::nullopt;
+    runtime->backward(model(input_of(*runtime, runtime->rank())).mean());
+    is_prepared ? optimizer->step() : void(adamw.step());
+    const Tensor& weight = net.last->weight;
+    if (runtime->is_main()) (weight.is_cpu() ? weight.data() : weight.detach()).zero_();
+    CHECK(error_of([&] { model.save(scratch.path / "model.safetensors"); }) == "no error");
   }
-  if (bench.runtime->is_main()) bench.net.last->bias.detach().zero_();
-  CHECK(error_of([&] { bench.model.save(scratch.path / "model.safetensors"); }) == "no error");
+}
+
+TEST_CASE("each rank may disturb the weights for a pass, if it puts them back for the update") {
+  for (const std::string sharding : {"ddp", "zero1"}) {
+    CAPTURE(sharding);
+    const Bench bench(sharded(sharding));
+    const Tensor weight = bench.net.last->weight.detach();
+    for (int made = 0; made < 5; ++made) {
+      const Tensor kept = weight.clone();
+      weight.add_(bench.runtime->rank());
+      bench.runtime->backward(bench.loss());
+      weight.copy_(kept);
+      bench.optimizer.step();
+    }
+    CHECK(same_on_all_ranks(*bench.runtime, weights_of(bench.model)));
+  }
+}
+
+TEST_CASE("on the CPU, a write through data() on one rank is named before an update hides it") {
+  if (world_size() == 1 || !start()->device().is_cpu()) return;
+  const std::string error = error_of_run(sharded("zero1"), [](Bench& bench, int made) {
+    if (made == 10 && bench.runtime->is_main()) bench.net.last->weight.data().mul_(0.5);
+  });
+  CHECK_HAS(error, R"("last.weight" differs at update 10)");
+}
+
+TEST_CASE("a tensor that is trained without being prepared is mentioned, and an input is not") {
+  if (world_size() == 1) return;
+  for (const bool is_trained : {true, false}) {
+    const Bench bench({});
+    const Tensor temperature = torch::ones({1}, bench.runtime->device()).requires_grad_();
+    optim::AdamW own({temperature});
+    const std::string said = warnings_of(*bench.runtime, [&] {
+      for (int made = 0; made < 3; ++made) {
+        const Tensor input = input_of(*bench.runtime, made).requires_grad_();
+        bench.runtime->backward((bench.model(input) / temperature).mean());
+        bench.optimizer.step();
+        if (is_trained) own.step();
+      }
+    });
+    CHECK(said.starts_with("xlaunch: a tensor (Float[1]) that is not prepared") == is_trained);
+    CHECK(said.empty() == !is_trained);
+  }
 }
 
 TEST_CASE("a rank that leaves out a step is named") {
@@ -105,8 +154,10 @@ TEST_CASE("a rank that leaves out a step is named") {
         }
         bench.optimizer.zero_grad();
       });
+      // Under hybrid, the other groups only hear that this one has failed.
+      if (sharding == "hybrid" && world_size() == 4 && start()->rank() < 2) continue;
       CHECK_HAS(error, "optimizer.step()");
-      CHECK_HAS(error, last_rank() + ':');
+      if (sharding != "hybrid") CHECK_HAS(error, last_rank() + ':');
     }
   }
 }

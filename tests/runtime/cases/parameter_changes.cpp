@@ -209,6 +209,27 @@ TEST_CASE("a view from before prepare works under ddp, and is otherwise named") 
   }
 }
 
+TEST_CASE("such a view is also named after a change by hand, or a step of the stock optimizer") {
+  for (const std::string sharding : {"zero1", "zero3"}) {
+    CAPTURE(sharding);
+    const auto runtime = start(sharded(sharding));
+    Autoencoder net(runtime->device());
+    const auto model = runtime->prepare(net);
+    optim::SGD sgd(net.parameters(), 0.1);
+    const auto optimizer = runtime->prepare(sgd);
+    runtime->backward(model(input_of(*runtime, 0)).mean());
+    sharding == "zero3" ? void(sgd.step()) : void(net.encoder->weight.detach().mul_(2));
+    CHECK_ERROR(model(input_of(*runtime, 0)), R"(a view of the parameter "encoder.weight")");
+  }
+}
+
+TEST_CASE("reading a sharded gradient by hand is warned of") {
+  const Bench bench(sharded("zero1"));
+  bench.runtime->backward(bench.loss());
+  CHECK_HAS(warnings_of(*bench.runtime, [&] { (void)bench.net.last->bias.grad().square(); }),
+            "use model.gradient()");
+}
+
 TEST_CASE("parameters that come to share memory are refused where sharding would part them") {
   const auto runtime = start(sharded("zero1"));
   nn::Module halves;

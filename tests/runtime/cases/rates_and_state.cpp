@@ -1,4 +1,5 @@
 // Rates that several things change, and what a checkpoint must not leave out or spoil.
+#include <torch/nn/modules/batchnorm.h>
 #include <torch/optim/lbfgs.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 
@@ -20,9 +21,11 @@ TEST_CASE("a schedule goes on from a rate that something else has set, across a 
     std::vector<double> rates;
     for (int leg = 0; leg < 2; ++leg) {
       Bench bench(sharded(sharding));
-      bench.optimizer.set_schedule(xlaunch::warmup_schedule(4));
       auto checkpoints = bench.runtime->checkpoints(scratch.path, bench.model, bench.optimizer);
+      const bool is_set_first = sharding == "zero1";
+      if (is_set_first) bench.optimizer.set_schedule(xlaunch::warmup_schedule(4));
       checkpoints.resume();
+      if (!is_set_first) bench.optimizer.set_schedule(xlaunch::warmup_schedule(4));
       for (int made = 0; made < 2; ++made) {
         update(bench);
         rates.push_back(bench.optimizer.learning_rate());
@@ -32,6 +35,17 @@ TEST_CASE("a schedule goes on from a rate that something else has set, across a 
     }
     CHECK(distance(torch::tensor(rates), torch::tensor({0.05, 0.075, 0.01, 0.01})) < 1e-8);
   }
+}
+
+TEST_CASE("a second schedule starts from a rate that was just set, and else from the first's") {
+  Bench bench({});
+  bench.optimizer.set_schedule(xlaunch::cosine_schedule(0, 1, 0.01));
+  update(bench);
+  bench.optimizer.set_schedule(xlaunch::warmup_schedule(4));
+  CHECK(bench.optimizer.learning_rate() == 0.05);
+  bench.sgd.param_groups()[0].options().set_lr(0.02);
+  bench.optimizer.set_schedule(xlaunch::warmup_schedule(0));
+  CHECK(bench.optimizer.learning_rate() == 0.02);
 }
 
 TEST_CASE("a plateau scheduler gets the global metric, and keeps its patience across a resume") {
@@ -166,6 +180,16 @@ TEST_CASE("weights that are no longer finite replace neither a checkpoint nor a 
       CHECK(distance(weights_of(bench.model), bench.twin.parameters()) == 0);
     }
   }
+}
+
+TEST_CASE("batch-norm statistics that have become NaN replace no good ones") {
+  const Scratch scratch;
+  const auto model = scratch.runtime->prepare(nn::BatchNorm1d(4));
+  auto checkpoints = scratch.runtime->checkpoints(scratch.path, model);
+  model.save(scratch.path / "model.safetensors");
+  model(input_of(*scratch.runtime, 0) * NAN);
+  CHECK_ERROR(checkpoints.save(), R"("model0/running_mean" holds NaN)");
+  CHECK_ERROR(model.save(scratch.path / "model.safetensors"), R"("running_mean" holds NaN)");
 }
 
 TEST_CASE("a parameter that began with an infinity is saved with it") {
