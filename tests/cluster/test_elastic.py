@@ -89,8 +89,10 @@ def test_a_spare_stands_by_and_a_misfit_is_refused(launcher):
     assert exit_codes([first, spare]) == [0, 0]
 
 
-def test_a_node_whose_ranks_die_just_before_it_is_a_loss_and_no_failure(launcher):
-    slow_to_stop = f"trap 'touch asked; {until_exists('gone')} exit' TERM; touch ready; "
+@pytest.mark.parametrize("falls_silent", [False, True])
+def test_a_node_whose_ranks_die_just_before_it_is_a_loss_and_no_failure(launcher, falls_silent):
+    slow_to_stop = f"trap 'touch asked; {until_exists('gone')} exit' TERM; "
+    slow_to_stop += "echo $$ > survivor; touch ready; "
     script = "[ $WORLD_SIZE = 1 ] && exit; "
     script += (
         f"[ $RANK = 1 ] && {{ echo $PPID > supervisor; {until_exists('ready')} kill -9 $$; }}; "
@@ -98,9 +100,17 @@ def test_a_node_whose_ranks_die_just_before_it_is_a_loss_and_no_failure(launcher
     job = Job(launcher, "1:2", "--last-call", NEVER)
     first, second = start(job, 2, *sh(script + slow_to_stop + until_exists("never")))
     wait_for_files("asked")
-    second.process.kill()
-    wait_for(lambda: int(Path("supervisor").read_text()) not in launcher.living())
-    Path("gone").touch()
+    supervisor, survivor = (int(Path(name).read_text()) for name in ("supervisor", "survivor"))
+    if falls_silent:  # and its connection closes only after the attempt's last rank has ended
+        os.kill(supervisor, signal.SIGSTOP)
+        wait_for(lambda: status_fields(supervisor)[0] == "T")
+        Path("gone").touch()
+        wait_for(lambda: not Path(f"/proc/{survivor}").exists())
+        os.kill(supervisor, signal.SIGKILL)
+    else:
+        second.process.kill()
+        wait_for(lambda: supervisor not in launcher.living())
+        Path("gone").touch()
     assert exit_codes([first]) == [0]
     assert "starting 1 rank(s)" in first.text
 

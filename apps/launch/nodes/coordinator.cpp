@@ -66,12 +66,9 @@ void Coordinator::advance(const Poller& poller) {
 }
 
 void Coordinator::follow(Round& round) {
-  if (round.is_over()) {
-    conclude(judge_attempt(round.record(), rendezvous_.is_elastic()));
-    return;
-  }
   consider_growing(round);
   round.advance();
+  if (round.is_over()) conclude(judge_attempt(round.record(), rendezvous_.is_elastic()));
 }
 
 void Coordinator::admit_all(Door& door, const Poller& poller) {

@@ -12,8 +12,9 @@ namespace xlaunch {
 /// Decides for all nodes: who is in the job, when it starts, why it ended, and what follows. It
 /// lives in node 0's launcher, which talks to it as every other launcher does.
 ///
-///   to it:    hello, failed, stalled, snapshot, ended, leaving, quit
-///   from it:  challenge, welcome, refused, say, note, start, stop, abort, abort_hang, survey, exit
+///   to it:    hello, failed, stalled, snapshot, ended, pong, leaving, quit
+///   from it:  challenge, welcome, refused, say, note, start, stop, abort, abort_hang, survey,
+///             ping, exit
 class Coordinator {
  public:
   /// `own_node` leads to this launcher. Throws UsageError when the port is taken.

@@ -134,6 +134,8 @@ class Node {
     } else if (order.is("exit")) {
       say_for_all(order.text("text"));
       leave_with(order.number("code"));
+    } else if (order.is("ping")) {
+      link_->send(Message("pong"));
     } else if (!group_) {
       if (order.is("start")) start(order);
     } else if (order.is("stop")) {

@@ -17,6 +17,10 @@ Round::Round(int nodes, const Settings& settings, Broadcast broadcast)
 
 void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns) {
   Node& sender = nodes_.at(node);
+  if (message.is("pong")) {
+    sender.owes_pong = false;
+    return;
+  }
   if (sender.is_through) return;
   if (message.is("failed")) {
     abort_within(message.has("knows_cause") ? Seconds(0) : kLongestWaitForCause);
@@ -32,9 +36,10 @@ void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns)
 
 void Round::lose(int node, std::string report, int exit_code) {
   Node& lost = nodes_.at(node);
-  // A dying machine may report the death of its ranks just before its own.
   if (lost.is_through && first_cause(lost.ranks) == nullptr) return;
   if (!lost.is_through) lost = {.is_through = true};
+  lost.is_lost = true;
+  lost.owes_pong = false;
   record_.events.push_back(std::move(report));
   if (!record_.loss_code) record_.loss_code = exit_code;
   survey_.reset();  // this is why they waited
@@ -56,6 +61,7 @@ void Round::advance() {
     conclude_survey(*survey_);
     survey_.reset();
   }
+  if (!has_pinged_ && std::ranges::all_of(nodes_, &Node::is_through)) ping_failed_nodes();
   if (Clock::now() < abort_at_) return;
   abort_at_ = kNever;
   has_aborted_ = true;
@@ -89,6 +95,14 @@ void Round::conclude_survey(const Survey& survey) {
   abort_within(Seconds(0));
 }
 
+// A dying machine may report the death of its ranks just before its own, and word of its own can
+// take until --node-timeout. So a failure counts as one only if its node outlives the attempt.
+void Round::ping_failed_nodes() {
+  has_pinged_ = true;
+  for (Node& node : nodes_) node.owes_pong = !node.is_lost && first_cause(node.ranks) != nullptr;
+  if (std::ranges::any_of(nodes_, &Node::owes_pong)) broadcast_(Message("ping"));
+}
+
 void Round::abort_within(Seconds delay) {
   if (!has_aborted_) abort_at_ = std::min(abort_at_, from_now(delay));
 }
@@ -98,7 +112,9 @@ bool Round::is_in_full_swing() const {
          std::ranges::none_of(nodes_, &Node::is_through);
 }
 
-bool Round::is_over() const { return std::ranges::all_of(nodes_, &Node::is_through); }
+bool Round::is_over() const {
+  return has_pinged_ && std::ranges::none_of(nodes_, &Node::owes_pong);
+}
 
 std::vector<RankOutcome> Round::all_ranks() const {
   std::vector<RankOutcome> ranks;

@@ -30,6 +30,7 @@ class Round {
 
   /// Nothing has gone wrong, and no node is through.
   [[nodiscard]] bool is_in_full_swing() const;
+  /// Ask after advance().
   [[nodiscard]] bool is_over() const;
   [[nodiscard]] AttemptRecord record() const;
 
@@ -37,7 +38,9 @@ class Round {
   struct Node {
     std::vector<RankOutcome> ranks;  // a snapshot, and in the end the outcome
     bool is_through = false;
+    bool is_lost = false;
     bool owes_snapshot = false;
+    bool owes_pong = false;
   };
   /// A node's finding that its ranks wait in vain; only all nodes together know for whom.
   struct Survey {
@@ -49,6 +52,7 @@ class Round {
 
   void begin_survey(const Message& stall);
   void conclude_survey(const Survey& survey);
+  void ping_failed_nodes();
   void abort_within(Seconds delay);
   [[nodiscard]] std::vector<RankOutcome> all_ranks() const;
 
@@ -61,6 +65,7 @@ class Round {
   Instant quiet_until_;  // every node warns of the same stall
   Instant abort_at_ = kNever;
   bool has_aborted_ = false;
+  bool has_pinged_ = false;
 };
 
 }  // namespace xlaunch
