@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import resource
+import select
 import signal
 import socket
 import subprocess
@@ -23,6 +25,10 @@ def sh(script):
 
 def python(code):
     return [sys.executable, "-c", code]
+
+
+def stand_ins(*scripts):
+    return ["-n", len(scripts), sys.executable, PROGRAMS / "stand_in.py", *scripts]
 
 
 def free_port():
@@ -69,6 +75,26 @@ def status_fields(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
+def read_until(stream, text):
+    """Takes no more from the file or descriptor than that."""
+    descriptor = stream if isinstance(stream, int) else stream.fileno()
+    seen = b""
+    while not seen.endswith(text.encode()):
+        assert select.select([descriptor], [], [], PATIENCE)[0], seen
+        seen += (byte := os.read(descriptor, 1))
+        assert byte, seen
+
+
+def wait_for_state(state, *pids):
+    wait_for(lambda: all(status_fields(pid)[0] in state for pid in pids))
+
+
+def break_polling(pid):
+    """With no descriptor allowed, each wait of a supervisor fails from now on."""
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, 0))
+    os.kill(pid, signal.SIGCHLD)
+
+
 class Launcher:
     """Marks all that it starts with a variable, by which any survivor can be found."""
 
@@ -108,6 +134,18 @@ class Launcher:
                 if self.mark.encode() in (folder / "environ").read_bytes():
                     found.append(int(folder.name))
         return found
+
+    def children_of(self, process):
+        found = []
+        for pid in self.living():
+            with contextlib.suppress(OSError):
+                if int(status_fields(pid)[1]) == process.pid:
+                    found.append(pid)
+        return found
+
+    def supervisor_of(self, process):
+        (pid,) = wait_for(lambda: self.children_of(process))
+        return pid
 
     def ranks(self):
         """The living workers' pids, in order of rank."""

@@ -17,17 +17,21 @@ add_library(xlaunch_launch STATIC
   # Supervision.
   boost_process_support.cpp
   child_process.cpp
+  clock.cpp
   error_file.cpp
   event_loop.cpp
   guardian.cpp
   hang.cpp
   held_port.cpp
   oom_kills.cpp
+  open_files.cpp
   outcome.cpp
   poller.cpp
   process_tree.cpp
+  rank_process.cpp
   straggler.cpp
   supervisor.cpp
+  terminal_input.cpp
   worker.cpp
   worker_group.cpp
   # Several nodes.
@@ -51,6 +55,7 @@ add_library(xlaunch_launch STATIC
   ssh/ssh_plan.cpp
   # Presentation.
   console.cpp
+  console_writer.cpp
   hang_report.cpp
   line_merger.cpp
   report.cpp

@@ -4,14 +4,32 @@
 
 namespace xlaunch {
 
-using Clock = std::chrono::steady_clock;
+/// The clock of every time-out. It stands still while the job is suspended.
+struct Clock {
+  using duration = std::chrono::steady_clock::duration;
+  using time_point = std::chrono::steady_clock::time_point;
+
+  static time_point now();
+  /// For heartbeats, which go on under Ctrl-Z: it stands still only while this process is stopped.
+  static time_point process_time();
+
+  /// From now on, leaves out the time under SIGSTOP or in a frozen cgroup. Starts a thread.
+  static void watch_for_stops();
+  static void set_suspended(bool is_suspended);
+  static bool is_suspended();
+  /// All the time for which now() has stood still.
+  static duration left_out();
+};
+
 using Instant = Clock::time_point;
 using Seconds = std::chrono::duration<double>;
 
 inline constexpr Instant kNever = Instant::max();
 
-inline Instant from_now(Seconds delay) {
-  return Clock::now() + std::chrono::duration_cast<Clock::duration>(delay);
+inline Instant after(Instant start, Seconds delay) {
+  return start + std::chrono::duration_cast<Clock::duration>(delay);
 }
+
+inline Instant from_now(Seconds delay) { return after(Clock::now(), delay); }
 
 }  // namespace xlaunch

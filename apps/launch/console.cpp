@@ -3,19 +3,17 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
-#include <atomic>
-#include <condition_variable>
-#include <mutex>
-#include <set>
-#include <thread>
+#include <algorithm>
 
-#include "lib/file_descriptor.h"
 #include "lib/text.h"
 
 namespace xlaunch {
 namespace {
 
 constexpr std::size_t kMostQueuedBytes = std::size_t{256} << 10U;
+constexpr std::size_t kMostUrgentBytes = std::size_t{8} << 20U;
+constexpr Seconds kLongestUrgentWrite{0.5};
+constexpr std::array kStreams = {STDOUT_FILENO, STDERR_FILENO};
 
 bool output_and_errors_are_one_file() {
   struct stat output{};
@@ -26,77 +24,28 @@ bool output_and_errors_are_one_file() {
 
 }  // namespace
 
-class Console::Writer {
- public:
-  void push(int descriptor, std::string_view bytes) {
-    const std::scoped_lock lock(mutex_);
-    if (queue_.empty() || queue_.back().first != descriptor) queue_.emplace_back(descriptor, "");
-    queue_.back().second += bytes;
-    queued_bytes += bytes.size();
-    changed_.notify_one();
-  }
-
-  void stop() {
-    const std::scoped_lock lock(mutex_);
-    is_stopped_ = true;
-    changed_.notify_one();
-  }
-
-  void run() {
-    for (Queue batch = take(); !batch.empty(); batch = take()) {
-      for (const auto& [descriptor, bytes] : batch) {
-        write(descriptor, bytes);
-        queued_bytes -= bytes.size();
-      }
-      eventfd_write(progress.get(), 1);
-    }
-  }
-
-  std::atomic<std::size_t> queued_bytes = 0;
-  std::atomic<bool> has_lost_reader = false;
-  FileDescriptor progress{
-      checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd")};
-
- private:
-  using Queue = std::vector<std::pair<int, std::string>>;
-
-  Queue take() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return is_stopped_ || !queue_.empty(); });
-    return std::exchange(queue_, {});
-  }
-
-  // A full disk under the log is no reason to end days of training.
-  void write(int descriptor, std::string_view bytes) {
-    const int error = write_all(descriptor, bytes);
-    if (error == EPIPE) {
-      has_lost_reader = true;
-    } else if (error != 0 && reported_.insert(descriptor).second) {
-      write_all(STDERR_FILENO, concat("xlaunch: output is being lost: ", error_text(error), '\n'));
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  Queue queue_;
-  bool is_stopped_ = false;
-  std::set<int> reported_;
-};
-
-Console::Console()
-    : writer_(std::make_shared<Writer>()),
-      is_one_file_(output_and_errors_are_one_file()),
-      own_(open_stream(STDERR_FILENO, "")) {
-  // Never joined: it may be blocked in a write for ever.
-  std::thread([writer = writer_] { writer->run(); }).detach();
+Console::Console() : files_(output_and_errors_are_one_file() ? 1 : 2) {
+  File& errors = files_.back();
+  const auto write = [&errors](std::string_view bytes) {
+    errors.writer->push(STDERR_FILENO, bytes);
+  };
+  own_ = {&errors.merger, errors.merger.add_stream("", write)};
 }
 
-Console::~Console() { writer_->stop(); }
+Console::~Console() {
+  for (const File& file : files_) file.writer->stop();
+}
 
 Console::Stream Console::open_stream(int descriptor, std::string prefix) {
-  LineMerger& merger = mergers_.at(is_one_file_ || descriptor == STDOUT_FILENO ? 0 : 1);
-  auto write = [this, descriptor](std::string_view bytes) { writer_->push(descriptor, bytes); };
-  return {&merger, merger.add_stream(std::move(prefix), write)};
+  File& file = files_[index_of(descriptor)];
+  const auto write = [this, &file, descriptor](std::string_view bytes) {
+    if (is_dropping(file)) {
+      file.has_dropped = true;
+    } else {
+      file.writer->push(descriptor, bytes);
+    }
+  };
+  return {&file.merger, file.merger.add_stream(std::move(prefix), write)};
 }
 
 void Console::say(std::string_view message) {
@@ -109,42 +58,63 @@ void Console::say(std::string_view message) {
 }
 
 void Console::prepare(Poller& poller) const {
-  poller.watch(writer_->progress.get());
-  if (is_full()) return;
-  for (const LineMerger& merger : mergers_) poller.wake_at(merger.next_deadline());
+  for (const File& file : files_) {
+    poller.watch(file.writer->progress());
+    if (!is_full(file)) {
+      poller.wake_at(file.merger.next_deadline());
+    } else if (is_urgent_) {
+      poller.wake_after(kLongestUrgentWrite / 4);
+    }
+  }
 }
 
 void Console::advance(const Poller& poller) {
-  if (eventfd_t count = 0; poller.is_ready(writer_->progress.get())) {
-    eventfd_read(writer_->progress.get(), &count);
+  for (File& file : files_) {
+    if (eventfd_t count = 0; poller.is_ready(file.writer->progress())) {
+      eventfd_read(file.writer->progress(), &count);
+    }
+    // While the workers are not being read, an unfinished line is our doing and not a prompt.
+    if (!is_full(file)) file.merger.advance(Clock::now());
   }
-  // While the workers are not being read, an unfinished line is our doing and not a prompt.
-  if (is_full()) return;
-  for (LineMerger& merger : mergers_) merger.advance(Clock::now());
+  for (const int descriptor : kStreams) {
+    if (files_[index_of(descriptor)].has_dropped) report_loss(descriptor);
+  }
 }
 
-bool Console::is_full() const { return writer_->queued_bytes >= kMostQueuedBytes; }
+void Console::report_loss(int descriptor) {
+  if (std::exchange(files_[index_of(descriptor)].has_reported_loss, true)) return;
+  say(concat("standard ", descriptor == STDOUT_FILENO ? "output" : "error",
+             " is not being read, so some of it is dropped; --log-dir would keep it all."));
+}
+
+std::size_t Console::index_of(int descriptor) const {
+  return descriptor == STDOUT_FILENO ? 0 : files_.size() - 1;
+}
+
+bool Console::is_dropping(const File& file) const {
+  return is_urgent_ && file.writer->queued_bytes() >= kMostUrgentBytes &&
+         file.writer->time_blocked() >= kLongestUrgentWrite;
+}
+
+bool Console::is_full(const File& file) const {
+  return file.writer->queued_bytes() >= (is_urgent_ ? kMostUrgentBytes : kMostQueuedBytes) &&
+         !is_dropping(file);
+}
+
+bool Console::is_full(int descriptor) const { return is_full(files_[index_of(descriptor)]); }
+
+bool Console::has_written(int descriptor) const {
+  const File& file = files_[index_of(descriptor)];
+  return file.writer->queued_bytes() == 0 && file.merger.next_deadline() == kNever;
+}
 
 bool Console::has_written_everything() const {
-  return writer_->queued_bytes == 0 && mergers_[0].next_deadline() == kNever &&
-         mergers_[1].next_deadline() == kNever;
+  return has_written(STDOUT_FILENO) && has_written(STDERR_FILENO);
 }
 
-bool Console::has_lost_reader() const { return writer_->has_lost_reader; }
-
-int write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
-    if (written >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(written));
-    } else if (errno == EAGAIN) {
-      pollfd writable{descriptor, POLLOUT, 0};
-      poll(&writable, 1, -1);
-    } else if (errno != EINTR) {
-      return errno;
-    }
-  }
-  return 0;
+bool Console::has_lost_reader() const {
+  return std::ranges::any_of(files_,
+                             [](const File& file) { return file.writer->has_lost_reader(); });
 }
 
 }  // namespace xlaunch

@@ -1,16 +1,17 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "apps/launch/console_writer.h"
 #include "apps/launch/line_merger.h"
 #include "apps/launch/poller.h"
 
 namespace xlaunch {
 
-/// The launcher's standard output and error. A thread does the writing, so that a reader who has
-/// stopped reading holds up the workers, and never the handling of signals and exits.
+/// The launcher's standard output and error. Each has a thread for the writing, so a reader who has
+/// stopped reading holds up the workers that write to it, and nothing else.
 class Console {
  public:
   /// One source of lines.
@@ -35,21 +36,34 @@ class Console {
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
 
-  /// Feed it no more for now.
-  [[nodiscard]] bool is_full() const;
+  /// While ranks have to save or end, no reader may hold them up: more is queued, and what then
+  /// does not fit is dropped.
+  void set_urgent(bool is_urgent) { is_urgent_ = is_urgent; }
+  /// Says, once, that some of the stream was not written.
+  void report_loss(int descriptor);
+
+  /// Feed this stream no more for now.
+  [[nodiscard]] bool is_full(int descriptor) const;
+  [[nodiscard]] bool has_written(int descriptor) const;
   [[nodiscard]] bool has_written_everything() const;
   /// The other end of a pipe was closed, as by `head`.
   [[nodiscard]] bool has_lost_reader() const;
 
  private:
-  class Writer;
-  std::shared_ptr<Writer> writer_;
-  std::array<LineMerger, 2> mergers_;
-  bool is_one_file_;
-  Stream own_;
-};
+  struct File {
+    std::shared_ptr<ConsoleWriter> writer = ConsoleWriter::start();
+    LineMerger merger;
+    bool has_dropped = false;
+    bool has_reported_loss = false;
+  };
 
-/// Returns 0, or the error that stopped it.
-int write_all(int descriptor, std::string_view bytes);
+  [[nodiscard]] std::size_t index_of(int descriptor) const;
+  [[nodiscard]] bool is_dropping(const File& file) const;
+  [[nodiscard]] bool is_full(const File& file) const;
+
+  std::vector<File> files_;  // one, if both streams lead to the same
+  Stream own_;
+  bool is_urgent_ = false;
+};
 
 }  // namespace xlaunch

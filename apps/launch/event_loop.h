@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <optional>
 #include <string>
 
@@ -17,8 +18,21 @@ class EventLoop {
   /// `group` is null between attempts.
   void turn(Poller& poller, WorkerGroup* group);
   void turn(WorkerGroup* group, Instant deadline = kNever);
-  /// A slow reader gets everything, unless we have been told to go.
-  void finish_writing();
+  /// A slow reader gets everything, unless we have been told to go or were preempted.
+  void finish_writing(int exit_code);
+
+  /// Call it in a catch block, and go on turning: an error of our own stops the ranks as SIGTERM
+  /// does. It rethrows if errors still come when the grace period is over.
+  void stop_for_error(WorkerGroup* group);
+  /// The first such error.
+  [[nodiscard]] const std::exception_ptr& error() const { return error_; }
+
+  /// This launcher has had Ctrl-Z.
+  [[nodiscard]] bool is_suspended() const { return is_suspended_; }
+  /// Another node's has, which suspends the ranks and the clock here too.
+  void set_suspended_elsewhere(bool is_suspended) { is_suspended_elsewhere_ = is_suspended; }
+  /// Ends both, as the ranks have to save.
+  void end_suspension(WorkerGroup* group);
 
   /// While no rank runs there is nothing to save, so a SIGUSR1 in the last turn is a stop signal.
   void heed_idle_preemption();
@@ -33,8 +47,10 @@ class EventLoop {
  private:
   void on_signal(int signal, WorkerGroup* group);
   void on_stop_signal(int signal, WorkerGroup* group);
+  void begin_stop(int signal, WorkerGroup* group);
+  void apply_suspension(WorkerGroup* group) const;
 
-  std::string grace_period_;
+  Seconds grace_period_;
   int lifeline_;
   FileDescriptor signals_;
   Console console_;
@@ -42,6 +58,10 @@ class EventLoop {
   std::optional<int> stop_signal_;
   Instant interrupt_counts_from_;
   bool is_in_a_hurry_ = false;
+  bool is_suspended_ = false;
+  bool is_suspended_elsewhere_ = false;
+  std::exception_ptr error_;
+  Instant errors_end_us_at_ = kNever;
 };
 
 }  // namespace xlaunch

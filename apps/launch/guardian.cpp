@@ -1,6 +1,8 @@
 #include "apps/launch/guardian.h"
 
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <iostream>
@@ -12,6 +14,8 @@
 
 namespace xlaunch {
 namespace {
+
+constexpr int kSuspendedSignal = SIGURG;  // harmless when nobody waits for it
 
 [[noreturn]] void become_supervisor(const std::function<int(int)>& supervise, int lifeline) {
   int exit_code = kExitFailure;
@@ -28,20 +32,60 @@ namespace {
   _exit(exit_code);
 }
 
-/// Stops as Ctrl-Z would have stopped us, and returns when the shell continues the job.
-void suspend_self() {
-  sigset_t stop;
-  sigemptyset(&stop);
-  sigaddset(&stop, SIGTSTP);
-  raise(SIGTSTP);
-  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
-  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+sigset_t set_of(int signal) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, signal);
+  return one;
+}
+
+/// Waits for it, or rank 0 could still read what is typed to the shell.
+void have_ranks_suspended(pid_t supervisor) {
+  const sigset_t answer = set_of(kSuspendedSignal);
+  const timespec patience{.tv_sec = 2};
+  pthread_sigmask(SIG_BLOCK, &answer, nullptr);
+  kill(supervisor, SIGTSTP);
+  sigtimedwait(&answer, nullptr, &patience);
+  pthread_sigmask(SIG_UNBLOCK, &answer, nullptr);
+}
+
+/// Stops as a pending Ctrl-Z would have stopped us, and returns when the job is continued. The
+/// signal is never taken off the queue, so a SIGCONT cancels it however soon that comes.
+void suspend_if_asked(pid_t supervisor) {
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int signal : kSuspendSignals) {
+    if (sigismember(&pending, signal) == 0) continue;
+    have_ranks_suspended(supervisor);
+    const sigset_t one = set_of(signal);
+    pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
+    pthread_sigmask(SIG_BLOCK, &one, nullptr);
+    kill(supervisor, SIGCONT);
+    return;
+  }
+}
+
+/// The next signal to pass on, if it is positive.
+int await_signal(pid_t supervisor, sigset_t signals, int descriptor) {
+  pollfd any{descriptor, POLLIN, 0};
+  poll(&any, 1, -1);
+  // The kernel does not stop an orphaned group, such as a sweep's run. Its ranks pause all the
+  // same.
+  if (!is_orphaned(getpid())) {
+    suspend_if_asked(supervisor);
+    for (const int signal : kSuspendSignals) sigdelset(&signals, signal);
+  }
+  siginfo_t info{};
+  const timespec no_wait{};
+  const int signal = sigtimedwait(&signals, &info, &no_wait);
+  // But not for a key, as there is no shell in which to type `fg`.
+  return std::ranges::count(kSuspendSignals, signal) > 0 && info.si_code == SI_KERNEL ? 0 : signal;
 }
 
 /// Returns the supervisor's wait status.
-int relay_signals(pid_t supervisor, const sigset_t& signals) {
+int relay_signals(pid_t supervisor, const sigset_t& signals, int descriptor) {
   while (true) {
-    const int signal = sigwaitinfo(&signals, nullptr);
+    const int signal = await_signal(supervisor, signals, descriptor);
     if (signal == SIGCHLD) {
       int status = 0;
       while (const pid_t child = reap_child(&status)) {
@@ -49,10 +93,6 @@ int relay_signals(pid_t supervisor, const sigset_t& signals) {
       }
     } else if (signal > 0) {
       kill(supervisor, signal);
-    }
-    if (signal == SIGTSTP) {
-      suspend_self();
-      kill(supervisor, SIGCONT);
     }
   }
 }
@@ -62,19 +102,33 @@ int relay_signals(pid_t supervisor, const sigset_t& signals) {
 sigset_t relayed_signals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : kStopSignals) sigaddset(&signals, signal);
+  for (int signal = 1; signal < NSIG; ++signal) {
+    // One that we were told to ignore, as by nohup, stays ignored.
+    struct sigaction action{};
+    if (is_stop_signal(signal) && sigaction(signal, nullptr, &action) == 0 &&
+        action.sa_handler != SIG_IGN) {
+      sigaddset(&signals, signal);
+    }
+  }
   for (const int signal : kUserSignals) sigaddset(&signals, signal);
-  for (const int signal : {SIGCHLD, SIGTSTP, SIGCONT, SIGWINCH}) sigaddset(&signals, signal);
-  struct sigaction hangup{};
-  sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler == SIG_IGN) sigdelset(&signals, SIGHUP);  // under nohup
+  for (const int signal : kSuspendSignals) sigaddset(&signals, signal);
+  for (const int signal : {SIGTERM, SIGINT, SIGQUIT, SIGCHLD, SIGCONT, SIGWINCH})
+    sigaddset(&signals, signal);
   return signals;
 }
 
-int run_guarded(const std::function<int(int)>& supervise) {
-  std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
+FileDescriptor open_relayed_signals() {
   const sigset_t signals = relayed_signals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return FileDescriptor(
+      checked(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "cannot receive signals"));
+}
+
+void confirm_suspension() { kill(getppid(), kSuspendedSignal); }
+
+int run_guarded(const std::function<int(int)>& supervise) {
+  std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
+  FileDescriptor signals = open_relayed_signals();
   // A shell can hand us children that are not the job's, as in `xlaunch run ... > >(tee log)`.
   std::set<pid_t> strangers;
   for (const Descendant& process : descendants()) strangers.insert(process.pid);
@@ -84,9 +138,10 @@ int run_guarded(const std::function<int(int)>& supervise) {
   const pid_t supervisor = checked(fork(), "cannot start the supervisor");
   if (supervisor == 0) {
     lifeline.write_end.close();
+    signals.close();
     become_supervisor(supervise, lifeline.read_end.get());
   }
-  const int status = relay_signals(supervisor, signals);
+  const int status = relay_signals(supervisor, relayed_signals(), signals.get());
   if (WIFEXITED(status)) return WEXITSTATUS(status);
   kill_descendants(strangers);
   std::cerr << "xlaunch: the supervising process was killed by " << signal_name(WTERMSIG(status))

@@ -3,6 +3,8 @@
 #include <csignal>
 #include <functional>
 
+#include "lib/file_descriptor.h"
+
 namespace xlaunch {
 
 /// Runs `supervise` in a child process with a session of its own, and returns its exit code.
@@ -12,7 +14,12 @@ namespace xlaunch {
 /// learns of its death when `lifeline` becomes readable, and starts with relayed_signals() blocked.
 int run_guarded(const std::function<int(int lifeline)>& supervise);
 
+/// From the child: it has acted on a SIGTSTP, so this process may stop too.
+void confirm_suspension();
+
 /// The signals that a supervisor acts on, and SIGCHLD.
 sigset_t relayed_signals();
+/// Blocks them, and returns a signalfd for them.
+FileDescriptor open_relayed_signals();
 
 }  // namespace xlaunch

@@ -39,6 +39,25 @@ const RankOutcome* earliest(const std::vector<RankOutcome>& ranks, Predicate mat
   return first;
 }
 
+int code_of_unfinished(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
+  if (const RankOutcome* cause = first_cause(ranks)) {
+    const bool signal_was_ours = cause->was_stopped && cause->signal != 0;
+    return signal_was_ours ? kExitFailure : cause->exit_code;
+  }
+  if (stop_signal == SIGPIPE) return exit_code_of_signal(SIGPIPE);  // the ranks got SIGTERM for it
+  const RankOutcome* bad = first_bad_end(ranks);
+  if (std::ranges::any_of(ranks, &RankOutcome::has_saved)) {
+    if (bad != nullptr) return bad->exit_code;
+    const bool have_all_ended = std::ranges::all_of(ranks, &RankOutcome::has_ended);
+    return have_all_ended ? kExitPreempted : exit_code_of_signal(SIGKILL);
+  }
+  if (!stop_signal) return kExitFailure;
+  // Even if every rank left politely, a script must not take the job for finished.
+  const bool has_own_code = bad != nullptr && !bad->blames_peer() &&
+                            bad->exit_code != exit_code_of_signal(signal_for_ranks(*stop_signal));
+  return has_own_code ? bad->exit_code : exit_code_of_signal(*stop_signal);
+}
+
 }  // namespace
 
 bool RankOutcome::has_finished() const { return has_ended && exit_code == 0 && !was_stopped; }
@@ -73,21 +92,11 @@ bool was_asked_to_leave(const std::vector<RankOutcome>& ranks) {
   return is_preempted(ranks) || std::ranges::count(ranks, SIGUSR1, &RankOutcome::signal) > 0;
 }
 
-int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
-  if (const RankOutcome* cause = first_cause(ranks)) {
-    const bool signal_was_ours = cause->was_stopped && cause->signal != 0;
-    return signal_was_ours ? kExitFailure : cause->exit_code;
-  }
-  if (stop_signal == SIGPIPE) return exit_code_of_signal(SIGPIPE);  // the ranks got SIGTERM for it
-  const RankOutcome* bad = first_bad_end(ranks);
-  if (std::ranges::any_of(ranks, &RankOutcome::has_saved)) {
-    if (bad != nullptr) return bad->exit_code;
-    const bool have_all_ended = std::ranges::all_of(ranks, &RankOutcome::has_ended);
-    return have_all_ended ? kExitPreempted : exit_code_of_signal(SIGKILL);
-  }
-  if (!stop_signal) return 0;
-  // Even if every rank left politely, a script must not take the job for finished.
-  return bad != nullptr && !bad->blames_peer() ? bad->exit_code : exit_code_of_signal(*stop_signal);
+int job_exit_code(const std::vector<RankOutcome>& ranks, std::size_t world_size,
+                  std::optional<int> stop_signal) {
+  const auto finished = std::ranges::count_if(ranks, &RankOutcome::has_finished);
+  if (std::cmp_equal(finished, world_size) && !stop_signal) return 0;
+  return code_of_unfinished(ranks, stop_signal);
 }
 
 }  // namespace xlaunch

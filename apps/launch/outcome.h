@@ -54,7 +54,10 @@ bool is_preempted(const std::vector<RankOutcome>& ranks);
 /// Whether it was, or a rank died of the request to save, as one does that is still starting.
 bool was_asked_to_leave(const std::vector<RankOutcome>& ranks);
 
-/// The launcher's exit code. `stop_signal` is the one that it was stopped with, if any.
-int job_exit_code(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal);
+/// The exit code of an attempt, on one node or several. No other code decides that a job has
+/// succeeded: this is 0 only if all `world_size` ranks exited with 0 of their own accord.
+/// `stop_signal` is the one that a launcher was stopped with, if any.
+int job_exit_code(const std::vector<RankOutcome>& ranks, std::size_t world_size,
+                  std::optional<int> stop_signal);
 
 }  // namespace xlaunch

@@ -12,14 +12,14 @@ void Poller::watch_for_room(int descriptor) { watched_.push_back({descriptor, PO
 
 void Poller::wake_at(Instant time) { deadline_ = std::min(deadline_, time); }
 
+void Poller::wake_after(Seconds delay) { longest_ = std::min(longest_, delay); }
+
 void Poller::wait() {
-  using std::chrono::milliseconds;
-  int timeout = -1;
-  if (deadline_ != kNever) {
-    const auto left = std::chrono::ceil<milliseconds>(deadline_ - Clock::now());
-    timeout = static_cast<int>(
-        std::clamp<milliseconds>(left, milliseconds(0), std::chrono::hours(1)).count());
-  }
+  const Instant now = Clock::now();
+  if (deadline_ <= now || (deadline_ != kNever && !Clock::is_suspended()))
+    wake_after(deadline_ - now);
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(std::max(longest_, Seconds(0)));
+  const int timeout = static_cast<int>(left.count());
   const int result = poll(watched_.data(), watched_.size(), timeout);
   if (result < 0 && errno != EINTR) checked(result, "cannot wait for the workers");
   std::erase_if(watched_, [](const pollfd& entry) { return entry.revents == 0; });

@@ -31,6 +31,12 @@ std::vector<std::string> stat_fields(std::int64_t pid) {
   return split(std::string_view(stat).substr(stat.rfind(')') + 2), ' ');
 }
 
+/// 0 if it cannot be told.
+pid_t parent_of(pid_t pid) {
+  const auto fields = stat_fields(pid);
+  return fields.size() > 1 && is_our_proc() ? std::stoi(fields[1]) : 0;
+}
+
 std::multimap<pid_t, Descendant> processes_by_parent() {
   std::multimap<pid_t, Descendant> processes;
   std::error_code unreadable;
@@ -57,12 +63,20 @@ bool has_children() {
   return waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-pid_t reap_child(int* wait_status) {
+std::optional<ChildExit> collect_child() {
   siginfo_t ended{};
-  if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0) return 0;
+  if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0) return {};
   // LLVM's OpenMP leaves this behind when it is killed. It goes while the pid is still taken.
   unlink(concat("/dev/shm/__KMP_REGISTERED_LIB_", ended.si_pid, '_', getuid()).c_str());
-  return std::max(0, waitpid(ended.si_pid, wait_status, 0));
+  ChildExit exit{.pid = ended.si_pid, .process_group = getpgid(ended.si_pid)};
+  if (waitpid(exit.pid, &exit.wait_status, 0) < 0) return {};
+  return exit;
+}
+
+pid_t reap_child(int* wait_status) {
+  const ChildExit exit = collect_child().value_or(ChildExit{});
+  if (exit.pid != 0 && wait_status != nullptr) *wait_status = exit.wait_status;
+  return exit.pid;
 }
 
 std::vector<Descendant> descendants(const std::set<pid_t>& spared) {
@@ -78,6 +92,28 @@ std::vector<Descendant> descendants(const std::set<pid_t>& spared) {
   std::size_t visited = 0;
   while (visited < found.size()) take_children(found[visited++].pid);
   return found;
+}
+
+std::vector<pid_t> lineage(pid_t pid) {
+  std::vector<pid_t> found;
+  for (; pid != getpid(); pid = parent_of(pid)) {
+    if (pid <= 0) return {};
+    found.push_back(pid);
+  }
+  return found;
+}
+
+std::optional<ControllingTerminal> controlling_terminal(pid_t pid) {
+  const auto fields = stat_fields(pid);
+  if (!is_our_proc() || fields.size() < 6 || fields[4] == "0") return std::nullopt;
+  return ControllingTerminal{static_cast<unsigned>(std::stoi(fields[4])), std::stoi(fields[5])};
+}
+
+bool is_orphaned(pid_t pid) {
+  if (getsid(pid) == getpgid(pid)) return true;
+  pid_t ancestor = pid;
+  while (ancestor > 0 && getpgid(ancestor) == getpgid(pid)) ancestor = parent_of(ancestor);
+  return ancestor > 0 && getsid(ancestor) != getsid(pid);
 }
 
 ProcessState process_state(pid_t pid, pid_t session) {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -14,6 +15,15 @@ void adopt_orphans();
 /// Whether there is any child, running or not yet waited for.
 bool has_children();
 
+struct ChildExit {
+  pid_t pid = 0;
+  pid_t process_group = 0;
+  int wait_status = 0;
+};
+
+/// Collects a child that has ended, if any has.
+std::optional<ChildExit> collect_child();
+
 /// The pid of a child that has ended, or 0 if none has.
 pid_t reap_child(int* wait_status = nullptr);
 
@@ -24,6 +34,31 @@ struct Descendant {
 
 /// The living descendants of this process, except the `spared` ones and theirs.
 std::vector<Descendant> descendants(const std::set<pid_t>& spared = {});
+
+/// descendants(), found only when first needed, as that reads all of /proc.
+class DescendantList {
+ public:
+  const std::vector<Descendant>& get() {
+    if (!found_) found_ = descendants();
+    return *found_;
+  }
+
+ private:
+  std::optional<std::vector<Descendant>> found_;
+};
+
+/// The process and its ancestors below this one; none unless it descends from this one.
+std::vector<pid_t> lineage(pid_t pid);
+
+struct ControllingTerminal {
+  unsigned device = 0;
+  pid_t foreground_group = 0;
+};
+
+std::optional<ControllingTerminal> controlling_terminal(pid_t pid);
+
+/// Whether no shell could continue its process group, which the kernel then does not suspend.
+bool is_orphaned(pid_t pid);
 
 enum class ProcessState : std::uint8_t { kUnknown, kRunning, kSleeping, kInDiskWait, kStopped };
 

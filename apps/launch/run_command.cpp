@@ -7,6 +7,7 @@
 #include "apps/launch/dry_run.h"
 #include "apps/launch/nodes/node.h"
 #include "apps/launch/nodes/secret.h"
+#include "apps/launch/open_files.h"
 #include "apps/launch/program.h"
 #include "apps/launch/ssh/remote_node.h"
 #include "apps/launch/ssh/sessions.h"
@@ -53,6 +54,7 @@ int run_through_ssh(const SshPlan& ssh, const RunOptions& options, const Environ
     print_ssh_plan(ssh, options, relevant_hardware(options.settings, inherited));
     return 0;
   }
+  if (const auto lack = lack_of_open_files(ssh.nodes.size())) throw UsageError(*lack);
   return supervise(options.settings, [&](EventLoop& loop) {
     return run_sessions(ssh, inherited, secret.empty() ? random_token() : secret, loop);
   });
@@ -74,8 +76,8 @@ int run_command(const std::vector<std::string>& arguments) {
     return run_through_ssh(*ssh, options, inherited, secret);
   }
   const Environment environment = with_env_table(inherited, options.settings);
-  const LaunchPlan plan =
-      make_plan(options, relevant_hardware(options.settings, environment), inherited);
+  LaunchPlan plan = make_plan(options, relevant_hardware(options.settings, environment), inherited);
+  if (auto lack = lack_of_open_files(plan, options.output)) plan.obstacles.push_back(*lack);
   for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
 
   if (options.is_dry_run) {

@@ -102,8 +102,8 @@ Settings read_settings(const CommandLine& line, const Environment& environment) 
 
 void check_signals(const FlagValue& flag) {
   std::vector<std::string> relayed;
-  std::ranges::transform(kStopSignals, std::back_inserter(relayed), signal_name);
-  std::ranges::transform(kUserSignals, std::back_inserter(relayed), signal_name);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})
+    relayed.push_back(signal_name(signal));
   for (const std::string& name : split(flag.text, ',')) {
     if (std::ranges::count(relayed, name) == 0) refuse(flag, "choose from " + join(relayed, ", "));
   }

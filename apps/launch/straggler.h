@@ -21,6 +21,8 @@ struct Straggler {
 class StragglerWatch {
  public:
   void look(const std::vector<RankOutcome>& ranks, Instant now);
+  /// The ranks' own clocks went on while the job was suspended, so the stretch tells nothing.
+  void drop_stretch() { stretch_began_.reset(); }
   [[nodiscard]] std::optional<Straggler> verdict() const;
 
  private:

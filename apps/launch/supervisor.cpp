@@ -27,12 +27,19 @@ struct Ending {
 Ending run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
   Console& console = loop.console();
   WorkerGroup group(job, attempt, console);
-  while (!group.is_over()) loop.turn(&group);
+  while (!group.is_over()) {
+    try {
+      loop.turn(&group);
+    } catch (const std::exception&) {
+      loop.stop_for_error(&group);
+    }
+  }
 
   const std::vector<RankOutcome> ranks = group.outcomes();
   const std::string report = group.has_hung() ? describe_kills(ranks) : describe_outcome(ranks);
   if (!report.empty()) console.say(report);
-  const int exit_code = group.has_hung() ? kExitHang : job_exit_code(ranks, loop.stop_signal());
+  const int exit_code =
+      group.has_hung() ? kExitHang : job_exit_code(ranks, ranks.size(), loop.stop_signal());
   if (const auto slow = group.straggler();
       slow && (exit_code == 0 || exit_code == kExitPreempted)) {
     console.say(describe_straggler(*slow, job.host));
@@ -45,20 +52,19 @@ Ending run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
 
 int supervise(const Settings& settings, const std::function<int(EventLoop&)>& work) {
   return run_guarded([&](int lifeline) {
-    // A failed write is an error to act on, not a reason to die.
-    std::signal(SIGPIPE, SIG_IGN);
-    std::signal(SIGXFSZ, SIG_IGN);
+    Clock::watch_for_stops();
     raise_descriptor_limit();
     EventLoop loop(settings, lifeline);
     int exit_code = kExitFailure;
     try {
       exit_code = work(loop);
+      if (loop.error()) std::rethrow_exception(loop.error());
     } catch (const std::exception& error) {
       kill_descendants();
       loop.console().say(error.what());
       exit_code = exit_code_of(error);
     }
-    loop.finish_writing();
+    loop.finish_writing(exit_code);
     return exit_code;
   });
 }

@@ -24,17 +24,19 @@ std::optional<fs::path> make_log_folder(const Attempt& attempt, int local_rank) 
 
 }  // namespace
 
-Worker::Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place, Console& console)
+Worker::Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place,
+               std::optional<int> input, Console& console)
     : log_folder_(make_log_folder(attempt, place.local_rank)),
       error_file_(log_folder_),
       output_(STDOUT_FILENO, job.output.route(place, STDOUT_FILENO, job.host), log_folder_,
               console),
       errors_(STDERR_FILENO, job.output.route(place, STDERR_FILENO, job.host), log_folder_,
               console),
-      process_(start(job, attempt, place)),
+      process_(start(job, attempt, place, input)),
       outcome_{.rank = place.rank, .pid = process_.pid(), .host = job.host} {}
 
-ChildProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace place) {
+RankProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace place,
+                          std::optional<int> input) {
   place.restart_count = attempt.restart_count;
   place.master_port = attempt.port;
   place.run_id = attempt.run_id;
@@ -45,22 +47,29 @@ ChildProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace p
 
   const FileDescriptor output = output_.take_write_end();
   const FileDescriptor errors = errors_.take_write_end();
-  return ChildProcess({.executable = job.executable,
-                       .argv = job.plan.argv,
-                       .environment = std::move(environment),
-                       .input = place.rank == 0 ? std::optional(STDIN_FILENO) : std::nullopt,
-                       .output = output.get(),
-                       .errors = errors.get()});
+  return RankProcess({.executable = job.executable,
+                      .argv = job.plan.argv,
+                      .environment = std::move(environment),
+                      .input = input,
+                      .output = output.get(),
+                      .errors = errors.get()},
+                     status_page_, Seconds(job.plan.settings.number("recovery.grace_period")));
 }
 
 void Worker::prepare(Poller& poller) const {
   output_.prepare(poller);
   errors_.prepare(poller);
+  process_.prepare(poller);
 }
 
 void Worker::advance(const Poller& poller) {
   output_.advance(poller);
   errors_.advance(poller);
+}
+
+void Worker::read_output() {
+  if (!output_.is_held_up()) output_.drain();
+  if (!errors_.is_held_up()) errors_.drain();
 }
 
 void Worker::copy_window_size() const {
@@ -72,10 +81,14 @@ void Worker::signal(int signal) const {
   if (!outcome_.has_ended) process_.signal_group(signal);
 }
 
-void Worker::ask_to_stop(int signal) {
+void Worker::ask_to_save(int signal, DescendantList& processes) {
+  if (!outcome_.has_ended) process_.ask_to_save(signal, processes);
+}
+
+void Worker::ask_to_stop(int signal, DescendantList& processes) {
   if (outcome_.has_ended) return;
   outcome_.was_stopped = true;
-  process_.signal_group(signal);
+  process_.ask_to_save(signal, processes);
   process_.signal_group(SIGCONT);  // a frozen process would not act on it
 }
 
@@ -85,6 +98,15 @@ void Worker::kill() {
   process_.signal_group(SIGKILL);
 }
 
+void Worker::note_exit(const ChildExit& exit) {
+  if (!outcome_.has_ended) process_.note_exit(exit);
+}
+
+void Worker::settle(const OomWatch& memory) {
+  if (outcome_.has_ended) return;
+  if (const auto wait_status = process_.advance()) record_exit(*wait_status, memory);
+}
+
 void Worker::record_exit(int wait_status, const OomWatch& memory) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   outcome_.has_ended = true;
@@ -92,6 +114,8 @@ void Worker::record_exit(int wait_status, const OomWatch& memory) {
   outcome_.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
   outcome_.exit_code = exit_code_of_wait_status(wait_status);
   outcome_.status = status();
+  output_.drain();
+  errors_.drain();
   outcome_.last_lines = last_lines();
   if (outcome_.exit_code == 0) return;
 
@@ -110,13 +134,12 @@ RankOutcome Worker::snapshot() {
   if (now.status.failure) now.exception = now.status.failure->message;
   now.state = process_state(now.status.pid, now.pid);
   if (now.state == ProcessState::kUnknown) now.state = process_state(now.pid, now.pid);
+  read_output();
   now.last_lines = last_lines();
   return now;
 }
 
-std::vector<std::string> Worker::last_lines() {
-  output_.drain();
-  errors_.drain();
+std::vector<std::string> Worker::last_lines() const {
   std::vector<std::string> lines = output_.last_lines(kLastOutputLines);
   std::ranges::move(errors_.last_lines(kLastErrorLines), std::back_inserter(lines));
   return lines;

@@ -3,10 +3,10 @@
 #include <filesystem>
 #include <optional>
 
-#include "apps/launch/child_process.h"
 #include "apps/launch/error_file.h"
 #include "apps/launch/outcome.h"
 #include "apps/launch/plan.h"
+#include "apps/launch/rank_process.h"
 #include "apps/launch/worker_output.h"
 
 namespace xlaunch {
@@ -33,35 +33,44 @@ struct Attempt {
 /// One running rank: its process, its output and its two ways of reporting an error.
 class Worker {
  public:
-  Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place, Console& console);
+  Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place, std::optional<int> input,
+         Console& console);
 
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
+  /// Reads its output without being told that there is any.
+  void read_output();
   void copy_window_size() const;
 
   /// To its whole process group; these do nothing once it has ended.
   void signal(int signal) const;
-  void ask_to_stop(int signal);
+  void ask_to_save(int signal, DescendantList& processes);
+  void ask_to_stop(int signal, DescendantList& processes);
   void kill();
   /// Tells its runtime not to save when the signal comes.
   void request_abort() { status_page_.request_abort(); }
 
-  void record_exit(int wait_status, const OomWatch& memory);
+  /// Any child of the supervisor has ended.
+  void note_exit(const ChildExit& exit);
+  /// Records the outcome if the exits so far have ended the rank.
+  void settle(const OomWatch& memory);
   /// The outcome so far, with the present status, state and last lines.
   [[nodiscard]] RankOutcome snapshot();
   [[nodiscard]] const RankOutcome& outcome() const { return outcome_; }
   [[nodiscard]] RankStatus status() const { return status_page_.read(); }
 
  private:
-  ChildProcess start(const Job& job, const Attempt& attempt, WorkerPlace place);
-  std::vector<std::string> last_lines();
+  RankProcess start(const Job& job, const Attempt& attempt, WorkerPlace place,
+                    std::optional<int> input);
+  void record_exit(int wait_status, const OomWatch& memory);
+  [[nodiscard]] std::vector<std::string> last_lines() const;
 
   std::optional<std::filesystem::path> log_folder_;
   StatusPage status_page_ = StatusPage::create();
   ErrorFile error_file_;
   WorkerOutput output_;
   WorkerOutput errors_;
-  ChildProcess process_;
+  RankProcess process_;
   RankOutcome outcome_;
 };
 

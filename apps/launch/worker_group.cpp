@@ -19,8 +19,6 @@ constexpr Seconds kLeftoverDelay{0.5};
 constexpr Seconds kLongestWaitAfterKill{60};
 constexpr Seconds kKillInterval{0.1};
 constexpr std::chrono::milliseconds kLookInterval{200};
-// After a longer gap we were frozen too, as by a scheduler that suspends the job.
-constexpr Seconds kLongestGap{1};
 
 bool has_ended(const Worker& worker) { return worker.outcome().has_ended; }
 
@@ -37,8 +35,11 @@ WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& consol
       grace_period_(job.plan.settings.number("recovery.grace_period")),
       hangs_(Seconds(job.plan.settings.number("recovery.hang_warning")),
              Seconds(job.plan.settings.number("recovery.hang_timeout"))) {
+  console_.set_urgent(false);
   for (const WorkerPlan& worker : job.plan.workers) {
-    workers_.emplace_back(job, attempt, worker.place, console);
+    std::optional<int> input;
+    if (worker.place.rank == 0) input = input_.emplace().descriptor();
+    workers_.emplace_back(job, attempt, worker.place, input, console);
   }
   // Boost.Process resets SIGCHLD as it starts a child, which discards one that was pending.
   raise(SIGCHLD);
@@ -47,6 +48,7 @@ WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& consol
 void WorkerGroup::prepare(Poller& poller) const {
   for (const Worker& worker : workers_) worker.prepare(poller);
   poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, slow_stop_at_, next_look()}));
+  if (input_ && phase_ == Phase::kRunning) input_->prepare(poller);
   if (phase_ <= Phase::kAwaitingCause) poller.wake_at(save_deadline_);
   if (phase_ == Phase::kKilling) poller.wake_at(from_now(kKillInterval));
 }
@@ -56,6 +58,7 @@ void WorkerGroup::advance(const Poller& poller) {
   collect_exits();
   if (phase_ <= Phase::kAwaitingCause) judge_exits();
   if (Clock::now() >= next_look()) look_at_progress();
+  if (input_ && phase_ == Phase::kRunning) input_->advance(workers_.front().outcome().pid);
   const bool is_late = Clock::now() >= phase_deadline_;
   if (std::ranges::all_of(workers_, has_ended)) {
     if (!has_children()) {
@@ -72,11 +75,19 @@ void WorkerGroup::advance(const Poller& poller) {
   }
 }
 
+void WorkerGroup::advance_without_poll() {
+  for (Worker& worker : workers_) worker.read_output();
+  advance(Poller());
+}
+
 void WorkerGroup::stop(int signal) {
   slow_stop_at_ = kNever;
   if (phase_ >= Phase::kStopping) return;
   collect_exits();  // a rank that has already died was not stopped by us
-  for (Worker& worker : workers_) worker.ask_to_stop(signal);
+  console_.set_urgent(true);
+  DescendantList processes;
+  for (Worker& worker : workers_) worker.ask_to_stop(signal, processes);
+  if (is_suspended_) signal_everything(SIGCONT);
   stop_signal_ = signal;
   enter(Phase::kStopping, grace_period_);
 }
@@ -87,18 +98,31 @@ void WorkerGroup::kill() {
   if (phase_ < Phase::kKilling) enter(Phase::kKilling, kLongestWaitAfterKill);
 }
 
-void WorkerGroup::forward(int signal) const {
+void WorkerGroup::forward(int signal) {
+  if (signal == SIGUSR1) {
+    console_.set_urgent(true);
+    DescendantList processes;
+    for (Worker& worker : workers_) worker.ask_to_save(signal, processes);
+  } else if (signal != SIGCONT || !is_suspended_) {
+    for (const Worker& worker : workers_) worker.signal(signal);
+  }
+}
+
+void WorkerGroup::set_suspended(bool is_suspended) {
+  if (is_suspended == is_suspended_) return;
+  // After `bg`, a rank that was reading the terminal would go on with that.
+  if (!is_suspended && input_ && phase_ == Phase::kRunning &&
+      input_->stop_background_read(workers_.front().outcome().pid)) {
+    return;
+  }
+  is_suspended_ = is_suspended;
+  // The kernel drops SIGTSTP for a group that has no terminal.
+  signal_everything(is_suspended ? SIGSTOP : SIGCONT);
+}
+
+void WorkerGroup::signal_everything(int signal) const {
   for (const Worker& worker : workers_) worker.signal(signal);
-}
-
-void WorkerGroup::suspend() {
-  is_suspended_ = true;
-  forward(SIGSTOP);  // the kernel drops SIGTSTP for a group that has no terminal
-}
-
-void WorkerGroup::resume() {
-  if (std::exchange(is_suspended_, false)) last_look_ = Clock::now();
-  forward(SIGCONT);
+  for (const Descendant& process : descendants()) ::kill(process.pid, signal);
 }
 
 void WorkerGroup::copy_window_size() const {
@@ -113,12 +137,14 @@ std::vector<RankOutcome> WorkerGroup::outcomes() const {
 }
 
 void WorkerGroup::collect_exits() {
-  int status = 0;
-  while (const pid_t pid = reap_child(&status)) {
+  while (const auto exit = collect_child()) {
     for (Worker& worker : workers_) {
-      if (worker.outcome().pid == pid && !has_ended(worker)) worker.record_exit(status, memory_);
+      // Before the output that it left is read, or each restart would add that to the queue.
+      if (exit->pid == worker.outcome().pid && exit->wait_status != 0) console_.set_urgent(true);
+      worker.note_exit(*exit);
     }
   }
+  for (Worker& worker : workers_) worker.settle(memory_);
 }
 
 void WorkerGroup::judge_exits() {
@@ -165,13 +191,19 @@ Instant WorkerGroup::next_look() const {
 
 void WorkerGroup::look_at_progress() {
   const Instant now = Clock::now();
-  const Seconds elapsed = std::min<Seconds>(now - std::exchange(last_look_, now), kLongestGap);
+  const Seconds elapsed = now - std::exchange(last_look_, now);
   std::vector<RankOutcome> ranks = outcomes();
   auto rank = ranks.begin();
   for (const Worker& worker : workers_) (rank++)->status = worker.status();
+  // A rank that has reported an error may be blocked in flushing its output.
+  if (std::ranges::any_of(workers_, is_unwinding)) console_.set_urgent(true);
+  const Clock::duration left_out = Clock::left_out();
+  if (left_out != std::exchange(left_out_, left_out)) stragglers_.drop_stretch();
   stragglers_.look(ranks, now);
   const HangWatch::Finding finding = hangs_.look(ranks, elapsed);
   if (finding == HangWatch::Finding::kNothing) return;
+  if (console_.is_full(STDOUT_FILENO))
+    console_.say("standard output is not being read, which holds up the ranks that write to it.");
 
   Stall stall{.is_fatal = finding != HangWatch::Finding::kSlow};
   if (finding == HangWatch::Finding::kDeserted) stall.leavers = left_before_wait(ranks);

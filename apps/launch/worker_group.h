@@ -6,6 +6,7 @@
 
 #include "apps/launch/hang.h"
 #include "apps/launch/straggler.h"
+#include "apps/launch/terminal_input.h"
 #include "apps/launch/worker.h"
 
 namespace xlaunch {
@@ -24,6 +25,8 @@ class WorkerGroup {
 
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
+  /// For when waiting itself fails.
+  void advance_without_poll();
 
   /// Sends the signal, and SIGKILL after the grace period.
   void stop(int signal);
@@ -34,10 +37,9 @@ class WorkerGroup {
   /// Aborts at once, with no patience for ranks that are frozen.
   void end_hang();
   void kill();
-  void forward(int signal) const;
-  /// For Ctrl-Z and `fg`. The time in between does not count towards a hang.
-  void suspend();
-  void resume();
+  void forward(int signal);
+  /// Stops or continues the ranks and all their descendants, if that is a change.
+  void set_suspended(bool is_suspended);
   void copy_window_size() const;
 
   [[nodiscard]] bool is_over() const { return phase_ == Phase::kOver; }
@@ -59,6 +61,7 @@ class WorkerGroup {
     kOver,
   };
 
+  void signal_everything(int signal) const;
   void collect_exits();
   void judge_exits();
   void await_saves();
@@ -72,6 +75,7 @@ class WorkerGroup {
   Console& console_;
   bool has_other_nodes_;
   OomWatch memory_;
+  std::optional<TerminalInput> input_;  // on the node of rank 0
   std::list<Worker> workers_;
   Seconds grace_period_;
   Phase phase_ = Phase::kRunning;
@@ -83,6 +87,7 @@ class WorkerGroup {
   HangWatch hangs_;
   StragglerWatch stragglers_;
   Instant last_look_ = Clock::now();
+  Clock::duration left_out_ = Clock::left_out();  // at the last look
   bool is_suspended_ = false;
   bool has_hung_ = false;
   bool has_aborted_ = false;

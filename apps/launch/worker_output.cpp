@@ -1,10 +1,8 @@
 #include "apps/launch/worker_output.h"
 
 #include <sys/ioctl.h>
-#include <termios.h>
 
-#include <cstdlib>
-
+#include "apps/launch/pseudo_terminal.h"
 #include "apps/launch/report.h"
 #include "lib/error.h"
 #include "lib/text.h"
@@ -18,19 +16,8 @@ constexpr std::size_t kTailBytes = 8192;
 
 /// A pipe where the system has no pseudo-terminal to give.
 Pipe make_terminal() {
-  constexpr int kMode = O_RDWR | O_NOCTTY | O_CLOEXEC;
-  FileDescriptor ours(posix_openpt(kMode));
-  std::array<char, 64> name{};
-  if (!ours.is_open() || grantpt(ours.get()) != 0 || unlockpt(ours.get()) != 0 ||
-      ptsname_r(ours.get(), name.data(), name.size()) != 0) {
-    return make_pipe();
-  }
-  FileDescriptor theirs(open(name.data(), kMode));
-  termios modes{};
-  if (tcgetattr(theirs.get(), &modes) != 0) return make_pipe();
-  modes.c_oflag &= ~static_cast<tcflag_t>(OPOST);  // the user's terminal adds the \r to a \n
-  tcsetattr(theirs.get(), TCSANOW, &modes);
-  return {std::move(ours), std::move(theirs)};
+  auto terminal = open_pseudo_terminal();
+  return terminal ? Pipe{std::move(terminal->ours), std::move(terminal->theirs)} : make_pipe();
 }
 
 }  // namespace
@@ -61,10 +48,10 @@ WorkerOutput::~WorkerOutput() {
 }
 
 void WorkerOutput::prepare(Poller& poller) const {
-  if (channel_.read_end.is_open() && !(shown_ && console_.is_full())) {
-    poller.watch(channel_.read_end.get());
-  }
+  if (channel_.read_end.is_open() && !is_held_up()) poller.watch(channel_.read_end.get());
 }
+
+bool WorkerOutput::is_held_up() const { return shown_ && console_.is_full(stream_); }
 
 void WorkerOutput::advance(const Poller& poller) {
   if (poller.is_ready(channel_.read_end.get())) read_some();
@@ -96,7 +83,7 @@ std::size_t WorkerOutput::read_some() {
     return 0;
   }
   const std::string_view bytes(buffer.data(), static_cast<std::size_t>(size));
-  if (shown_) shown_->feed(bytes);
+  if (shown_) shown_->feed(filter_ ? filter_(bytes) : bytes);
   log(bytes);
   tail_ += bytes.substr(bytes.size() - std::min(bytes.size(), kTailBytes));
   tail_.erase(0, tail_.size() - std::min(tail_.size(), kTailBytes));
@@ -114,6 +101,7 @@ void WorkerOutput::log(std::string_view bytes) {
 
 void WorkerOutput::close() {
   channel_.read_end.close();
+  if (shown_ && filter_) shown_->feed(filter_(""));
   if (shown_) shown_->close();
   shown_.reset();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,9 @@ namespace xlaunch {
 /// Carries one stream of one worker to the console and its log file, and remembers how it ended.
 class WorkerOutput {
  public:
+  /// Turns what was read into what is shown. It is called with nothing at the end.
+  using Filter = std::function<std::string(std::string_view)>;
+
   /// `stream` is STDOUT_FILENO or STDERR_FILENO. The worker sees a terminal if the user does.
   WorkerOutput(int stream, const Route& route, const std::optional<std::filesystem::path>& folder,
                Console& console);
@@ -23,6 +27,7 @@ class WorkerOutput {
 
   /// The end that the worker writes to; ours must be closed once it has started.
   FileDescriptor take_write_end() { return std::move(channel_.write_end); }
+  void set_filter(Filter filter) { filter_ = std::move(filter); }
 
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
@@ -30,6 +35,8 @@ class WorkerOutput {
   void drain();
   void copy_window_size() const;
 
+  /// The console has no room for it.
+  [[nodiscard]] bool is_held_up() const;
   [[nodiscard]] std::vector<std::string> last_lines(std::size_t count) const;
 
  private:
@@ -44,6 +51,7 @@ class WorkerOutput {
   std::filesystem::path log_path_;
   FileDescriptor log_;
   std::string tail_;
+  Filter filter_;
 };
 
 }  // namespace xlaunch

@@ -51,7 +51,7 @@ job=$SLURM_JOB_ID
 if ((status != 75)); then
   if [[ -n $warned ]] && ((status != 0)); then
     say "the program did not save when SIGUSR1 warned of the time limit, so the job is not requeued." \
-      "If it has no checkpoints, use --save-before 0. If a script starts it, that must use exec."
+      "If it has no checkpoints, use --save-before 0."
   fi
 elif [[ $(squeue --noheader --jobs="$job" --format=%T) == COMPLETING ]]; then
   say "SLURM is ending this run, so the job does not requeue itself."

@@ -1,10 +1,9 @@
 """Several launchers of one job, each with a log that can be read while it runs."""
 
 import json
-import sys
 from pathlib import Path
 
-from jobs import PATIENCE, PROGRAMS, free_port, wait_for
+from jobs import PATIENCE, free_port, wait_for
 
 # Far beyond the tests' patience, so that a test which sits one out fails.
 NEVER = 9999
@@ -13,10 +12,6 @@ TEXT = Path(__file__).parents[1] / "runtime" / "fixtures" / "text.txt"
 GPT = ["--data", TEXT, "--layers", 1, "--width", 4, "--context", 8, "--batch-size", 7]
 # The same on any number of nodes, as it changes the rounding.
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-
-
-def stand_ins(*scripts):
-    return ["-n", len(scripts), sys.executable, PROGRAMS / "stand_in.py", *scripts]
 
 
 def logged(folder="out"):

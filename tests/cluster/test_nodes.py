@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import PROGRAMS, free_port, python, sh, until_exists, wait_for, wait_for_files
-from several_nodes import GPT, ONE_THREAD, Job, Node, exit_codes, logged, stand_ins, weights
+from jobs import PROGRAMS, free_port, python, sh, stand_ins, until_exists, wait_for, wait_for_files
+from several_nodes import GPT, ONE_THREAD, Job, Node, exit_codes, logged, weights
 
 HOST = socket.gethostname()
 PLACE = sh("echo $RANK $LOCAL_RANK $GROUP_RANK $WORLD_SIZE $GROUP_WORLD_SIZE $MASTER_PORT > r$RANK")

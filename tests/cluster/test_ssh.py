@@ -7,8 +7,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import python, sh, until_exists, wait_for, wait_for_files
-from several_nodes import GPT, NEVER, ONE_THREAD, Node, logged, stand_ins, weights
+from jobs import (
+    PATIENCE,
+    break_polling,
+    python,
+    read_until,
+    sh,
+    stand_ins,
+    until_exists,
+    wait_for,
+    wait_for_files,
+    wait_for_state,
+)
+from several_nodes import GPT, NEVER, ONE_THREAD, Node, logged, weights
 
 SSHD = "/usr/sbin/sshd"
 STAY = sh("sleep 999 & : >ready$RANK; wait")  # a `touch` would be one more process to count
@@ -121,6 +132,44 @@ def test_signals_reach_every_host(start):
     wait_for_files("ready0", "ready1")
     job.process.terminate()
     assert job.finish() == 143
+
+
+def test_ctrl_z_suspends_every_host(start):
+    job = start(*stand_ins("ready(); after('go')"), process_group=0)
+    wait_for_files("ready0", "ready1")
+    job.process.send_signal(signal.SIGTSTP)
+    wait_for_state("T", *(int(Path(f"pid{rank}").read_text()) for rank in (0, 1)))
+    Path("go").touch()
+    job.process.send_signal(signal.SIGCONT)
+    assert job.finish() == 0
+    assert "finished" not in job.text
+
+
+@pytest.mark.parametrize("end", ["hangup", "error", "silence"])
+def test_the_hosts_save_however_the_first_launcher_ends(start, launcher, end):
+    job = start("--node-timeout", 4 if end == "silence" else NEVER, *stand_ins("train()"))
+    wait_for_files("ready0", "ready1")
+    supervisor = launcher.supervisor_of(job.process)
+    if end == "hangup":
+        job.process.send_signal(signal.SIGHUP)
+    elif end == "error":
+        break_polling(supervisor)
+    else:
+        os.kill(supervisor, signal.SIGSTOP)
+        wait_for(lambda: launcher.ranks() == [])
+        os.kill(supervisor, signal.SIGCONT)
+    assert job.finish() == (1 if end == "error" else 75)
+    assert Path("agreed").exists()
+
+
+def test_unread_output_does_not_hold_a_report_back(site, launcher):
+    flags = [*site.flags, "--hosts", "node1,node2", "--grace-period", 1]
+    script = "head -c 30000000 /dev/zero; exit 7"
+    job = launcher.start(*flags, *sh(script), through=site.hosts[0].through)
+    read_until(job.stderr, "standard output is not being read")
+    read_until(job.stderr, "exited with code 7")
+    job.terminate()
+    assert job.wait(PATIENCE) == 7
 
 
 def test_it_makes_a_secret_that_keeps_others_out(start, launcher, site):

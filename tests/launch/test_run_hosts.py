@@ -96,3 +96,17 @@ def test_hosts_in_a_flag_outrank_the_files_master(launcher):
 def test_hosts_are_a_tpu_slice_whatever_the_device_says(launcher):
     workers = launcher.plan("--tpu-type", "v4-32", "--hosts", "w0,w1,w2,w3", "prog")
     assert workers[0]["env"]["TPU_PROCESS_ADDRESSES"].endswith("w3:8479")
+
+
+def test_ssh_that_exits_0_without_running_the_job_is_no_success(launcher):
+    result = launcher.run("--hosts", "a", "--ssh-command", "true", "true")
+    assert result.returncode == 1
+    assert "ssh to a ended with code 0, but no launcher finished there" in result.stderr
+
+
+def test_too_many_hosts_for_the_open_files_are_refused(launcher):
+    hosts = ",".join(f"h{number}" for number in range(20))
+    limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "-"]
+    result = launcher.run("--hosts", hosts, "--ssh-command", "false", "true", through=limited)
+    assert result.returncode == 2
+    assert "open files for 20 host(s), and the hard limit is 64" in result.stderr

@@ -9,23 +9,13 @@ import termios
 from collections import Counter
 from pathlib import Path
 
-from jobs import PATIENCE, python, sh, wait_for, wait_for_files
+from jobs import PATIENCE, python, read_until, sh, wait_for, wait_for_files
 
 BOTH = sh("echo out$RANK; echo err$RANK >&2")
 
 
 def lines(text):
     return sorted(text.splitlines())
-
-
-def read_until(descriptor, wanted):
-    seen = b""
-    while wanted not in seen:
-        assert select.select([descriptor], [], [], PATIENCE)[0], seen
-        more = os.read(descriptor, 4096)
-        assert more, seen
-        seen += more
-    return seen
 
 
 def logs(folder):
@@ -101,9 +91,9 @@ def test_only_rank_zero_reads_input(launcher):
 def test_prompt_and_progress_show_before_their_line_ends(launcher):
     script = r"printf 'name? '; read name; printf '\r10%%'; read more"
     job = launcher.start(*sh(script), stdin=subprocess.PIPE)
-    read_until(job.stdout.fileno(), b"name? ")
+    read_until(job.stdout, "name? ")
     os.write(job.stdin.fileno(), b"x\n")
-    read_until(job.stdout.fileno(), b"\r10%")
+    read_until(job.stdout, "\r10%")
 
 
 def test_workers_see_the_terminal(launcher):
@@ -114,11 +104,11 @@ def test_workers_see_the_terminal(launcher):
         [ -t 1 ] && printf "$(stty size <&2) name? "; read name; echo hello $name
         while :; do sleep 0.05; done"""
     job = launcher.start(*sh(script), preexec_fn=lambda: os.login_tty(device))
-    read_until(keyboard, b"31 97 name? ")
+    read_until(keyboard, "31 97 name? ")
     os.write(keyboard, b"Ada\n")
-    read_until(keyboard, b"hello Ada\r\n")
+    read_until(keyboard, "hello Ada\r\n")
     termios.tcsetwinsize(device, (20, 50))
-    read_until(keyboard, b"resized 20 50")
+    read_until(keyboard, "resized 20 50")
     os.write(keyboard, b"\x03")
     assert job.wait(PATIENCE) == 130
     os.close(keyboard)

@@ -1,6 +1,7 @@
 """Failures, signals and restarts, with real processes."""
 
 import os
+import re
 import resource
 import signal
 import socket
@@ -16,11 +17,6 @@ LONG_GRACE = ("--grace-period", 9999)
 
 FAMILY = sh("sleep 999 & setsid sh -c 'touch ready$RANK; exec sleep 999' & wait")
 STUBBORN = sh("trap 'touch asked$RANK' TERM INT; touch ready$RANK; while :; do sleep 0.05; done")
-
-
-def supervisor_of(launcher, job):
-    (pid,) = (pid for pid in launcher.living() if int(status_fields(pid)[1]) == job.pid)
-    return pid
 
 
 def test_failure_stops_everything_and_names_its_rank(launcher):
@@ -95,7 +91,7 @@ def test_signal_leaves_nothing(launcher, sent):
 def test_sigkill_leaves_nothing(launcher, victim):
     job = launcher.start("-n", 2, *LONG_GRACE, *FAMILY, start_new_session=True)
     wait_for_files("ready0", "ready1")
-    targets = {"launcher": job.pid, "group": -job.pid, "supervisor": supervisor_of(launcher, job)}
+    targets = {"launcher": job.pid, "group": -job.pid, "supervisor": launcher.supervisor_of(job)}
     os.kill(targets[victim], signal.SIGKILL)
     assert launcher.finish(job).returncode in (-9, 137)
     wait_for(lambda: not launcher.living())
@@ -104,7 +100,7 @@ def test_sigkill_leaves_nothing(launcher, victim):
 def test_killing_launcher_and_supervisor_at_once_leaves_nothing(launcher):
     job = launcher.start("-n", 2, *sh("sleep 999 & touch ready$RANK; wait"))
     wait_for_files("ready0", "ready1")
-    both = (job.pid, supervisor_of(launcher, job))
+    both = (job.pid, launcher.supervisor_of(job))
     for sent in (signal.SIGSTOP, signal.SIGKILL):
         for pid in both:
             os.kill(pid, sent)
@@ -196,6 +192,22 @@ def test_awkward_parent(launcher):
 
     result = launcher.run("-n", 40, *sh("cat; ulimit -n"), preexec_fn=misconfigure)
     assert (result.returncode, result.stdout) == (0, "64\n" * 40)
+
+
+@pytest.mark.parametrize("flags", [[], ["--log-dir", "logs"]])
+def test_too_few_open_files_are_refused_first_with_the_number_that_will_do(launcher, flags):
+    def run(limit):
+        return launcher.run(
+            *["-n", 40, *flags, "--max-restarts", 1],
+            *sh("touch started; [ $TORCHELASTIC_RESTART_COUNT = 1 ]"),
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit)),
+        )
+
+    refused = run(128)
+    assert refused.returncode == 2
+    assert "the hard limit is 128 (ulimit -Hn)" in refused.stderr
+    assert not Path("started").exists()
+    assert run(int(re.search(r"needs (\d+) open files", refused.stderr)[1])).returncode == 0
 
 
 def test_restarts_get_a_fresh_port_and_no_leftovers(launcher):

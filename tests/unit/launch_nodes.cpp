@@ -4,6 +4,7 @@
 #include "apps/launch/nodes/link.h"
 #include "apps/launch/nodes/rank_codec.h"
 #include "apps/launch/nodes/verdict.h"
+#include "apps/launch/ssh/receipt.h"
 
 namespace xlaunch {
 namespace {
@@ -39,13 +40,14 @@ TEST_CASE("the first failure is found although a node's clock is an hour ahead")
   const Message message = link.receive().value_or(Message("none"));
   std::vector<RankOutcome> ranks = decode_ranks(message.text("ranks"), link.clock_offset_ns());
   ranks.push_back(rank_that_exited(0, 3, now));
-  CHECK(judge_attempt({.ranks = ranks}, false).exit_code == 7);
+  CHECK(judge_attempt({.ranks = ranks, .world_size = 2}, false).exit_code == 7);
 }
 
 TEST_CASE("a lost node is the cause, and not the ranks that missed it") {
   RankOutcome bereaved = rank_that_exited(0, 134, 5);
   bereaved.last_lines = {"Connection closed by peer"};
-  const AttemptRecord record{.ranks = {bereaved}, .events = {"node 1 was lost."}, .loss_code = 1};
+  const AttemptRecord record{
+      .ranks = {bereaved}, .world_size = 2, .events = {"node 1 was lost."}, .loss_code = 1};
   const Verdict verdict = judge_attempt(record, false);
   CHECK(verdict.report == "node 1 was lost.");
   CHECK(verdict.exit_code == 1);
@@ -57,6 +59,23 @@ TEST_CASE("a cut message is an error wherever it is cut") {
   const std::string bytes = encode_ranks({rank_that_exited(1, 7, 9)});
   for (std::size_t size = 1; size < bytes.size(); ++size) {
     CHECK_THROWS_AS(decode_ranks(bytes.substr(0, size), 0), ProtocolError);
+  }
+}
+
+TEST_CASE("a host's receipt is taken out of its output wherever that is cut") {
+  const std::string before = "a\036b\036";
+  const std::string stream = before + std::string(Receipt::kText);
+  for (std::size_t cut = 1; cut < stream.size(); ++cut) {
+    Receipt whole;
+    std::string shown = whole.filter(stream.substr(0, cut));
+    shown += whole.filter(stream.substr(cut));
+    CHECK(shown + whole.filter("") == before);
+    CHECK(whole.has_come());
+
+    Receipt partial;
+    shown = partial.filter(stream.substr(0, cut));
+    CHECK(shown + partial.filter("") == stream.substr(0, cut));
+    CHECK_FALSE(partial.has_come());
   }
 }
 

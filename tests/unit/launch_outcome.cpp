@@ -30,24 +30,38 @@ RankOutcome stopped(RankOutcome rank) {
   return rank;
 }
 
+int code_of(const std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
+  return job_exit_code(ranks, ranks.size(), stop_signal);
+}
+
+TEST_CASE("only a whole world that finished unasked gives 0") {
+  RankOutcome polite = exited(1, 0, 20);
+  CHECK(job_exit_code({exited(0, 0, 10), polite}, 2, {}) == 0);
+  CHECK(job_exit_code({exited(0, 0, 10), polite}, 3, {}) == 1);
+  CHECK(code_of({exited(0, 0, 10), {.rank = 1}}, {}) == 1);
+  CHECK(code_of({exited(0, 0, 10), stopped(polite)}, {}) == 1);
+  polite.was_stopped = true;
+  CHECK(code_of({exited(0, 0, 10), polite}, {}) == 1);
+}
+
 TEST_CASE("the cause is not the rank that a broken collective took down first") {
   const std::vector ranks = {threw(exited(0, 1, 10), 5, true), threw(exited(1, 7, 30), 20, false),
                              stopped(exited(2, 0, 40))};
-  CHECK(job_exit_code(ranks, {}) == 7);
+  CHECK(code_of(ranks, {}) == 7);
   CHECK(describe_outcome(ranks) ==
         "rank 1 (h, pid 71) exited with code 7 at step 12; 2 other ranks were stopped.\n"
         "bad batch");
 }
 
 TEST_CASE("failures are ordered by when they were thrown, not by when they exited") {
-  CHECK(job_exit_code({exited(0, 3, 10), threw(exited(1, 7, 30), 5, false)}, {}) == 7);
-  CHECK(job_exit_code({exited(0, 3, 10), exited(1, 7, 30)}, {}) == 3);
+  CHECK(code_of({exited(0, 3, 10), threw(exited(1, 7, 30), 5, false)}, {}) == 7);
+  CHECK(code_of({exited(0, 3, 10), exited(1, 7, 30)}, {}) == 3);
 }
 
 TEST_CASE("a rank that threw and then hung is still the cause") {
   const std::vector ranks = {threw(exited(0, 9, 10), 8, true),
                              stopped(threw(exited(1, 0, 30), 5, false))};
-  CHECK(job_exit_code(ranks, {}) == 1);
+  CHECK(code_of(ranks, {}) == 1);
   CHECK(describe_outcome(ranks).starts_with("rank 1 (h, pid 71) reported an error"));
 }
 
@@ -57,15 +71,15 @@ TEST_CASE("a lost peer points to a rank that left early") {
 }
 
 TEST_CASE("a job is preempted only if no rank ends badly") {
-  CHECK(job_exit_code({exited(0, 75, 10), exited(1, 0, 20)}, {}) == 75);
-  CHECK(job_exit_code({exited(0, 75, 10), stopped(exited(1, 0, 20))}, SIGTERM) == 143);
-  CHECK(job_exit_code({exited(0, 75, 10), {.rank = 1}}, SIGTERM) == 137);
+  CHECK(code_of({exited(0, 75, 10), exited(1, 0, 20)}, {}) == 75);
+  CHECK(code_of({exited(0, 75, 10), stopped(exited(1, 0, 20))}, SIGTERM) == 143);
+  CHECK(code_of({exited(0, 75, 10), {.rank = 1}}, SIGTERM) == 137);
 }
 
 TEST_CASE("a survivor that saves after a failure does not make it a preemption") {
   std::vector ranks = {exited(0, 7, 10), exited(1, 75, 20)};
   ranks[1].was_stopped = true;
-  CHECK(job_exit_code(ranks, {}) == 7);
+  CHECK(code_of(ranks, {}) == 7);
   CHECK_FALSE(is_preempted(ranks));
 }
 

@@ -117,6 +117,18 @@ TEST_CASE("a straggler is slow all along, by much, in a run of some length") {
   CHECK_FALSE(watch_run(20, [](int second) { return second < 10 ? Shares{1, 0, 1} : Shares{}; }));
 }
 
+TEST_CASE("a wait that lasted through a suspension is left out of the shares") {
+  StragglerWatch watch;
+  std::vector ranks = {waiting(0), waiting(1)};
+  for (int second = 0; second <= 20; ++second) {
+    for (RankOutcome& rank : ranks) ++rank.status.step;
+    ranks[0].status.waited_ns += second == 7 ? 3'600'000'000'000 : 500'000'000;
+    if (second == 7) watch.drop_stretch();
+    watch.look(ranks, Instant(std::chrono::seconds(second)));
+  }
+  CHECK(watch.verdict().value_or(Straggler{}).others_share == doctest::Approx(0.5));
+}
+
 TEST_CASE("out-of-memory kills are counted from the start, in the nearest count there is") {
   const ScratchFolder root;
   root.write("proc/vmstat", "pgfault 9\noom_kill 40\n");

@@ -56,17 +56,32 @@ void Coordinator::advance(const Poller& poller) {
     return peer.link.loss() || (peer.is_dismissed && !has_ended_);
   });
   if (door_) admit_all(*door_, poller);
+  const bool is_suspended = share_suspension();
   if (has_ended_) {
     door_.reset();
   } else if (round_) {
-    follow(*round_);
+    follow(*round_, is_suspended);
   } else {
     hold_meeting();
   }
 }
 
-void Coordinator::follow(Round& round) {
-  consider_growing(round);
+// The other nodes' ranks would only wait for the suspended ones, and their time-outs would run.
+bool Coordinator::share_suspension() {
+  const auto cause = std::ranges::find_if(peers_, [&](const Peer& peer) {
+    return peer.is_suspended && !peer.is_dismissed && (peer.number || !round_);
+  });
+  const bool is_suspended = cause != peers_.end();
+  for (Peer& peer : peers_) {
+    if (std::exchange(peer.was_told_to_suspend, is_suspended) == is_suspended) continue;
+    peer.link.send(is_suspended ? Message("suspend").set("node", cause->name())
+                                : Message("resume"));
+  }
+  return is_suspended;
+}
+
+void Coordinator::follow(Round& round, bool is_suspended) {
+  if (!is_suspended) consider_growing(round);
   round.advance();
   if (round.is_over()) conclude(judge_attempt(round.record(), rendezvous_.is_elastic()));
 }
@@ -115,7 +130,9 @@ void Coordinator::listen_to(Peer& peer, const Poller& poller) {
     while (const auto message = peer.link.receive()) {
       if (peer.is_dismissed) continue;
       if (message->is("leaving")) {
-        on_leaving(peer, message->number("signal", 1, SIGSYS));
+        on_leaving(peer, *message);
+      } else if (message->is("suspended") || message->is("resumed")) {
+        peer.is_suspended = message->is("suspended");
       } else if (message->is("quit")) {
         on_loss(peer, concat(peer.name(), " gave up: ", message->text("text")),
                 message->number("code", 1));
@@ -131,9 +148,12 @@ void Coordinator::listen_to(Peer& peer, const Poller& poller) {
   }
 }
 
-void Coordinator::on_leaving(Peer& peer, int signal) {
+void Coordinator::on_leaving(Peer& peer, const Message& message) {
+  const int signal = message.number("signal", 1, NSIG - 1);
   peer.is_leaving = true;
-  const std::string why = concat(peer.name(), " got ", signal_name(signal), '.');
+  const std::string why =
+      peer.name() + (message.has("error") ? " is stopping on an error of its launcher."
+                                          : concat(" got ", signal_name(signal), '.'));
   const bool is_needed = peer.is_coordinator || !rendezvous_.is_elastic();
   const int own_code = signal == SIGUSR1 ? kExitPreempted : exit_code_of_signal(signal);
   const int exit_code = signal == SIGUSR1 ? own_code : last_exit_code_.value_or(own_code);
@@ -220,7 +240,7 @@ void Coordinator::start() {
   }
   started_at_ = Clock::now();
   last_call_ = kNever;
-  round_.emplace(node_rank, job_.plan.settings, [this](const Message& message) {
+  round_.emplace(node_rank, world_size, job_.plan.settings, [this](const Message& message) {
     for (Peer& peer : peers_) {
       if (peer.number) peer.link.send(message);
     }

@@ -12,9 +12,10 @@ namespace xlaunch {
 /// Decides for all nodes: who is in the job, when it starts, why it ended, and what follows. It
 /// lives in node 0's launcher, which talks to it as every other launcher does.
 ///
-///   to it:    hello, failed, stalled, snapshot, ended, pong, leaving, quit
-///   from it:  challenge, welcome, refused, say, note, start, stop, abort, abort_hang, survey,
-///             ping, exit
+///   to it:    hello, failed, stalled, snapshot, saving, ended, pong, suspended, resumed,
+///             leaving, quit
+///   from it:  challenge, welcome, refused, say, note, start, saving, stop, abort, abort_hang,
+///             survey, ping, suspend, resume, exit
 class Coordinator {
  public:
   /// `own_node` leads to this launcher. Throws UsageError when the port is taken.
@@ -28,11 +29,13 @@ class Coordinator {
   [[nodiscard]] bool has_peers() const { return !peers_.empty(); }
 
  private:
-  void follow(Round& round);
+  void follow(Round& round, bool is_suspended);
   void admit_all(Door& door, const Poller& poller);
   void admit(Door& door, Door::Arrival arrival);
   void listen_to(Peer& peer, const Poller& poller);
-  void on_leaving(Peer& peer, int signal);
+  void on_leaving(Peer& peer, const Message& message);
+  /// Returns whether the job is suspended.
+  bool share_suspension();
   void on_loss(Peer& peer, const std::string& report, int exit_code);
   void begin_meeting(Seconds pause);
   void hold_meeting();

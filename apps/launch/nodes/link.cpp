@@ -34,7 +34,7 @@ void Link::trust(const Terms& terms) {
   terms_ = terms;
   is_trusted_ = true;
   silence_ = Seconds(0);
-  if (terms.peer_patience) next_beat_ = Clock::now();
+  if (terms.peer_patience) next_beat_ = Clock::process_time();
 }
 
 void Link::send(Message message) {
@@ -59,25 +59,26 @@ void Link::prepare(Poller& poller) const {
   if (loss_) return;
   poller.watch(socket_.get());
   if (!outgoing_.empty()) poller.watch_for_room(socket_.get());
-  poller.wake_at(next_beat_);
-  if (terms_.longest_silence) poller.wake_at(from_now(*terms_.longest_silence / kBeatsPerTimeout));
+  if (next_beat_ != kNever) poller.wake_after(next_beat_ - Clock::process_time());
+  if (terms_.longest_silence) poller.wake_after(*terms_.longest_silence / kBeatsPerTimeout);
 }
 
 void Link::advance(const Poller& poller) {
   if (loss_) return;
-  const Instant now = Clock::now();
+  const Instant now = Clock::process_time();
   const Seconds elapsed = now - std::exchange(last_look_, now);
-  // After a long gap we were frozen too, as by a scheduler that suspends the whole job.
+  // After a long gap we were busy, and what came meanwhile is still unread.
   if (terms_.longest_silence) silence_ += std::min(elapsed, *terms_.longest_silence / 3);
   if (poller.is_ready(socket_.get())) {
     read_some();
     flush();
   }
   if (terms_.peer_patience && now >= next_beat_) {
-    next_beat_ = from_now(*terms_.peer_patience / kBeatsPerTimeout);
+    next_beat_ = after(now, *terms_.peer_patience / kBeatsPerTimeout);
     if (outgoing_.empty()) send(Message("beat"));
   }
   if (!loss_ && terms_.longest_silence && silence_ >= *terms_.longest_silence) {
+    has_fallen_silent_ = true;
     loss_ = concat("nothing was heard from it for ", terms_.longest_silence->count(), " s",
                    is_trusted_ ? " (--node-timeout)" : "");
   }

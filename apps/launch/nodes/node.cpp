@@ -44,7 +44,7 @@ class Node {
       return signal == SIGUSR1 ? kExitPreempted : exit_code_of_signal(signal);
     }
     try {
-      while (group_ || (!exit_code_ && !loop_.is_in_a_hurry())) turn();
+      while (group_ || (!exit_code_ && !loop_.is_in_a_hurry())) turn_or_stop();
     } catch (const std::exception& error) {
       group_.reset();
       kill_descendants();
@@ -100,6 +100,17 @@ class Node {
     return true;
   }
 
+  void turn_or_stop() {
+    try {
+      turn();
+    } catch (const std::exception&) {
+      if (!group_ || group_->is_over()) throw;  // there is nothing to save
+      loop_.stop_for_error(group_.get());
+      report_own_state();
+      report_on(*group_);
+    }
+  }
+
   void turn() {
     Poller poller;
     link_->prepare(poller);
@@ -108,9 +119,8 @@ class Node {
     if (std::exchange(is_first_turn_, false)) poller.wake_at(Clock::now());
     loop_.turn(poller, group_.get());
     if (!group_) loop_.heed_idle_preemption();
-    if (const auto signal = loop_.stop_signal(); signal && !std::exchange(is_leaving_, true)) {
-      link_->send(Message("leaving").set("signal", *signal));
-    }
+    report_own_state();
+    if (group_ && std::ranges::count(loop_.signals(), SIGUSR1) > 0) link_->send(Message("saving"));
     if (coordinator_) coordinator_->advance(poller);
     link_->advance(poller);
     try {
@@ -121,9 +131,24 @@ class Node {
     if (const auto& loss = link_->loss(); loss && !exit_code_) {
       console_.say(concat("node 0 (", coordinator_host_, ") was lost: ", *loss,
                           ".\nIt coordinates the job, so this node stops."));
+      // It may only be paused, or unable to reach us, and must then know why our ranks end.
+      link_->send(Message("quit")
+                      .set("text", "it had lost node 0: " + *loss + '.')
+                      .set("code", kExitFailure));
       leave_with(kExitFailure);
     }
+    report_own_state();  // an order may have changed it
     if (group_) report_on(*group_);
+  }
+
+  void report_own_state() {
+    if (const auto signal = loop_.stop_signal(); signal && !std::exchange(is_leaving_, true)) {
+      Message leaving("leaving");
+      if (loop_.error()) leaving.set("error", "");
+      link_->send(leaving.set("signal", *signal));
+    }
+    if (std::exchange(was_suspended_, loop_.is_suspended()) != loop_.is_suspended())
+      link_->send(Message(was_suspended_ ? "suspended" : "resumed"));
   }
 
   void obey(const Message& order) {
@@ -136,10 +161,18 @@ class Node {
       leave_with(order.number("code"));
     } else if (order.is("ping")) {
       link_->send(Message("pong"));
+    } else if (order.is("suspend")) {
+      if (!was_suspended_) say_for_all(order.text("node") + " is suspended, and the job with it.");
+      loop_.set_suspended_elsewhere(true);
+    } else if (order.is("resume")) {
+      loop_.set_suspended_elsewhere(false);
+    } else if (order.is("stop")) {
+      if (group_) group_->stop(order.number("signal"));
+      loop_.end_suspension(group_.get());
     } else if (!group_) {
       if (order.is("start")) start(order);
-    } else if (order.is("stop")) {
-      group_->stop(order.number("signal"));
+    } else if (order.is("saving")) {
+      console_.set_urgent(true);
     } else if (order.is("abort")) {
       group_->abort_for_other_node();
     } else if (order.is("abort_hang")) {
@@ -156,6 +189,7 @@ class Node {
   void leave_with(int exit_code) {
     exit_code_ = exit_code;
     if (group_) group_->abort();
+    loop_.end_suspension(group_.get());
   }
 
   void start(const Message& order) {
@@ -199,7 +233,7 @@ class Node {
     }
     if (!group.is_over()) return;
     const std::vector<RankOutcome> ranks = group.outcomes();
-    const int exit_code = job_exit_code(ranks, std::nullopt);
+    const int exit_code = job_exit_code(ranks, ranks.size(), std::nullopt);
     if (const auto slow = group.straggler();
         slow && !group.has_aborted() && (exit_code == 0 || exit_code == kExitPreempted)) {
       console_.say(describe_straggler(*slow, job_.host));
@@ -256,6 +290,7 @@ class Node {
   std::optional<int> exit_code_;
   bool is_first_turn_ = true;
   bool is_leaving_ = false;
+  bool was_suspended_ = false;
   bool has_reported_failure_ = false;
 };
 

@@ -15,6 +15,8 @@ struct Peer {
   std::optional<int> number;  // in the present attempt; none while it stands by
   bool is_coordinator = false;
   bool is_leaving = false;
+  bool is_suspended = false;
+  bool was_told_to_suspend = false;
   bool is_dismissed = false;  // it has been told to exit
 
   /// "node 1 (host)".

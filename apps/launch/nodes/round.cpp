@@ -5,15 +5,17 @@
 
 #include "apps/launch/hang_report.h"
 #include "apps/launch/nodes/rank_codec.h"
+#include "apps/launch/signals.h"
 #include "lib/text.h"
 
 namespace xlaunch {
 
-Round::Round(int nodes, const Settings& settings, Broadcast broadcast)
+Round::Round(int nodes, int world_size, const Settings& settings, Broadcast broadcast)
     : nodes_(nodes),
       broadcast_(std::move(broadcast)),
       grace_period_(settings.number("recovery.grace_period")),
-      hang_warning_(settings.number("recovery.hang_warning")) {}
+      hang_warning_(settings.number("recovery.hang_warning")),
+      record_{.world_size = static_cast<std::size_t>(world_size)} {}
 
 void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns) {
   Node& sender = nodes_.at(node);
@@ -24,6 +26,8 @@ void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns)
   if (sender.is_through) return;
   if (message.is("failed")) {
     abort_within(message.has("knows_cause") ? Seconds(0) : kLongestWaitForCause);
+  } else if (message.is("saving")) {
+    broadcast_(Message("saving"));
   } else if (message.is("stalled")) {
     begin_survey(message);
   } else {
@@ -53,7 +57,7 @@ void Round::stop(int signal, std::string why, bool must_end) {
   record_.must_end = record_.must_end || must_end;
   if (record_.stop_signal) return;
   record_.stop_signal = signal;
-  broadcast_(Message("stop").set("signal", signal == SIGPIPE ? SIGTERM : signal));
+  broadcast_(Message("stop").set("signal", signal_for_ranks(signal)));
 }
 
 void Round::advance() {

@@ -17,7 +17,7 @@ class Round {
   /// Sends a message to every node of the attempt.
   using Broadcast = std::function<void(const Message&)>;
 
-  Round(int nodes, const Settings& settings, Broadcast broadcast);
+  Round(int nodes, int world_size, const Settings& settings, Broadcast broadcast);
 
   /// Throws ProtocolError.
   void hear(int node, const Message& message, std::int64_t clock_offset_ns);

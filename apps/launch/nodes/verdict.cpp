@@ -33,21 +33,23 @@ Verdict::Next choose_next(const AttemptRecord& record, bool is_elastic) {
   if (record.loss_code && is_elastic) return kRegroup;
   if (!record.stop_signal && was_asked_to_leave(record.ranks)) return kEnd;
   if (record.loss_code || record.has_hung || first_cause(record.ranks) != nullptr) return kRestart;
-  return record.stop_signal ? kRegroup : kEnd;
+  return record.stop_signal ? kRegroup : kRestart;
 }
 
 }  // namespace
 
 Verdict judge_attempt(AttemptRecord record, bool is_elastic) {
   std::vector<RankOutcome>& ranks = record.ranks;
-  if (!record.loss_code && std::ranges::all_of(ranks, &RankOutcome::has_finished)) return {};
+  // A stop that came too late for every rank changes nothing.
+  if (const int code = job_exit_code(ranks, record.world_size, {}); code == 0)
+    return {.exit_code = code};
   if (record.loss_code || record.stop_signal) {
     excuse_bereaved(ranks, record.stop_signal);
   } else if (!record.has_hung) {
     find_early_exit(record);
   }
 
-  Verdict verdict{.exit_code = job_exit_code(ranks, record.stop_signal),
+  Verdict verdict{.exit_code = job_exit_code(ranks, record.world_size, record.stop_signal),
                   .next = choose_next(record, is_elastic)};
   if (record.has_hung) {
     verdict.exit_code = kExitHang;
@@ -56,6 +58,8 @@ Verdict judge_attempt(AttemptRecord record, bool is_elastic) {
   }
   std::string outcome = record.has_hung ? describe_kills(ranks) : describe_outcome(ranks);
   if (!outcome.empty()) record.events.push_back(std::move(outcome));
+  if (record.events.empty() && !record.stop_signal && verdict.exit_code != kExitPreempted)
+    record.events.emplace_back("the ranks were stopped before they had finished.");
   verdict.report = join(record.events, "\n");
   if (verdict.exit_code == kExitPreempted) verdict.last_words = describe_preemption(ranks);
   return verdict;

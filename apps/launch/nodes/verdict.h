@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "apps/launch/outcome.h"
+#include "lib/error.h"
 
 namespace xlaunch {
 
 /// All that the coordinator learnt of one attempt.
 struct AttemptRecord {
-  std::vector<RankOutcome> ranks;   // of the nodes that were not lost
+  std::vector<RankOutcome> ranks;  // of the nodes that were not lost
+  std::size_t world_size = 0;
   std::vector<std::string> events;  // signals, losses and a hang, as lines of the report
   std::optional<int> loss_code;     // a node was lost; the exit code for that
   std::optional<int> stop_signal;   // the ranks were asked to stop
@@ -26,7 +28,7 @@ struct Verdict {
     kRegroup,  // the set of nodes has changed, which is no failure
   };
   std::string report;
-  int exit_code = 0;
+  int exit_code = kExitFailure;
   Next next = Next::kEnd;
   std::string last_words;  // added for a node that ends here
 };

@@ -4,12 +4,14 @@
 #include <sys/wait.h>
 
 #include "apps/launch/child_process.h"
+#include "apps/launch/console_writer.h"
 #include "apps/launch/guardian.h"
 #include "apps/launch/nodes/introduction.h"
 #include "apps/launch/nodes/link.h"
 #include "apps/launch/process_tree.h"
 #include "apps/launch/program.h"
 #include "apps/launch/signals.h"
+#include "apps/launch/ssh/receipt.h"
 #include "lib/error.h"
 #include "lib/text.h"
 
@@ -72,15 +74,16 @@ int run_remote_node() {
   const Message order = await_order(link);
   link.trust({.longest_silence = Seconds(parse_number(order.text("timeout")).value_or(0))});
 
-  const sigset_t relayed = relayed_signals();
-  pthread_sigmask(SIG_BLOCK, &relayed, nullptr);
-  const FileDescriptor signals(
-      checked(signalfd(-1, &relayed, SFD_CLOEXEC | SFD_NONBLOCK), "cannot receive signals"));
+  const FileDescriptor signals = open_relayed_signals();
+  Clock::watch_for_stops();
   const ChildProcess node = start_node(order);
   int status = 0;
+  bool has_acted_on_loss = false;
   while (reap_child(&status) != node.pid()) {
     while (const auto message = link.receive()) node.signal_group(message->number("signal"));
-    if (link.loss()) node.signal_group(SIGKILL);  // its supervisor then kills the ranks
+    // The first launcher closes the session only when it is killed; if it is cut off, we can save.
+    if (link.loss() && !std::exchange(has_acted_on_loss, true))
+      node.signal_group(link.has_fallen_silent() ? SIGTERM : SIGKILL);
     Poller poller;
     link.prepare(poller);
     poller.watch(signals.get());
@@ -90,6 +93,7 @@ int run_remote_node() {
       if (info.ssi_signo != SIGCHLD) node.signal_group(static_cast<int>(info.ssi_signo));
     }
   }
+  if (status == 0) write_all(STDOUT_FILENO, Receipt::kText);
   return exit_code_of_wait_status(status);
 }
 

@@ -21,7 +21,7 @@ struct RemoteOrder {
   [[nodiscard]] Message as_message() const;
 };
 
-/// Runs the node that is ordered, kills it if the first launcher goes, and returns its exit code.
+/// Runs the node that is ordered, ends it if the first launcher goes, and returns its exit code.
 int run_remote_node();
 
 /// Removes those that would configure a launcher, as the first one has settled everything.

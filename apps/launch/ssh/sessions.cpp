@@ -10,7 +10,9 @@
 #include "apps/launch/process_tree.h"
 #include "apps/launch/program.h"
 #include "apps/launch/signals.h"
+#include "apps/launch/ssh/receipt.h"
 #include "apps/launch/ssh/remote_node.h"
+#include "lib/error.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -34,10 +36,13 @@ class Session {
                  .environment = inherited,
                  .input = input.second.get(),
                  .output = output.take_write_end().get(),
-                 .errors = errors.take_write_end().get()}) {}
+                 .errors = errors.take_write_end().get()}) {
+    output.set_filter([this](std::string_view bytes) { return receipt.filter(bytes); });
+  }
 
   std::string host;
   Link link;
+  Receipt receipt;
   WorkerOutput output;
   WorkerOutput errors;
   ChildProcess process;
@@ -53,15 +58,17 @@ class Sessions {
                       .variables = plan_.variables,
                       .node_timeout = plan_.settings.text("cluster.node_timeout")};
     order.variables[kSecretVariable] = secret;
+    // ssh carries both streams in one queue, so unread output would hold a host's report back.
+    loop_.console().set_urgent(true);
     for (const SshPlan::Node& node : plan_.nodes) {
       Session& session = sessions_.emplace_back(node, inherited, loop_.console());
       order.arguments = node.arguments;
       session.link.trust({.peer_patience = setting("cluster.node_timeout")});
       session.link.send(order.as_message());
     }
-    for (collect_exits(); count_running() > 0; collect_exits()) turn();
-    if (failure_) return failure_->exit_code.value_or(0);
-    return sessions_.front().exit_code.value_or(0);
+    for (collect_exits(); count_running() > 0; collect_exits()) turn_or_stop();
+    // Node 0's code is the coordinator's verdict.
+    return (failure_ ? *failure_ : sessions_.front()).exit_code.value_or(kExitFailure);
   }
 
  private:
@@ -71,6 +78,20 @@ class Sessions {
 
   [[nodiscard]] std::ptrdiff_t count_running() const {
     return std::ranges::count_if(sessions_, [](const Session& one) { return !one.exit_code; });
+  }
+
+  void turn_or_stop() {
+    try {
+      turn();
+    } catch (const std::exception&) {
+      loop_.stop_for_error(nullptr);
+      if (!is_stopping_) stop(SIGTERM);
+      for (Session& session : sessions_) {
+        session.link.advance(Poller());
+        session.output.drain();
+        session.errors.drain();
+      }
+    }
   }
 
   void turn() {
@@ -100,8 +121,9 @@ class Sessions {
   void pass_signals() {
     for (const int signal : loop_.signals()) {
       if (std::ranges::count(kUserSignals, signal) > 0) send(signal);
-      if (signal == SIGTSTP) loop_.console().say("Ctrl-Z does not reach the hosts; they go on.");
     }
+    if (std::exchange(was_suspended_, loop_.is_suspended()) != loop_.is_suspended())
+      send(was_suspended_ ? SIGTSTP : SIGCONT);
     if (const auto signal = loop_.stop_signal(); signal && !is_stopping_) {
       stop(*signal == SIGPIPE ? SIGTERM : *signal);
     }
@@ -122,7 +144,8 @@ class Sessions {
   void stop_the_rest() {
     if (failure_) {
       loop_.console().say(concat("the node on ", failure_->host, " ended with code ",
-                                 failure_->exit_code.value_or(0), "; stopping the others."));
+                                 failure_->exit_code.value_or(kExitFailure),
+                                 "; stopping the others."));
     }
     stop(SIGTERM);
   }
@@ -137,10 +160,15 @@ class Sessions {
   }
 
   void record_exit(Session& session, int status) {
-    const int exit_code = exit_code_of_wait_status(status);
-    session.exit_code = exit_code;
     session.output.drain();
     session.errors.drain();
+    int exit_code = exit_code_of_wait_status(status);
+    if (exit_code == 0 && !session.receipt.has_come()) {
+      loop_.console().say(concat("ssh to ", session.host, " ended with code 0, but no launcher ",
+                                 "finished there; check that it runs a command and waits for it."));
+      exit_code = kExitFailure;
+    }
+    session.exit_code = exit_code;
     if (exit_code == 0) {
       // An elastic job can be over before its slowest host has joined.
       const bool is_elastic = plan_.min_nodes < std::ssize(sessions_);
@@ -166,6 +194,7 @@ class Sessions {
   Instant stop_at_ = kNever;
   Instant kill_at_ = kNever;
   bool is_stopping_ = false;
+  bool was_suspended_ = false;
   bool has_hurried_ = false;
 };
 

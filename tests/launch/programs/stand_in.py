@@ -120,6 +120,18 @@ def train(code=75):
         os._exit(code)
 
 
+def flood(descriptor):
+    """Trains, and like the runtime acts on a signal only between writes, which may block."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1})
+    attach()
+    ready()
+    while not signal.sigpending() and not Path("agreed").exists():
+        os.write(descriptor, b"x" * 4095 + b"\n")
+    os.write(descriptor, b"saving\n" * 2_000_000)
+    Path(f"saved{RANK}").touch()
+    os._exit(75)
+
+
 def run_steps(seconds, waiting_share):
     attach()
     start = time.monotonic()

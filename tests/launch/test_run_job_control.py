@@ -1,0 +1,157 @@
+"""Suspending a job, and running it in the background of an interactive shell."""
+
+import os
+import pty
+import shlex
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from jobs import (
+    PATIENCE,
+    python,
+    read_until,
+    sh,
+    until_exists,
+    wait_for,
+    wait_for_files,
+    wait_for_state,
+)
+
+
+def test_sigtstp_pauses_a_launcher_in_a_session_of_its_own_until_sigcont(launcher):
+    script = f"setsid sh -c 'echo $PPID $$; {until_exists('go')}'; touch done"
+    job = launcher.start(*sh(script), start_new_session=True)
+    family = list(map(int, job.stdout.readline().split()))
+    job.send_signal(signal.SIGTSTP)
+    wait_for_state("TD", *family)  # D: it waits for a stopped child of vfork
+    Path("go").touch()
+    time.sleep(0.3)
+    assert not Path("done").exists()
+    job.send_signal(signal.SIGCONT)
+    assert job.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("options", [{"process_group": 0}, {"start_new_session": True}])
+def test_sigcont_is_never_lost_behind_sigtstp(launcher, options):
+    job = launcher.start(*sh("touch ready; " + until_exists("go")), **options)
+    wait_for_files("ready")
+    for _ in range(500):
+        job.send_signal(signal.SIGTSTP)
+        job.send_signal(signal.SIGCONT)
+    Path("go").touch()
+    assert job.wait(PATIENCE) == 0
+
+
+def test_sigterm_ends_a_pause_and_the_ranks_save(launcher):
+    code = "import os, signal as s; s.signal(15, lambda *_: os._exit(75)); "
+    code += "print(os.getpid(), flush=True)\nwhile True: s.sigtimedwait([], 0.05)"
+    job = launcher.start(*python(code), start_new_session=True)
+    rank = int(job.stdout.readline())
+    job.send_signal(signal.SIGTSTP)
+    wait_for_state("T", rank)
+    job.terminate()
+    assert job.wait(PATIENCE) == 75
+
+
+@pytest.mark.parametrize(("sent", "target"), [("TSTP", "$(cat launcher)"), ("STOP", "$PPID")])
+def test_suspension_does_not_use_up_the_grace_period(launcher, sent, target):
+    save = f"touch asked; kill -{sent} {target}; {until_exists('go')} sleep 0.2; exit 75"
+    script = f"trap '{save}' TERM; touch ready; while :; do sleep 0.05; done"
+    job = launcher.start("--grace-period", 3, *sh(script), process_group=0)
+    Path("launcher").write_text(str(job.pid))
+    wait_for_files("ready")
+    stopped = job.pid if sent == "TSTP" else launcher.supervisor_of(job)
+    job.terminate()
+    wait_for_state("T", stopped)
+    time.sleep(3.1)
+    Path("go").touch()
+    os.kill(stopped, signal.SIGCONT)
+    assert job.wait(PATIENCE) == 75
+
+
+class Shell:
+    """An interactive bash on a terminal."""
+
+    def __init__(self, launcher):
+        self.keyboard, device = pty.openpty()
+        self.program = launcher.program
+        self.process = subprocess.Popen(
+            ["bash", "--norc", "-i"],
+            env=os.environ | {"JOB_MARK": launcher.mark, "CUDA_VISIBLE_DEVICES": ""},
+            preexec_fn=lambda: os.login_tty(device),
+        )
+        launcher.started.append(self.process)
+        os.close(device)
+        self.type("set -b")  # tells of a stopped job at once
+
+    def type(self, line):
+        os.write(self.keyboard, f"{line}\n".encode())
+
+    def run(self, command, ending=""):
+        self.type(shlex.join([str(self.program), "run", *command]) + ending)
+
+    def expect(self, text):
+        read_until(self.keyboard, text)
+
+    def check_that_it_has_the_keyboard(self):
+        self.type("touch typed")
+        wait_for(lambda: Path("typed").exists() or Path("line").exists())
+        assert not Path("line").exists()
+
+
+@pytest.fixture
+def shell(launcher):
+    shell = Shell(launcher)
+    yield shell
+    os.close(shell.keyboard)
+
+
+READER = '[ -t 0 ] && touch ready; read line; echo "$line" > line; cat > rest'
+
+
+def answer_in_the_foreground(shell):
+    shell.type("fg; echo $? > code; touch ended")
+    wait_for(lambda: os.tcgetpgrp(shell.keyboard) != shell.process.pid)
+    shell.type("first\nsecond\n\x04")
+    wait_for_files("ended")
+    assert [Path(name).read_text() for name in ("line", "rest", "code")] == [
+        "first\n",
+        "second\n",
+        "0\n",
+    ]
+
+
+def test_background_job_that_reads_is_stopped_until_fg(shell):
+    shell.run(sh(READER), " &")
+    wait_for_files("ready")
+    shell.check_that_it_has_the_keyboard()
+    shell.expect("Stopped")
+    answer_in_the_foreground(shell)
+
+
+def test_job_that_was_reading_is_stopped_again_by_bg(launcher, shell):
+    shell.run(sh(READER))
+    wait_for_files("ready")
+    os.write(shell.keyboard, b"\x1a")
+    shell.expect("Stopped")
+    wait_for_state("TD", launcher.ranks()[0])
+    shell.type("bg")
+    shell.expect("Stopped")
+    shell.check_that_it_has_the_keyboard()
+    answer_in_the_foreground(shell)
+
+
+def test_background_job_that_does_not_read_runs_to_its_end(shell):
+    shell.run(sh("touch ready; " + until_exists("typed") + "sleep 0.3"), " &")
+    wait_for_files("ready")
+    shell.check_that_it_has_the_keyboard()
+    shell.expect("Done")
+
+
+def test_reads_fail_in_a_job_that_no_shell_can_bring_back(shell):
+    shell.type(f"({shell.program} run sh -c 'cat; touch failed' </dev/tty &)")
+    wait_for_files("failed")
+    shell.check_that_it_has_the_keyboard()
