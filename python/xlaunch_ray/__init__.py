@@ -1,12 +1,13 @@
 """Runs xlaunch jobs on a Ray cluster. `xlaunch ray` is this package behind a command line."""
 
 import subprocess
+import sys
 from collections.abc import Sequence
 from os import PathLike
 
 import ray
 
-from .job import Job, Result
+from .job import Job, Result, print_to
 from .plan import LaunchError, Plan
 
 __all__ = ["LaunchError", "Result", "run"]
@@ -35,6 +36,6 @@ def run(arguments: Sequence[Word], *, xlaunch: Word = "xlaunch", echo: bool = Tr
     plan = Plan.from_json(answer.stdout)
     if plan.address is not None:
         raise LaunchError("this program is already connected to Ray; leave out --address")
-    job = Job(plan, echo=echo)
+    job = Job(plan, print_to(sys.stdout), print_to(sys.stderr)) if echo else Job(plan)
     job.errors.write(answer.stderr)
     return job.run()

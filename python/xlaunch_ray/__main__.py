@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 import ray
 
 from .job import Job
-from .plan import LaunchError, Plan
+from .plan import EXIT_PREEMPTED, LaunchError, Plan
+from .stream import Console
 
 RELAYED = (
     signal.SIGINT,
@@ -22,6 +23,12 @@ RELAYED = (
     signal.SIGQUIT,
     signal.SIGUSR1,
     signal.SIGUSR2,
+    signal.SIGALRM,
+    signal.SIGVTALRM,
+    signal.SIGPROF,
+    signal.SIGXCPU,
+    signal.SIGIO,
+    signal.SIGPWR,
 )
 CONNECT_SECONDS = 10
 HOW_TO_CONNECT = "start one with `ray start --head`, or give its --address HOST:PORT"
@@ -53,32 +60,32 @@ def connect(plan: Plan) -> None:
         raise LaunchError(f"cannot join the Ray cluster: {error}") from error
 
 
-def say(text: str) -> None:
-    print(f"xlaunch: {text}", file=sys.stderr, flush=True)
-
-
-def main() -> int:
-    plan = Plan.from_json(Path(sys.argv[1]).read_bytes())
-    job = Job(plan, echo=True)
+def run(job: Job, console: Console) -> int:
     ignores_hangup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # under nohup
     try:
-        connect(plan)
+        connect(job.plan)
         for number in RELAYED:
             if number != signal.SIGHUP or not ignores_hangup:
                 signal.signal(number, lambda caught, _: job.send_signal(caught))
         result = job.run()
     except LaunchError as error:
-        say(str(error))
+        console.say(str(error))
         return error.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush it
-        return 128 + signal.SIGPIPE
-    if plan.results is not None:
-        say(f"last metrics: {json.dumps(result.metrics) if result.metrics else 'none'}")
-        say(f"last checkpoint: {result.checkpoint or 'none'}")
+    if job.plan.results is not None:
+        console.say(f"last metrics: {json.dumps(result.metrics) if result.metrics else 'none'}")
+        console.say(f"last checkpoint: {result.checkpoint or 'none'}")
     return result.exit_code
+
+
+def main() -> int:
+    plan = Plan.from_json(Path(sys.argv[1]).read_bytes())
+    console = Console(on_closed=lambda: job.send_signal(signal.SIGPIPE))
+    job: Job = Job(plan, console.show_output, console.show_errors)
+    exit_code = run(job, console)
+    console.finish(must_go=lambda: job.is_stopping or exit_code == EXIT_PREEMPTED)
+    return 128 + signal.SIGPIPE if console.has_lost_reader() else exit_code
 
 
 if __name__ == "__main__":

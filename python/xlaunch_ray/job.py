@@ -3,9 +3,9 @@
 import contextlib
 import secrets
 import signal
-import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -34,24 +34,33 @@ class Result:
     checkpoint: Path | None  # with --results: the newest one
 
 
+Show = Callable[[bytes], None]
+
+
+def print_to(stream: TextIO) -> Show:
+    def show(data: bytes) -> None:
+        stream.flush()
+        if hasattr(stream, "buffer"):
+            stream.buffer.write(data)
+        else:  # as in a notebook
+            stream.write(data.decode(errors="replace"))
+        stream.flush()
+
+    return show
+
+
 class Transcript:
     """Keeps the end of a stream, and may show all of it."""
 
-    def __init__(self, shown_on: TextIO | None) -> None:
-        self.shown_on = shown_on
+    def __init__(self, show: Show | None) -> None:
+        self.show = show
         self.kept = bytearray()
 
     def write(self, data: bytes) -> None:
         self.kept += data
         del self.kept[:-KEPT_OUTPUT]
-        if not data or self.shown_on is None:
-            return
-        self.shown_on.flush()
-        if hasattr(self.shown_on, "buffer"):
-            self.shown_on.buffer.write(data)
-        else:  # as in a notebook
-            self.shown_on.write(data.decode(errors="replace"))
-        self.shown_on.flush()
+        if data and self.show is not None:
+            self.show(data)
 
     def __str__(self) -> str:
         return self.kept.decode(errors="replace")
@@ -66,10 +75,10 @@ def living_nodes() -> list[Resources]:
 
 
 class Job:
-    def __init__(self, plan: Plan, *, echo: bool) -> None:
+    def __init__(self, plan: Plan, output: Show | None = None, errors: Show | None = None) -> None:
         self.plan = plan
-        self.output = Transcript(sys.stdout if echo else None)
-        self.errors = Transcript(sys.stderr if echo else None)
+        self.output = Transcript(output)
+        self.errors = Transcript(errors)
         self.signals: deque[int] = deque()
         self.is_stopping = False
         self.actors: list[Any] = []

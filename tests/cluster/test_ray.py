@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import PATIENCE, sh, status_fields, wait_for, wait_for_files
+from jobs import PATIENCE, read_until, sh, stand_ins, status_fields, wait_for, wait_for_files
 from ray_cluster import RayCluster
 
 REPOSITORY = Path(__file__).parents[2]
@@ -43,7 +43,7 @@ def start(cluster):
 
     def start(*command, **variables):
         process = subprocess.Popen(
-            [*cluster.host.through, *command],
+            [*cluster.host.through, *map(str, command)],
             env=cluster.environment | variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -167,12 +167,20 @@ def test_a_lost_node_is_replaced_while_restarts_last(submit, cluster):
     assert finish(job, 1)[1].count("Ray lost node 1") == 2
 
 
-def test_a_closed_pipe_ends_the_job(submit):
-    job = submit("--device=cpu", "yes", RAY_ADDRESS="")  # and the cluster is found unasked
-    assert job.stdout.readline() == "y\n"
+def test_a_closed_pipe_ends_the_job_after_its_save(submit):
+    # And the cluster is found unasked.
+    job = submit("--device=cpu", "--grace-period=9999", *stand_ins("flood(1)"), RAY_ADDRESS="")
+    assert job.stdout.readline().startswith("xxx")
     job.stdout.close()
     assert job.wait(PATIENCE) == 141
-    assert job.stderr.read() == ""
+    assert Path("saved0").exists()
+
+
+def test_a_job_that_nobody_reads_saves_on_any_fatal_signal(submit):
+    job = submit("--device=cpu", "--grace-period=9999", *stand_ins("flood(1)"))
+    read_until(job.stderr, "standard output is not being read")
+    job.send_signal(signal.SIGALRM)
+    assert job.wait(PATIENCE) == 75
 
 
 def test_a_job_that_does_not_fit_says_why_and_can_be_interrupted(submit):
