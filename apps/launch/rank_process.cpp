@@ -108,8 +108,9 @@ pid_t RankProcess::wrapped_program() const {
 // Zombies count, so no exit code is missed.
 bool RankProcess::has_survivors() {
   is_group_empty_ = is_group_empty_ || killpg(pid(), 0) != 0;
-  if (give_up_at_ != kNever)
-    return !is_group_empty_ && !(program_status_ && wrapped_program() != 0);
+  const bool is_program_known =
+      give_up_at_ == kNever || (program_status_ && wrapped_program() != 0);
+  if (!is_program_known) return !is_group_empty_;
   std::erase_if(lineage_, [](pid_t process) { return kill(process, 0) != 0; });
   return !lineage_.empty();
 }

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <deque>
 #include <random>
+#include <utility>
 
 #include "apps/launch/nodes/rank_codec.h"
 #include "apps/launch/nodes/round.h"
@@ -194,7 +195,7 @@ TEST_CASE("whatever befalls the nodes, 0 means that every rank finished") {
   const std::int64_t seeds = parse_integer(count).value_or(0);
   int survived = 0;
   int failed = 0;
-  for (unsigned seed = 0; seed < seeds; ++seed) {
+  for (unsigned seed = 0; std::cmp_less(seed, seeds); ++seed) {
     CAPTURE(seed);
     Cluster cluster(seed);
     const std::optional<Verdict> ending = cluster.run();
