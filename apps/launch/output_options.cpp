@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/error.h"
+#include "lib/local_path.h"
 #include "lib/text.h"
 
 namespace xlaunch {
@@ -119,6 +120,7 @@ OutputOptions read_output_options(const CommandLine& line, const Environment& en
     options.shown_local_ranks = parse_ranks(*flag);
   }
   if (const auto flag = line.find("log-dir")) options.log_dir = flag->text;
+  if (options.log_dir) require_local_path(*options.log_dir);
   expand(options.prefix_template.value_or(""), {}, "");  // refuses a bad one before anything starts
   return options;
 }

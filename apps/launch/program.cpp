@@ -47,7 +47,7 @@ std::string explain(const std::string& name, int error_number) {
     return "its interpreter is missing; check its #! line, and that it has no CRLF line ends";
   }
   if (error_number == ENOENT && exists) return concat("it is not on PATH; write ./", name);
-  if (error_number == ENOENT && (has_folder(name) || name.ends_with(".py"))) {
+  if (error_number == ENOENT && (has_folder(name) || to_lower(name).ends_with(".py"))) {
     return "there is no such file; check the path";
   }
   if (error_number == ENOENT) return "it is not on PATH; install it, or give its path";

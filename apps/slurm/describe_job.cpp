@@ -4,6 +4,7 @@
 #include "apps/launch/program.h"
 #include "apps/slurm/tool.h"
 #include "lib/error.h"
+#include "lib/local_path.h"
 #include "lib/scheduler_task.h"
 #include "lib/text.h"
 
@@ -78,6 +79,7 @@ BatchJob outline_job(const CommandLine& line, const RunOptions& options,
   const Settings& settings = options.settings;
   refuse_what_slurm_decides(line, settings);
   check_plan(options, environment);
+  require_local_path(settings.text("slurm.log_dir"));
 
   BatchJob job{
       .folder = fs::current_path(),

@@ -27,22 +27,13 @@ FileDescriptor take_signals(const sigset_t& signals) {
 /// All but those that pause us, and those that we were told to ignore, as by nohup.
 sigset_t other_signals() {
   sigset_t signals = relayed_signals();
-  const sigset_t pauses = pause_signals();
-  for (int signal = 1; signal < NSIG; ++signal) {
-    struct sigaction action{};
-    if (sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_DFL)
-      sigaddset(&signals, signal);
-    if (sigismember(&pauses, signal) == 1) sigdelset(&signals, signal);
-  }
+  for (const int signal : kSuspendSignals) sigdelset(&signals, signal);
   return signals;
 }
 
 }  // namespace
 
-bool asks_for_stop(int signal) {
-  constexpr std::array kOthers = {SIGCHLD, SIGCONT, SIGTSTP, SIGURG, SIGUSR2, SIGWINCH};
-  return std::ranges::count(kOthers, signal) == 0;
-}
+bool asks_for_stop(int signal) { return is_stop_signal(signal) || signal == SIGUSR1; }
 
 Events::Events() : signals_(take_signals(other_signals())), pauses_(take_signals(pause_signals())) {
   std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away

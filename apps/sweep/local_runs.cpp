@@ -126,8 +126,7 @@ class LocalRuns::Session {
       say("the runs are stopping; Ctrl-C again kills them now");
       return;
     }
-    // A program with checkpoints saves on these three only.
-    stop(signal_name(signal), signal == SIGINT || signal == SIGUSR1 ? signal : SIGTERM);
+    stop(signal_name(signal), signal_for_ranks(signal));
   }
 
   void on_error() {

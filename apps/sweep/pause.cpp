@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "apps/launch/signals.h"
 #include "lib/text.h"
 
 namespace xlaunch::sweep {
@@ -24,7 +25,7 @@ bool would_miss_sigtstp(pid_t stopped) {
 sigset_t pause_signals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGTSTP, SIGTTIN, SIGTTOU}) sigaddset(&signals, signal);
+  for (const int signal : kSuspendSignals) sigaddset(&signals, signal);
   return signals;
 }
 

@@ -109,6 +109,7 @@ def test_spellings(launcher, flags):
         ("--local-ranks-filter 2 -n 2 true", "from 0 to 1"),
         ("--log-line-prefix-template ${rnk} true", "${rnk}"),
         ("--log-dir /dev/null/logs true", "another --log-dir"),
+        ("--log-dir s3://b/x true", "s3://b/x is a URL"),
     ],
 )
 def test_refusals(launcher, words, message):
@@ -151,6 +152,7 @@ def test_python_programs(launcher):
         assert launcher.run(*words, "-m", env=variables).stdout == '["-m"]\n'
     assert launcher.plan("show.py", env=variables)[0]["argv"] == [sys.executable, "-u", "show.py"]
     assert launcher.plan("--no-python", "./show.py")[0]["argv"] == ["./show.py"]
+    assert launcher.plan("SHOW.PY")[0]["argv"][1:] == ["-u", "SHOW.PY"]
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,7 @@ def test_the_script_passes_shellcheck_and_a_dry_run_writes_nothing(slurm):
         (["--partition", "a\nrm x"], "no line break"),
         (["--job-log-dir", "a\\b"], "another --job-log-dir"),
         (["--job-log-dir", "/dev/null/logs"], "another --job-log-dir"),
+        (["--job-log-dir", "s3://b/x"], "s3://b/x is a URL"),
         (["--directive", "ntasks=8"], "one launcher"),
         (["--directive", "sig=USR2"], "--save-before"),
         (["--directive=-p main"], "long option"),
