@@ -136,7 +136,8 @@ void read_program(const CommandLine& line, const Environment& environment, RunOp
     throw UsageError("--module cannot go with --no-python or --run-path; keep one of them");
   }
   const std::string& name = line.program.front();
-  if (!is_module && (line.has("run-path") || (to_lower(name).ends_with(".py") && !line.has("no-python")))) {
+  if (!is_module &&
+      (line.has("run-path") || (to_lower(name).ends_with(".py") && !line.has("no-python")))) {
     options.python_script = name;
   }
   if (is_module || options.python_script) options.argv = {python_interpreter(environment), "-u"};
