@@ -61,6 +61,7 @@ struct StatusPage::Layout {
   std::atomic<std::int64_t> waited_ns;  // in waits that have ended
   std::atomic<std::int64_t> device_wait_began_ns;
   std::array<char, 32> device_waits_in;
+  std::atomic<bool> wants_to_save;
 };
 
 StatusPage StatusPage::create() {
@@ -111,7 +112,8 @@ RankStatus StatusPage::read() const {
                     .step = page_->step,
                     .collectives_entered = page_->collectives_entered,
                     .pid = page_->pid,
-                    .waited_ns = page_->waited_ns};
+                    .waited_ns = page_->waited_ns,
+                    .wants_to_save = page_->wants_to_save};
   if (page_->waiting) {
     status.waiting_in = get(page_->collective);
     status.wait_began_ns = page_->wait_began_ns;
@@ -149,6 +151,13 @@ void StatusPage::leave_collective() {
   page_->waited_ns.store(page_->waited_ns.load(kRelaxed) + waited, std::memory_order_release);
 }
 
+void StatusPage::wait_after_error(std::string_view name, const std::function<void()>& wait) {
+  const bool was_waiting = page_->waiting;
+  if (!was_waiting) resume_collective(name);
+  wait();
+  if (!was_waiting) leave_collective();
+}
+
 void StatusPage::begin_device_wait(std::string_view collective) {
   put(page_->device_waits_in, collective.empty() ? RankStatus::kOwnKernel : collective);
   page_->device_wait_began_ns = steady_time_ns();
@@ -163,6 +172,8 @@ void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   page_->failure_time_ns = now.count();
 }
+
+void StatusPage::report_save_request() const { page_->wants_to_save = true; }
 
 void StatusPage::request_abort() { page_->abort_requested = true; }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,6 +26,7 @@ struct RankStatus {
   std::int64_t waited_ns = 0;      // in all collectives, the present one included
   /// The wait is its GPU's, wherever the host is: in that collective, or in kOwnKernel.
   bool is_device_wait = false;
+  bool wants_to_save = false;  // a signal has asked it to
 
   static constexpr std::string_view kOwnKernel = "a kernel";
 };
@@ -50,11 +52,15 @@ class StatusPage {
   void resume_collective(std::string_view name);
   /// Ends either wait. Not to be called after an error, so that the report can say where it was.
   void leave_collective();
+  /// Shows a wait on the way out of an error, unless the one in which that came is still shown.
+  void wait_after_error(std::string_view name, const std::function<void()>& wait);
   /// From a thread of its own: the GPU has stopped in this collective, or with none in a kernel.
   void begin_device_wait(std::string_view collective);
   void end_device_wait();
   /// The first failure is kept.
   void report_failure(std::string_view message, bool caused_by_peer);
+  /// Safe in a signal handler.
+  void report_save_request() const;
 
   /// The launcher's word that the signal which follows is for a failure, so nothing is to be saved.
   void request_abort();

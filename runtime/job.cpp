@@ -41,6 +41,7 @@ Wiring wiring_of(const Setup& setup, c10::Device device) {
       .node_rank = setup.place.node_rank,
       .master_addr = setup.place.world_size > 1 ? setup.place.master_addr : "",
       .status = setup.status,
+      .has_launcher = !setup.status.path().empty(),
       .join_timeout = std::chrono::duration<double>(setup.settings.number("cluster.join_timeout")),
       .monitor = device.is_cpu() ? nullptr : std::make_shared<DeviceMonitor>(device, setup.status)};
 }

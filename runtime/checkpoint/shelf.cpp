@@ -54,7 +54,7 @@ Shelf::Shelf(std::shared_ptr<Communicator> world, StatusPage status, fs::path fo
 }
 
 Shelf::~Shelf() {
-  if (save_.valid()) save_.wait();
+  if (is_busy()) status_.wait_after_error("the save", [this] { save_.wait(); });
 }
 
 std::string Shelf::on_rank_0(const std::string& doing,

@@ -29,7 +29,10 @@ void on_signal(int signal) {
   // Under the launcher, a second Ctrl-C comes as SIGKILL.
   const bool is_second_interrupt =
       signal == SIGINT && interrupted.exchange(true) && page.load()->path().empty();
-  if (!page.load()->abort_requested() && !is_second_interrupt) return;
+  if (!page.load()->abort_requested() && !is_second_interrupt) {
+    page.load()->report_save_request();  // or unread output could hold the save up
+    return;
+  }
   (void)std::signal(signal, SIG_DFL);
   (void)std::raise(signal);
 }

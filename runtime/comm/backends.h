@@ -24,6 +24,9 @@ BackendHandle share(c10::intrusive_ptr<Backend> backend) {
   return std::make_shared<c10::intrusive_ptr<c10d::Backend>>(std::move(backend));
 }
 
+/// For waits that the launcher ends. Its clock, unlike Gloo's and NCCL's, stops under Ctrl-Z.
+inline constexpr std::chrono::milliseconds kEndlessTimeout = std::chrono::years(10);
+
 /// The ranks of one group, and where they meet.
 struct Meeting {
   StorePtr store;

@@ -65,6 +65,13 @@ Channel::Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage st
                  std::shared_ptr<DeviceMonitor> monitor)
     : Channel(share(backend), std::move(status), std::move(monitor)) {}
 
+template <typename Options>
+Options Channel::default_options() const {
+  Options options;
+  if (gloo_timeout_) options.timeout = *gloo_timeout_;
+  return options;
+}
+
 template <typename Start>
 Pending Channel::begin(std::string_view label, const Start& start) const {
   auto guard = [name = std::string(label), status = status_](bool is_new,
@@ -90,15 +97,17 @@ Pending Channel::begin(std::string_view label, const Start& start) const {
   };
   c10::intrusive_ptr<c10d::Work> work;
   guard(true, [&] { work = start(**backend_); });
-  if (!monitor_) {
-    return Pending(
-        [guard = std::move(guard), work]() mutable { guard(false, [&] { work->wait(); }); });
-  }
+  // Gloo takes a message's time-out in the wait.
+  const bool is_message = label == "send" || label == "receive";
+  const auto wait = [work, timeout = is_message ? gloo_timeout_ : std::nullopt] {
+    work->wait(timeout.value_or(kNoTimeout));
+  };
+  if (!monitor_) return Pending([guard = std::move(guard), wait]() mutable { guard(false, wait); });
   // A copy of the channel, as NCCL's work does not keep its group alive.
   return Pending(
-      [guard = std::move(guard), work, channel = *this, name = std::string(label)]() mutable {
+      [guard = std::move(guard), wait, channel = *this, name = std::string(label)]() mutable {
         channel.monitor_->mark();
-        guard(false, [&] { work->wait(); });
+        guard(false, wait);
         channel.monitor_->mark(name);
       });
 }
@@ -106,7 +115,7 @@ Pending Channel::begin(std::string_view label, const Start& start) const {
 Pending Channel::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
   auto sum = begin("all_reduce", [&](c10d::Backend& backend) {
     std::vector<at::Tensor> tensors{summable(tensor)};
-    c10d::AllreduceOptions options;
+    auto options = default_options<c10d::AllreduceOptions>();
     options.reduceOp = op_of(reduce);
     return backend.allreduce(tensors, options);
   });
@@ -116,7 +125,7 @@ Pending Channel::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
 Pending Channel::broadcast(const at::Tensor& tensor, int root) const {
   return begin("broadcast", [&](c10d::Backend& backend) {
     std::vector<at::Tensor> tensors{as_bytes(tensor)};
-    c10d::BroadcastOptions options;
+    auto options = default_options<c10d::BroadcastOptions>();
     options.rootRank = root;
     return backend.broadcast(tensors, options);
   });
@@ -127,7 +136,7 @@ Pending Channel::all_gather(const at::Tensor& whole, const at::Tensor& part,
   return begin(label, [&](c10d::Backend& backend) {
     at::Tensor out = as_bytes(whole);
     at::Tensor in = as_bytes(part);
-    return backend._allgather_base(out, in);
+    return backend._allgather_base(out, in, default_options<c10d::AllgatherOptions>());
   });
 }
 
@@ -136,7 +145,7 @@ Pending Channel::reduce_scatter(const at::Tensor& part, const at::Tensor& whole,
   auto sum = begin("reduce_scatter", [&](c10d::Backend& backend) {
     at::Tensor out = summable(part);
     at::Tensor in = summable(whole);
-    c10d::ReduceScatterOptions options;
+    auto options = default_options<c10d::ReduceScatterOptions>();
     options.reduceOp = op_of(reduce);
     return backend._reduce_scatter_base(out, in, options);
   });

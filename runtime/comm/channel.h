@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <optional>
 
 #include "lib/status_page.h"
 #include "runtime/comm/backends.h"
@@ -40,6 +41,9 @@ class Channel {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend() const { return *backend_; }
 
+  /// Gloo's time-out then holds only for calls that the program makes on the backend itself.
+  void leave_timeout_to_launcher() { gloo_timeout_ = kEndlessTimeout; }
+
   Pending all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::kSum) const;
   Pending broadcast(const at::Tensor& tensor, int root) const;
   /// `label` is what the launcher shows while this rank waits.
@@ -58,6 +62,8 @@ class Channel {
  private:
   template <typename Start>
   Pending begin(std::string_view label, const Start& start) const;
+  template <typename Options>
+  [[nodiscard]] Options default_options() const;
 
   BackendHandle backend_;
   StatusPage status_;
@@ -65,6 +71,7 @@ class Channel {
   int rank_;
   int size_;
   std::string name_;
+  std::optional<std::chrono::milliseconds> gloo_timeout_;
 };
 
 }  // namespace xlaunch::detail

@@ -16,6 +16,7 @@ struct Wiring {
   int node_rank = 0;
   std::string master_addr;  // empty when unknown
   StatusPage status;
+  bool has_launcher = false;  // which ends a wait that lasts too long
   std::chrono::duration<double> join_timeout{};
   std::shared_ptr<DeviceMonitor> monitor;  // null on the CPU
 };

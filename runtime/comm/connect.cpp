@@ -159,17 +159,28 @@ Channel connect_across_hosts(const Meeting& meeting, const Wiring& wiring) {
           wiring.status};
 }
 
+Channel with_timeout_of(const Wiring& wiring, Channel channel) {
+  // The shm backend's own time-out leaves a suspension out.
+  if (wiring.has_launcher && channel.name() != "shm") channel.leave_timeout_to_launcher();
+  return channel;
+}
+
 Channel connect_on_cpu(const Meeting& meeting, const Wiring& wiring) {
-  return on_one_host(meeting, wiring) ? connect_on_one_host(meeting, wiring)
-                                      : connect_across_hosts(meeting, wiring);
+  return with_timeout_of(wiring, on_one_host(meeting, wiring)
+                                     ? connect_on_one_host(meeting, wiring)
+                                     : connect_across_hosts(meeting, wiring));
 }
 
 /// After the ranks have met on the CPU.
 Channel connect_on_gpu(const Meeting& meeting, const Wiring& wiring) {
   Meeting for_data = meeting;
   for_data.store = with_prefix("data", meeting.store);
-  if (wiring.backend == "gloo")
-    return {connect_on_cpu(for_data, wiring).backend(), wiring.status, wiring.monitor};
+  if (wiring.backend == "gloo") {
+    return with_timeout_of(
+        wiring, {connect_on_cpu(for_data, wiring).backend(), wiring.status, wiring.monitor});
+  }
+  // The monitor shows the launcher any collective that does not end, the program's own too.
+  if (wiring.has_launcher) for_data.timeout = kEndlessTimeout;
   const auto host_of = [store = meeting.store](int rank) {
     return store->get_to_str(concat("arrived/", rank));
   };

@@ -40,6 +40,7 @@ void Communicator::long_work(const std::function<void()>& work) {
     work();
   } catch (...) {
     outcome.set_value(kFailed);
+    wiring_.status.wait_after_error("long work", [&] { meetings.wait(); });
     throw;
   }
   outcome.set_value(kDone);

@@ -17,10 +17,12 @@ using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 constexpr std::size_t kSmallBytes = 1024;
 
 struct Levels {
-  void all_reduce(const at::Tensor& tensor, const c10d::ReduceOp& op) const {
+  void all_reduce(const at::Tensor& tensor, const c10d::ReduceOp& op,
+                  std::chrono::milliseconds timeout) const {
     Tensors tensors{tensor};
     c10d::AllreduceOptions options;
     options.reduceOp = op;
+    options.timeout = timeout;
     try {
       (*on_host)->allreduce(tensors, options)->wait();
       if (leaders) (*leaders)->allreduce(tensors, options)->wait();
@@ -58,8 +60,8 @@ class TwoLevelBackend : public c10d::Backend {
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
     if (tensors.size() != 1 || !suits_levels(tensors[0], options.reduceOp))
       return (*all_)->allreduce(tensors, options);
-    return submit(tensors[0], [tensor = tensors[0], op = options.reduceOp](const Levels& levels) {
-      levels.all_reduce(tensor, op);
+    return submit(tensors[0], [tensor = tensors[0], options](const Levels& levels) {
+      levels.all_reduce(tensor, options.reduceOp, options.timeout);
     });
   }
 
@@ -67,9 +69,9 @@ class TwoLevelBackend : public c10d::Backend {
                                const c10d::ReduceScatterOptions& options) override {
     if (!suits_levels(whole, options.reduceOp) || !is_part_of(whole, part))
       return (*all_)->_reduce_scatter_base(part, whole, options);
-    return submit(whole, [part, whole, op = options.reduceOp, rank = rank_](const Levels& levels) {
+    return submit(whole, [part, whole, options, rank = rank_](const Levels& levels) {
       const at::Tensor sums = whole.flatten().clone();
-      levels.all_reduce(sums, op);
+      levels.all_reduce(sums, options.reduceOp, options.timeout);
       part.copy_(sums.narrow(0, rank * part.numel(), part.numel()).view_as(part));
     });
   }
@@ -85,10 +87,10 @@ class TwoLevelBackend : public c10d::Backend {
     if (part.nbytes() > kSmallBytes || part.scalar_type() != at::kByte ||
         !suits_levels(whole, c10d::ReduceOp::SUM) || !is_part_of(whole, part))
       return (*all_)->_allgather_base(whole, part, options);
-    return submit(part, [whole, part, rank = rank_](const Levels& levels) {
+    return submit(part, [whole, part, options, rank = rank_](const Levels& levels) {
       const at::Tensor own = part.flatten().clone();  // it may lie within the whole
       whole.zero_().view(-1).narrow(0, rank * own.numel(), own.numel()).copy_(own);
-      levels.all_reduce(whole, c10d::ReduceOp::SUM);
+      levels.all_reduce(whole, c10d::ReduceOp::SUM, options.timeout);
     });
   }
 

@@ -37,7 +37,7 @@ static void operator->*(auto&& pending, Wait wait) {
 """
 # In a replacement, @ is the place. The waits for threads and futures are no device's.
 RULES = [
-    (r"(?<!save_)\.wait\(\)", r"->*Wait{@}"),
+    (r"(?<!save_)(?<!meetings)\.wait\(\)", r"->*Wait{@}"),
     (
         r"((\w[\w:>()*.-]*)(->wait|[.>]synchronize|(?<=event_)->block|\.block_stream|>block_host|\.record_stream)\(.*?\));",
         r"is_out(@) ? void() : void(\1);",

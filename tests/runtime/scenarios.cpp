@@ -10,6 +10,7 @@
 #include <xlaunch/runtime.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -209,6 +210,33 @@ std::function<void(Runtime&)> rank_1_does(const std::function<void()>& mischief)
   };
 }
 
+/// Rank 1 comes to the `meeting` only once there is a file named "go".
+std::function<void(Runtime&)> rank_1_is_late_for(const std::function<void(Runtime&)>& meeting) {
+  return [=](Runtime& runtime) {
+    runtime.long_work([] {});
+    std::ofstream("ready" + std::to_string(runtime.rank())) << getpid();
+    while (runtime.rank() == 1 && !std::filesystem::exists("go"))
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    meeting(runtime);
+  };
+}
+
+void pass_a_message(Runtime& runtime) {
+  const auto message = torch::ones({1});
+  runtime.rank() == 1 ? runtime.send(message, 0) : runtime.receive_(message, 1);
+}
+
+void print_until_stopped(Runtime& runtime) {
+  const auto model = runtime.prepare(nn::Linear(2, 1));
+  auto checkpoints = runtime.checkpoints("out", model);
+  std::ofstream("ready" + std::to_string(runtime.rank())) << getpid();
+  while (true) {
+    runtime.backward(model(torch::ones({2})));
+    runtime.print(std::string(100'000, 'x'));
+    checkpoints.save_if_due();
+  }
+}
+
 void stay(Runtime& runtime) {
   runtime.barrier();
   std::ofstream("ready" + std::to_string(runtime.rank())) << getpid();
@@ -239,6 +267,9 @@ int main(int argc, char** argv) {
        }},
       {"take_turns", take_turns},
       {"stay", stay},
+      {"late_for_a_sum", rank_1_is_late_for([](Runtime& runtime) { (void)runtime.all_reduce(1); })},
+      {"late_for_a_message", rank_1_is_late_for(pass_a_message)},
+      {"print_until_stopped", print_until_stopped},
       {"throw", rank_1_does([] { (void)torch::ones({2}).mm(torch::ones({3})); })},
       {"leave", rank_1_does([] {})},
       {"die", rank_1_does([] { (void)std::raise(SIGKILL); })},

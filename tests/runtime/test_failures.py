@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from jobs import PATIENCE, free_port, sh, shared_memory, wait_for
+from jobs import PATIENCE, free_port, sh, shared_memory, wait_for, wait_for_files, wait_for_state
 
 BACKENDS = pytest.mark.parametrize("backend", ["shm", "gloo"])
 
@@ -134,6 +136,44 @@ def test_a_rank_frozen_in_long_work_is_named(scenario):
 @BACKENDS
 def test_declared_long_work_is_no_hang(scenario, backend):
     assert scenario("work_long", "--backend", backend, "--hang-timeout", 6).returncode == 0
+
+
+def test_a_pause_longer_than_the_hang_timeout_fails_no_wait(launcher, program):
+    two_nodes = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    cases = {
+        "shm": ("late_for_a_sum", [[]]),
+        "gloo": ("late_for_a_sum", [["--backend", "gloo"]]),
+        "message": ("late_for_a_message", [["--backend", "gloo"]]),
+        "nodes": ("late_for_a_sum", [[*two_nodes, "--node-rank", node] for node in (0, 1)]),
+    }
+    jobs = []
+    for folder, (name, nodes) in cases.items():
+        Path(folder).mkdir()
+        command = ["-n", 2, "--hang-timeout", 6, program("runtime_scenarios"), name]
+        jobs += [
+            launcher.start(*flags, *command, cwd=folder, start_new_session=True) for flags in nodes
+        ]
+        wait_for_files(*(f"{folder}/ready{rank}" for rank in range(2 * len(nodes))))
+        time.sleep(0.2)
+        jobs[-1].send_signal(signal.SIGTSTP)
+        wait_for_state("T", int(Path(folder, "ready0").read_text()))
+    time.sleep(11.5)  # the runtime adds 5 s
+    for job in jobs:
+        job.send_signal(signal.SIGCONT)
+    time.sleep(0.3)
+    for folder in cases:
+        Path(folder, "go").touch()
+    results = [launcher.finish(job) for job in jobs]
+    assert [result.returncode for result in results] == [0] * 5, results
+
+
+def test_a_signal_to_a_rank_saves_while_nobody_reads_the_output(launcher, program):
+    job = launcher.start("-n", 2, program("runtime_scenarios"), "print_until_stopped")
+    wait_for_files("ready0", "ready1")
+    time.sleep(0.5)
+    os.kill(int(Path("ready1").read_text()), signal.SIGTERM)
+    assert job.wait(PATIENCE) == 75
+    assert list(Path("out").glob("step-*"))
 
 
 @BACKENDS

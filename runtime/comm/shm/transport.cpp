@@ -21,6 +21,8 @@ using Clock = std::chrono::steady_clock;
 
 // Below this, one round in which every rank sums everything beats two with the sums shared out.
 constexpr std::size_t kTwoRoundBytes = std::size_t{32} * 1024;
+// After a longer one, this process was suspended, which counts towards no time-out.
+constexpr std::chrono::milliseconds kLongestSleep{250};
 
 void publish(Signal& signal, std::uint32_t value) {
   // Sequentially consistent, like the sleeper's side: one of the two must see the other.
@@ -69,15 +71,18 @@ void Transport::await(Signal& signal, const Ready& ready, int peer, const Call& 
     if (ready(signal.value.load())) return;
     sched_yield();
   }
+  Clock::duration waited{0};
   for (auto seen = signal.value.load(); !ready(seen); seen = signal.value.load()) {
+    const auto fell_asleep = Clock::now();
     sleep_while(signal, seen);
+    waited += std::min<Clock::duration>(Clock::now() - fell_asleep, kLongestSleep);
     if (ready(signal.value.load())) return;
     if (aborted_) throw PeerError("the group was closed");
     // The peer may have posted just before it left.
     if (!segment_->is_present(peer) && !ready(signal.value.load())) {
       throw PeerError(concat("rank ", peer, " ended without joining this ", call.name.data()));
     }
-    if (Clock::now() - start > timeout_) {
+    if (waited > timeout_) {
       throw PeerError(concat("rank ", peer, " has not joined this ", call.name.data(), " after ",
                              std::chrono::duration<double>(timeout_).count(),
                              " s; if it is only busy, raise --hang-timeout"));
