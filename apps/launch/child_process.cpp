@@ -44,9 +44,10 @@ void arm(const Pipe& tripwire, pid_t group) {
   }
 }
 
-void restore_signals() {
-  for (const int signal : {SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXFSZ})
+void restore_signals(const std::vector<int>& ignored) {
+  for (const int signal : {SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGPIPE, SIGXFSZ})
     std::signal(signal, SIG_DFL);
+  for (const int signal : ignored) std::signal(signal, SIG_IGN);
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
@@ -75,7 +76,7 @@ struct Setup {
     arm(tripwire, getpid());
     close(STDERR_FILENO + 1);  // close_all needs a number under the limit, to list the rest
     setrlimit(RLIMIT_NOFILE, &descriptor_limit);
-    restore_signals();
+    restore_signals(options.ignored_signals);
     return {};
   }
 };

@@ -22,6 +22,7 @@ class ChildProcess {
     std::optional<int> input;  // else an empty one
     int output = STDOUT_FILENO;
     int errors = STDERR_FILENO;
+    std::vector<int> ignored_signals;
   };
 
   /// Throws ProgramError when the file cannot be executed.

@@ -62,7 +62,7 @@ void Console::prepare(Poller& poller) const {
     poller.watch(file.writer->progress());
     if (!is_full(file)) {
       poller.wake_at(file.merger.next_deadline());
-    } else if (is_urgent_) {
+    } else if (is_urgent()) {
       poller.wake_after(kLongestUrgentWrite / 4);
     }
   }
@@ -92,16 +92,23 @@ std::size_t Console::index_of(int descriptor) const {
 }
 
 bool Console::is_dropping(const File& file) const {
-  return is_urgent_ && file.writer->queued_bytes() >= kMostUrgentBytes &&
+  return file.writer->queued_bytes() >= kMostUrgentBytes && is_urgent() &&
          file.writer->time_blocked() >= kLongestUrgentWrite;
 }
 
 bool Console::is_full(const File& file) const {
-  return file.writer->queued_bytes() >= (is_urgent_ ? kMostUrgentBytes : kMostQueuedBytes) &&
+  const std::size_t queued = file.writer->queued_bytes();
+  return queued >= kMostQueuedBytes && (queued >= kMostUrgentBytes || !is_urgent()) &&
          !is_dropping(file);
 }
 
 bool Console::is_full(int descriptor) const { return is_full(files_[index_of(descriptor)]); }
+
+std::size_t Console::queued_bytes() const {
+  std::size_t bytes = 0;
+  for (const File& file : files_) bytes += file.writer->queued_bytes();
+  return bytes;
+}
 
 bool Console::has_written(int descriptor) const {
   const File& file = files_[index_of(descriptor)];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -38,12 +39,15 @@ class Console {
 
   /// While ranks have to save or end, no reader may hold them up: more is queued, and what then
   /// does not fit is dropped.
-  void set_urgent(bool is_urgent) { is_urgent_ = is_urgent; }
+  void set_urgent(bool is_urgent) { urgent_until_ = is_urgent ? kNever : Instant(); }
+  /// For a request to save that the program may not take as one.
+  void set_urgent_for(Seconds time) { urgent_until_ = std::max(urgent_until_, from_now(time)); }
   /// Says, once, that some of the stream was not written.
   void report_loss(int descriptor);
 
   /// Feed this stream no more for now.
   [[nodiscard]] bool is_full(int descriptor) const;
+  [[nodiscard]] std::size_t queued_bytes() const;
   [[nodiscard]] bool has_written(int descriptor) const;
   [[nodiscard]] bool has_written_everything() const;
   /// The other end of a pipe was closed, as by `head`.
@@ -58,12 +62,13 @@ class Console {
   };
 
   [[nodiscard]] std::size_t index_of(int descriptor) const;
+  [[nodiscard]] bool is_urgent() const { return Clock::now() < urgent_until_; }
   [[nodiscard]] bool is_dropping(const File& file) const;
   [[nodiscard]] bool is_full(const File& file) const;
 
   std::vector<File> files_;  // one, if both streams lead to the same
   Stream own_;
-  bool is_urgent_ = false;
+  Instant urgent_until_;
 };
 
 }  // namespace xlaunch

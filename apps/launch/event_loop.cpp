@@ -71,9 +71,15 @@ void EventLoop::heed_idle_preemption() {
 void EventLoop::finish_writing(int exit_code) {
   is_suspended_elsewhere_ = false;
   Instant deadline = kNever;
+  Instant latest = kNever;
+  std::size_t queued = SIZE_MAX;
   while (!console_.has_written_everything() && Clock::now() < deadline) {
-    if (stop_signal_ || exit_code == kExitPreempted)
-      deadline = std::min(deadline, from_now(kLastWordsTimeout));
+    if ((stop_signal_ || exit_code == kExitPreempted) && console_.queued_bytes() < queued) {
+      queued = console_.queued_bytes();
+      const Seconds longest = is_in_a_hurry_ ? Seconds(0) : grace_period_;
+      latest = std::min(latest, from_now(longest + kLastWordsTimeout));
+      deadline = std::min(latest, from_now(kLastWordsTimeout));
+    }
     turn(nullptr, deadline);
     heed_idle_preemption();
   }
@@ -130,23 +136,28 @@ void EventLoop::on_signal(int signal, WorkerGroup* group) {
 
 void EventLoop::on_stop_signal(int signal, WorkerGroup* group) {
   // Ctrl-C on `xlaunch run | tee` can close the pipe before it reaches us.
-  if (stop_signal_.value_or(SIGPIPE) != SIGPIPE) {
-    end_suspension(group);
-    if (signal != SIGINT || Clock::now() < interrupt_counts_from_) return;
-    is_in_a_hurry_ = true;
-    if (group) group->kill();
-    return;
+  if (stop_signal_.value_or(SIGPIPE) == SIGPIPE) {
+    if (group) {
+      console_.say(concat(signal_name(signal), ": stopping; the ranks have ", grace_period_.count(),
+                          " s", signal == SIGINT ? " (Ctrl-C again kills them now)." : "."));
+    }
+    begin_stop(signal, group);
+  } else if (signal == SIGINT && second_interrupt_from_ == kNever) {
+    console_.say("the ranks are stopping; Ctrl-C again kills them now.");
   }
-  if (group) {
-    console_.say(concat(signal_name(signal), ": stopping; the ranks have ", grace_period_.count(),
-                        " s", signal == SIGINT ? " (Ctrl-C again kills them now)." : "."));
-  }
-  begin_stop(signal, group);
+  end_suspension(group);
+  if (signal == SIGINT) count_interrupt(group);
+}
+
+void EventLoop::count_interrupt(WorkerGroup* group) {
+  second_interrupt_from_ = std::min(second_interrupt_from_, from_now(kSameInterrupt));
+  if (Clock::now() < second_interrupt_from_) return;
+  is_in_a_hurry_ = true;
+  if (group) group->kill();
 }
 
 void EventLoop::begin_stop(int signal, WorkerGroup* group) {
   stop_signal_ = signal;
-  interrupt_counts_from_ = from_now(kSameInterrupt);
   if (group) group->stop(signal_for_ranks(signal));
   end_suspension(group);
 }

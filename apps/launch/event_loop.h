@@ -18,7 +18,8 @@ class EventLoop {
   /// `group` is null between attempts.
   void turn(Poller& poller, WorkerGroup* group);
   void turn(WorkerGroup* group, Instant deadline = kNever);
-  /// A slow reader gets everything, unless we have been told to go or were preempted.
+  /// A slow reader gets everything. If we have been told to go or were preempted, it has to keep
+  /// reading, and has the grace period.
   void finish_writing(int exit_code);
 
   /// Call it in a catch block, and go on turning: an error of our own stops the ranks as SIGTERM
@@ -47,6 +48,7 @@ class EventLoop {
  private:
   void on_signal(int signal, WorkerGroup* group);
   void on_stop_signal(int signal, WorkerGroup* group);
+  void count_interrupt(WorkerGroup* group);
   void begin_stop(int signal, WorkerGroup* group);
   void apply_suspension(WorkerGroup* group) const;
 
@@ -56,7 +58,7 @@ class EventLoop {
   Console console_;
   std::vector<int> received_;
   std::optional<int> stop_signal_;
-  Instant interrupt_counts_from_;
+  Instant second_interrupt_from_ = kNever;  // set by the first
   bool is_in_a_hurry_ = false;
   bool is_suspended_ = false;
   bool is_suspended_elsewhere_ = false;

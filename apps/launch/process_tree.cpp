@@ -116,6 +116,13 @@ bool is_orphaned(pid_t pid) {
   return ancestor > 0 && getsid(ancestor) != getsid(pid);
 }
 
+bool ignores_signal(pid_t pid, int signal) {
+  constexpr std::size_t kIgnoredSignals = 30;
+  const auto fields = stat_fields(pid);
+  return fields.size() > kIgnoredSignals &&
+         (std::stoul(fields[kIgnoredSignals]) >> static_cast<unsigned>(signal - 1) & 1U) != 0;
+}
+
 ProcessState process_state(pid_t pid, pid_t session) {
   using enum ProcessState;
   const auto fields = stat_fields(pid);

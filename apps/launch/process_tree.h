@@ -60,6 +60,9 @@ std::optional<ControllingTerminal> controlling_terminal(pid_t pid);
 /// Whether no shell could continue its process group, which the kernel then does not suspend.
 bool is_orphaned(pid_t pid);
 
+/// For the signals below 32.
+bool ignores_signal(pid_t pid, int signal);
+
 enum class ProcessState : std::uint8_t { kUnknown, kRunning, kSleeping, kInDiskWait, kStopped };
 
 /// kUnknown unless the process is in this session, as a pid from a container may be a stranger's.

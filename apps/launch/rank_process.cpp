@@ -44,15 +44,17 @@ void RankProcess::ask_to_save(int signal, DescendantList& processes) {
     return;
   }
   lineage_ = found;
-  std::vector<pid_t> targets = found;
   for (const Descendant& process : processes.get()) {
     if (process.process_group == pid() && std::ranges::count(found, process.pid) == 0 &&
         !is_filter(process.pid, found.front())) {
-      targets.push_back(process.pid);
+      kill(process.pid, signal);
     }
   }
+  // On SIGINT, dash would hide the program's exit code, and Python's subprocess would kill it.
+  const int for_wrappers = signal == SIGINT ? SIGTERM : signal;
   // The program last, so that a wrapper which is to die does not collect its exit first.
-  for (const pid_t target : std::views::reverse(targets)) kill(target, signal);
+  for (const pid_t target : std::views::reverse(found))
+    kill(target, target == found.front() ? signal : for_wrappers);
 }
 
 void RankProcess::note_exit(const ChildExit& exit) {
@@ -92,7 +94,10 @@ std::optional<int> RankProcess::advance() {
   if (has_survivors() && Clock::now() < give_up_at_) {
     if (Clock::now() >= terminate_at_) {
       terminate_at_ = kNever;
-      signal_group(SIGTERM);
+      for (const Descendant& process : descendants()) {
+        if (process.process_group == pid() && ignores_signal(process.pid, SIGINT))
+          kill(process.pid, SIGTERM);
+      }
     }
     return std::nullopt;
   }

@@ -22,6 +22,7 @@ constexpr std::size_t kRunIdDigits = 16;
 struct Ending {
   int exit_code = 0;
   bool may_restart = false;
+  bool was_asked_too_late = false;
 };
 
 Ending run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
@@ -45,7 +46,8 @@ Ending run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
     console.say(describe_straggler(*slow, job.host));
   }
   if (exit_code == kExitPreempted) console.say(describe_preemption(ranks));
-  return {exit_code, exit_code != 0 && !loop.stop_signal() && !was_asked_to_leave(ranks)};
+  return {exit_code, exit_code != 0 && !loop.stop_signal() && !was_asked_to_leave(ranks),
+          group.was_asked_too_late()};
 }
 
 }  // namespace
@@ -79,8 +81,12 @@ int run_alone(const Job& job, EventLoop& loop) {
   while (true) {
     attempt.port = port.number();
     const Instant start = Clock::now();
-    const auto [exit_code, may_restart] = run_attempt(job, attempt, loop);
+    const auto [exit_code, may_restart, was_asked_too_late] = run_attempt(job, attempt, loop);
     if (!may_restart || attempt.restart_count == node.max_restarts) return exit_code;
+    if (was_asked_too_late) {
+      loop.console().say(kRestartForgone);
+      return kExitPreempted;
+    }
 
     quick_failures = Clock::now() - start < kQuickFailure ? quick_failures + 1 : 0;
     const Seconds delay = restart_delay(quick_failures);

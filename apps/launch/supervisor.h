@@ -25,5 +25,7 @@ inline constexpr Seconds kQuickFailure{30};
 /// The pause before a restart, after this many attempts in a row that each failed quickly.
 Seconds restart_delay(int quick_failures);
 std::string announce_restart(int restart, int max_restarts, Seconds delay);
+inline constexpr const char* kRestartForgone =
+    "SIGUSR1 came while the failed ranks were being stopped, so they are not started again.";
 
 }  // namespace xlaunch

@@ -22,6 +22,8 @@ constexpr std::chrono::milliseconds kLookInterval{200};
 
 bool has_ended(const Worker& worker) { return worker.outcome().has_ended; }
 
+bool wants_to_save(const RankOutcome& rank) { return rank.status.wants_to_save; }
+
 bool is_unwinding(const Worker& worker) {
   const auto failure = worker.status().failure;
   return !has_ended(worker) && failure && !failure->caused_by_peer;
@@ -100,12 +102,18 @@ void WorkerGroup::kill() {
 
 void WorkerGroup::forward(int signal) {
   if (signal == SIGUSR1) {
-    console_.set_urgent(true);
+    note_save_request();
     DescendantList processes;
     for (Worker& worker : workers_) worker.ask_to_save(signal, processes);
   } else if (signal != SIGCONT || !is_suspended_) {
     for (const Worker& worker : workers_) worker.signal(signal);
   }
+}
+
+void WorkerGroup::note_save_request() {
+  console_.set_urgent_for(grace_period_);
+  has_new_save_request_ = true;
+  was_asked_too_late_ = was_asked_too_late_ || has_aborted_ || phase_ == Phase::kAwaitingCause;
 }
 
 void WorkerGroup::set_suspended(bool is_suspended) {
@@ -197,6 +205,10 @@ void WorkerGroup::look_at_progress() {
   for (const Worker& worker : workers_) (rank++)->status = worker.status();
   // A rank that has reported an error may be blocked in flushing its output.
   if (std::ranges::any_of(workers_, is_unwinding)) console_.set_urgent(true);
+  if (!is_saving_ && std::ranges::any_of(ranks, wants_to_save)) {
+    is_saving_ = has_new_save_request_ = true;
+    console_.set_urgent(true);
+  }
   const Clock::duration left_out = Clock::left_out();
   if (left_out != std::exchange(left_out_, left_out)) stragglers_.drop_stretch();
   stragglers_.look(ranks, now);

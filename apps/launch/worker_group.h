@@ -47,6 +47,10 @@ class WorkerGroup {
   std::vector<RankOutcome> snapshots();
   /// With other nodes a stall is only noted, as the rank to blame may be on any of them.
   std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
+  /// Since the last call, SIGUSR1 has come, or a rank has had a signal to save from elsewhere.
+  bool take_save_request() { return std::exchange(has_new_save_request_, false); }
+  /// SIGUSR1 came when the attempt had already failed.
+  [[nodiscard]] bool was_asked_too_late() const { return was_asked_too_late_; }
   [[nodiscard]] bool has_aborted() const { return has_aborted_; }
   /// Ranks waited in vain; on one node, the report has been given.
   [[nodiscard]] bool has_hung() const { return has_hung_; }
@@ -62,6 +66,7 @@ class WorkerGroup {
   };
 
   void signal_everything(int signal) const;
+  void note_save_request();
   void collect_exits();
   void judge_exits();
   void await_saves();
@@ -89,6 +94,9 @@ class WorkerGroup {
   Instant last_look_ = Clock::now();
   Clock::duration left_out_ = Clock::left_out();  // at the last look
   bool is_suspended_ = false;
+  bool is_saving_ = false;  // by a rank's own word
+  bool has_new_save_request_ = false;
+  bool was_asked_too_late_ = false;
   bool has_hung_ = false;
   bool has_aborted_ = false;
   bool has_failed_elsewhere_ = false;

@@ -121,11 +121,8 @@ class LocalRuns::Session {
       pass_on(SIGCONT);
     }
     if (!asks_for_stop(signal)) return;
-    if (signal == SIGINT && !std::exchange(was_interrupted_, true) && has_sent_sigterm_) {
-      // A launcher that is already stopping would take it for the second.
+    if (signal == SIGINT && !std::exchange(was_interrupted_, true) && is_stopping_)
       say("the runs are stopping; Ctrl-C again kills them now");
-      return;
-    }
     stop(signal_name(signal), signal_for_ranks(signal));
   }
 
@@ -138,7 +135,6 @@ class LocalRuns::Session {
   void stop(const std::string& cause, int signal) {
     waiting_.clear();
     pass_on(signal);
-    has_sent_sigterm_ = has_sent_sigterm_ || signal == SIGTERM;
     if (!std::exchange(is_stopping_, true))
       say(concat(cause, ": stopping; the same command goes on from here"));
   }
@@ -161,7 +157,6 @@ class LocalRuns::Session {
   std::size_t ended_ = 0;
   std::exception_ptr error_;
   bool is_stopping_ = false;
-  bool has_sent_sigterm_ = false;
   bool was_interrupted_ = false;
   bool have_all_saved_ = true;
 };

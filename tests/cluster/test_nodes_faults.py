@@ -170,3 +170,24 @@ def test_a_node_that_nobody_reads_stays_in_the_job_and_saves_with_it(launcher):
     other.process.send_signal(signal.SIGUSR1)
     assert other.finish() == 75
     assert unread.wait(PATIENCE) == 75
+
+
+def test_a_signal_to_one_rank_frees_the_unread_ranks_of_another_node(launcher):
+    job = Job(launcher, 2)
+    unread = launcher.start(*job.flags, "--node-rank", 0, *stand_ins("flood(2)"))
+    script = "after('ready0'); time.sleep(0.5); put(wants_to_save=True); Path('agreed').touch(); "
+    other = job.start(*stand_ins(script + "after('saved0'); os._exit(75)"), rank=1)
+    assert other.finish() == 75
+    assert unread.wait(PATIENCE) == 75
+
+
+def test_sigusr1_while_a_failed_attempt_stops_ends_every_node(launcher):
+    nodes = Job(launcher, 2, "--max-restarts", 1).start_each(
+        stand_ins("after('ready1'); sys.exit(7)"), stand_ins("linger()")
+    )
+    wait_for_files("SIGTERM")
+    nodes[1].process.send_signal(signal.SIGUSR1)
+    wait_for_files("SIGUSR1")
+    Path("go").touch()
+    assert exit_codes(nodes) == [75, 75]
+    assert all("not started again" in node.text for node in nodes)

@@ -162,6 +162,33 @@ def test_the_hosts_save_however_the_first_launcher_ends(start, launcher, end):
     assert Path("agreed").exists()
 
 
+SLOW_SAVER = stand_ins("train(None); time.sleep(0.5); Path(f'saved{RANK}').touch(); os._exit(75)")
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGTERM, 75), (signal.SIGKILL, 137)])
+def test_the_hosts_save_when_ssh_is_signalled_too(start, launcher, sent, code):
+    job = start(*SLOW_SAVER)
+    wait_for_files("ready0", "ready1")
+    supervisor = launcher.supervisor_of(job.process)
+    clients = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split()
+    assert len(clients) == 2
+    for client in clients:
+        os.kill(int(client), sent)
+    job.process.terminate()
+    assert job.finish() == code
+    wait_for_files("saved0", "saved1")
+    wait_for(lambda: launcher.living() == [])
+
+
+def test_a_closed_pipe_is_141(site, launcher):
+    flags = [*site.flags, "--hosts", "node1,node2"]
+    script = "while :; do echo; sleep 0.05; done"
+    job = launcher.start(*flags, *sh(script), through=site.hosts[0].through)
+    job.stdout.readline()
+    job.stdout.close()
+    assert job.wait(PATIENCE) == 141
+
+
 def test_unread_output_does_not_hold_a_report_back(site, launcher):
     flags = [*site.flags, "--hosts", "node1,node2", "--grace-period", 1]
     script = "head -c 30000000 /dev/zero; exit 7"
@@ -193,7 +220,8 @@ def test_an_elastic_job_outlives_a_host(start, launcher):
             os.kill(pid, signal.SIGKILL)  # its ssh
             break
     assert job.finish() == 0, job.text
-    assert "node 1 (node2) was lost" in job.text
+    assert "ssh to node2 was killed by SIGKILL" in job.text
+    assert "node 1 (node2) got SIGTERM" in job.text
 
 
 def test_a_host_that_cannot_be_reached_ends_the_job(start, launcher):

@@ -3,6 +3,7 @@
 import select
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,28 @@ def test_blocked_rank_saves_and_the_launcher_exits(launcher, stream, sent):
         errors = job.stderr.read()
         assert "with its state saved" in errors
         assert errors.count("standard output is not being read, so some of it is dropped") == 1
+
+
+def test_a_signal_that_is_no_request_to_save_costs_no_output(launcher):
+    script = "linger(); os.write(1, b'x\\n' * 6_000_000)"
+    job = launcher.start("--grace-period", 0.2, *stand_ins(script))
+    wait_for_files("ready0")
+    job.send_signal(signal.SIGUSR1)
+    wait_for_files("SIGUSR1")
+    time.sleep(0.3)
+    Path("go").touch()
+    time.sleep(1.5)  # time to drop what the reader does not take
+    assert len(job.stdout.read()) == 12_000_000
+    assert job.wait(PATIENCE) == 0
+
+
+def test_a_slow_reader_gets_all_of_a_preempted_job(launcher):
+    job = launcher.start(*LONG_GRACE, *sh("yes | head -c 300000; exit 75"))
+    received = 0
+    while piece := job.stdout.read(10_000):
+        received += len(piece)
+        time.sleep(0.12)
+    assert (received, job.wait(PATIENCE)) == (300_000, 75)
 
 
 def test_blocked_errors_do_not_hold_up_the_output(launcher):

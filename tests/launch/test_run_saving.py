@@ -4,6 +4,7 @@ import os
 import pty
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,31 @@ def test_ctrl_c_after_the_pipe_has_closed_is_the_first_one(launcher):
     assert job.wait(PATIENCE) == 75
 
 
+def test_ctrl_c_after_sigterm_is_the_first_one(launcher):
+    job = launcher.start(*LONG_GRACE, *stand_ins("linger(); os._exit(75)"))
+    wait_for_files("ready0")
+    job.terminate()
+    wait_for_files("SIGTERM")
+    time.sleep(0.1)
+    job.send_signal(signal.SIGINT)
+    read_until(job.stderr, "Ctrl-C again kills them")
+    Path("go").touch()
+    assert job.wait(PATIENCE) == 75
+
+
+def test_sigusr1_while_a_failed_attempt_stops_forestalls_the_restart(launcher):
+    ranks = stand_ins("linger()", "after('ready0'); sys.exit(7)")
+    job = launcher.start("--max-restarts", 1, *LONG_GRACE, *ranks)
+    wait_for_files("SIGTERM")
+    job.send_signal(signal.SIGUSR1)
+    wait_for_files("SIGUSR1")
+    Path("go").touch()
+    result = launcher.finish(job)
+    assert result.returncode == 75
+    assert "exited with code 7" in result.stderr
+    assert result.stderr.endswith("they are not started again.\n")
+
+
 def test_error_of_the_launcher_lets_the_ranks_save(launcher):
     job = launcher.start("--max-restarts", 1, *LONG_GRACE, *stand_ins("flood(1)", "train()"))
     wait_for_files("ready0", "ready1")
@@ -92,6 +118,7 @@ def bash(script):
 
 WRAPPERS = {
     "bash": bash('"$@"; exit'),
+    "sh": [*sh('"$@"; exit'), "-"],
     "hides the code": bash('"$@"; true'),
     "pipeline": bash('"$@" | tee log$RANK'),
     "nested": bash('"$@"; exit') * 2,
@@ -119,7 +146,7 @@ def start_wrapped(launcher, wrapper, restarts=1, **options):
     return job
 
 
-@pytest.mark.parametrize("sent", [signal.SIGUSR1, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_program_saves_under_a_wrapper(launcher, wrapper, sent):
     job = start_wrapped(launcher, wrapper)
@@ -155,4 +182,14 @@ def test_program_without_the_runtime_saves_under_a_wrapper(launcher):
     job.send_signal(signal.SIGUSR1)
     wait_for(lambda: not Path(f"/proc/{wrapper}").exists())
     Path("go").touch()
+    assert launcher.finish(job).returncode == 75
+
+
+def test_ctrl_c_is_not_followed_by_sigterm_for_a_program_that_heeds_it(launcher):
+    script = "trap 'sleep 1; exit 75' INT; touch ready; while :; do sleep 0.05; done"
+    dies_at_once = "import os, signal, sys; signal.signal(2, signal.SIG_DFL); "
+    dies_at_once += "os.spawnvp(os.P_WAIT, sys.argv[1], sys.argv[1:])"
+    job = launcher.start(*LONG_GRACE, *python(dies_at_once), *sh(script))
+    wait_for_files("ready")
+    job.send_signal(signal.SIGINT)
     assert launcher.finish(job).returncode == 75

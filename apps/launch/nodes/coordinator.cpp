@@ -269,6 +269,10 @@ void Coordinator::conclude(const Verdict& verdict) {
     end(verdict.last_words, verdict.exit_code);
     return;
   }
+  if (verdict.was_asked_too_late) {
+    end(kRestartForgone, kExitPreempted);
+    return;
+  }
   for (Peer& peer : peers_) {
     if (peer.is_leaving) dismiss(peer, verdict.last_words, verdict.exit_code);
   }

@@ -78,7 +78,6 @@ void Link::advance(const Poller& poller) {
     if (outgoing_.empty()) send(Message("beat"));
   }
   if (!loss_ && terms_.longest_silence && silence_ >= *terms_.longest_silence) {
-    has_fallen_silent_ = true;
     loss_ = concat("nothing was heard from it for ", terms_.longest_silence->count(), " s",
                    is_trusted_ ? " (--node-timeout)" : "");
   }

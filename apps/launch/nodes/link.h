@@ -32,8 +32,6 @@ class Link {
 
   /// Why nothing more will come.
   [[nodiscard]] const std::optional<std::string>& loss() const { return loss_; }
-  /// It was lost to silence, so the peer may be alive.
-  [[nodiscard]] bool has_fallen_silent() const { return has_fallen_silent_; }
   /// Gives up on a peer that broke the protocol.
   void reject(const ProtocolError& error);
   [[nodiscard]] int socket() const { return socket_.get(); }
@@ -48,7 +46,6 @@ class Link {
   FileDescriptor socket_;
   Terms terms_;
   bool is_trusted_ = false;
-  bool has_fallen_silent_ = false;
   std::string incoming_;
   std::string outgoing_;
   Seconds silence_{0};

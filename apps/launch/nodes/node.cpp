@@ -120,7 +120,11 @@ class Node {
     loop_.turn(poller, group_.get());
     if (!group_) loop_.heed_idle_preemption();
     report_own_state();
-    if (group_ && std::ranges::count(loop_.signals(), SIGUSR1) > 0) link_->send(Message("saving"));
+    if (group_ && group_->take_save_request()) {
+      Message saving("saving");
+      if (group_->was_asked_too_late()) saving.set("too_late", "");
+      link_->send(saving);
+    }
     if (coordinator_) coordinator_->advance(poller);
     link_->advance(poller);
     try {
@@ -172,7 +176,7 @@ class Node {
     } else if (!group_) {
       if (order.is("start")) start(order);
     } else if (order.is("saving")) {
-      console_.set_urgent(true);
+      console_.set_urgent_for(Seconds(job_.plan.settings.number("recovery.grace_period")));
     } else if (order.is("abort")) {
       group_->abort_for_other_node();
     } else if (order.is("abort_hang")) {

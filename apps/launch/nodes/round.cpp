@@ -27,6 +27,7 @@ void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns)
   if (message.is("failed")) {
     abort_within(message.has("knows_cause") ? Seconds(0) : kLongestWaitForCause);
   } else if (message.is("saving")) {
+    if (has_aborted_ || message.has("too_late")) record_.was_asked_too_late = true;
     broadcast_(Message("saving"));
   } else if (message.is("stalled")) {
     begin_survey(message);

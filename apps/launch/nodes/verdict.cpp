@@ -50,7 +50,8 @@ Verdict judge_attempt(AttemptRecord record, bool is_elastic) {
   }
 
   Verdict verdict{.exit_code = job_exit_code(ranks, record.world_size, record.stop_signal),
-                  .next = choose_next(record, is_elastic)};
+                  .next = choose_next(record, is_elastic),
+                  .was_asked_too_late = record.was_asked_too_late};
   if (record.has_hung) {
     verdict.exit_code = kExitHang;
   } else if (record.loss_code && first_cause(ranks) == nullptr) {

@@ -19,6 +19,7 @@ struct AttemptRecord {
   std::optional<int> stop_signal;   // the ranks were asked to stop
   bool must_end = false;            // by a node that the job cannot do without
   bool has_hung = false;
+  bool was_asked_too_late = false;  // to save, when it had already failed
 };
 
 struct Verdict {
@@ -30,7 +31,8 @@ struct Verdict {
   std::string report;
   int exit_code = kExitFailure;
   Next next = Next::kEnd;
-  std::string last_words;  // added for a node that ends here
+  bool was_asked_too_late = false;  // so it ends as preempted where it would have gone on
+  std::string last_words;           // added for a node that ends here
 };
 
 Verdict judge_attempt(AttemptRecord record, bool is_elastic);

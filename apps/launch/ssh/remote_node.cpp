@@ -81,9 +81,8 @@ int run_remote_node() {
   bool has_acted_on_loss = false;
   while (reap_child(&status) != node.pid()) {
     while (const auto message = link.receive()) node.signal_group(message->number("signal"));
-    // The first launcher closes the session only when it is killed; if it is cut off, we can save.
-    if (link.loss() && !std::exchange(has_acted_on_loss, true))
-      node.signal_group(link.has_fallen_silent() ? SIGTERM : SIGKILL);
+    // A killed first launcher cannot be told from a reset connection, so the ranks always save.
+    if (link.loss() && !std::exchange(has_acted_on_loss, true)) node.signal_group(SIGTERM);
     Poller poller;
     link.prepare(poller);
     poller.watch(signals.get());

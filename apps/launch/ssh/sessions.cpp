@@ -36,7 +36,9 @@ class Session {
                  .environment = inherited,
                  .input = input.second.get(),
                  .output = output.take_write_end().get(),
-                 .errors = errors.take_write_end().get()}) {
+                 .errors = errors.take_write_end().get(),
+                 // A scheduler may signal every process, and the session must outlast the save.
+                 .ignored_signals = {SIGTERM, SIGINT, SIGUSR1}}) {
     output.set_filter([this](std::string_view bytes) { return receipt.filter(bytes); });
   }
 
@@ -68,7 +70,10 @@ class Sessions {
     }
     for (collect_exits(); count_running() > 0; collect_exits()) turn_or_stop();
     // Node 0's code is the coordinator's verdict.
-    return (failure_ ? *failure_ : sessions_.front()).exit_code.value_or(kExitFailure);
+    const int code = (failure_ ? *failure_ : sessions_.front()).exit_code.value_or(kExitFailure);
+    // The hosts got SIGTERM for a closed pipe.
+    const bool has_obeyed = code == kExitPreempted || code == exit_code_of_signal(SIGTERM);
+    return has_obeyed && loop_.stop_signal() == SIGPIPE ? exit_code_of_signal(SIGPIPE) : code;
   }
 
  private:
@@ -176,7 +181,10 @@ class Sessions {
         stop_at_ = std::min(stop_at_, from_now(setting("cluster.node_timeout")));
       return;
     }
-    if (exit_code == kExitOfSsh) {
+    if (WIFSIGNALED(status)) {
+      loop_.console().say(
+          concat("ssh to ", session.host, " was killed by ", signal_name(WTERMSIG(status)), '.'));
+    } else if (exit_code == kExitOfSsh) {
       loop_.console().say(concat("ssh to ", session.host, " ended with code 255; unless that is ",
                                  "the program's, check that it logs in there with no question."));
     }

@@ -25,6 +25,7 @@ FIELDS = {
     "pid": (4068, "i"),
     "wait_began": (4072, "q"),
     "waited": (4080, "q"),
+    "wants_to_save": (4128, "?"),
 }
 
 with open(os.environ["XLAUNCH_STATUS_FILE"], "r+b") as file:
@@ -118,6 +119,14 @@ def train(code=75):
     after("agreed")
     if code is not None:
         os._exit(code)
+
+
+def linger():
+    """Outlasts SIGTERM and SIGUSR1, until the test lets it go."""
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda got, _: Path(signal.Signals(got).name).touch())
+    ready()
+    after("go")
 
 
 def flood(descriptor):
