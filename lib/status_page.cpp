@@ -62,6 +62,7 @@ struct StatusPage::Layout {
   std::atomic<std::int64_t> device_wait_began_ns;
   std::array<char, 32> device_waits_in;
   std::atomic<bool> wants_to_save;
+  std::atomic<bool> has_saved;
 };
 
 StatusPage StatusPage::create() {
@@ -113,7 +114,8 @@ RankStatus StatusPage::read() const {
                     .collectives_entered = page_->collectives_entered,
                     .pid = page_->pid,
                     .waited_ns = page_->waited_ns,
-                    .wants_to_save = page_->wants_to_save};
+                    .wants_to_save = page_->wants_to_save,
+                    .has_saved = page_->has_saved};
   if (page_->waiting) {
     status.waiting_in = get(page_->collective);
     status.wait_began_ns = page_->wait_began_ns;
@@ -152,10 +154,10 @@ void StatusPage::leave_collective() {
 }
 
 void StatusPage::wait_after_error(std::string_view name, const std::function<void()>& wait) {
-  const bool was_waiting = page_->waiting;
-  if (!was_waiting) resume_collective(name);
+  const bool shows = !page_->waiting && page_->pid == getpid();  // a forked child is no rank
+  if (shows) resume_collective(name);
   wait();
-  if (!was_waiting) leave_collective();
+  if (shows) leave_collective();
 }
 
 void StatusPage::begin_device_wait(std::string_view collective) {
@@ -174,6 +176,8 @@ void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
 }
 
 void StatusPage::report_save_request() const { page_->wants_to_save = true; }
+
+void StatusPage::report_saved() { page_->has_saved = true; }
 
 void StatusPage::request_abort() { page_->abort_requested = true; }
 

@@ -27,6 +27,7 @@ struct RankStatus {
   /// The wait is its GPU's, wherever the host is: in that collective, or in kOwnKernel.
   bool is_device_wait = false;
   bool wants_to_save = false;  // a signal has asked it to
+  bool has_saved = false;      // and is about to exit with 75
 
   static constexpr std::string_view kOwnKernel = "a kernel";
 };
@@ -61,6 +62,7 @@ class StatusPage {
   void report_failure(std::string_view message, bool caused_by_peer);
   /// Safe in a signal handler.
   void report_save_request() const;
+  void report_saved();
 
   /// The launcher's word that the signal which follows is for a failure, so nothing is to be saved.
   void request_abort();

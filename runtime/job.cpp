@@ -66,6 +66,15 @@ bool needs_prepared_optimizer(const Settings& settings) {
          settings.number("training.max_grad_value") > 0;
 }
 
+void check_arguments(const at::Tensor& loss, const BackwardOptions& options) {
+  if (!loss.defined() || loss.numel() != 1) {
+    throw std::invalid_argument("backward takes a loss of one element; take the mean first");
+  }
+  if (options.count && (!std::isfinite(*options.count) || *options.count < 0)) {
+    throw std::invalid_argument(concat("backward takes a count from 0 up, not ", *options.count));
+  }
+}
+
 }  // namespace
 
 Setup Setup::from_environment() {
@@ -160,12 +169,7 @@ bool Job::is_due(const Window& window) const {
 
 void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Window* only) {
   const Registry& registry = engine.registry;
-  if (!loss.defined() || loss.numel() != 1) {
-    throw std::invalid_argument("backward takes a loss of one element; take the mean first");
-  }
-  if (options.count && (!std::isfinite(*options.count) || *options.count < 0)) {
-    throw std::invalid_argument(concat("backward takes a count from 0 up, not ", *options.count));
-  }
+  check_arguments(loss, options);
   if (registry.optimizers() == 0 && needs_prepared_optimizer(settings)) {
     throw UsageError(
         "accumulation, clipping, fp16 and sharding need a prepared optimizer; call "
@@ -199,14 +203,7 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   request.closes_update =
       no_sync_depth == 0 &&
       (only == nullptr ? std::ranges::any_of(registry.windows(), due) : due(only));
-  for (Window* window : registry.windows()) {
-    // The loader was moved in the middle of an update, which will never be finished.
-    if (window->steps > 0 && cursor->training_batch() != nullptr &&
-        cursor->training_batch()->opens_update) {
-      window->clear();
-      window->steps = 0;
-    }
-  }
+  drop_abandoned_updates();
   const std::string finished_lines = request.closes_update ? log.take_finished() : "";
   request.rider = static_cast<double>(finished_lines.size());
 
@@ -230,6 +227,16 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
   }
   if (tally) log.write(world->gather_texts(finished_lines, *tally, Engine::kRider));
   if (registry.optimizers() == 0 && request.closes_update) set_updates(updates + 1);
+}
+
+void Job::drop_abandoned_updates() {
+  const BatchPlace* batch = cursor->training_batch();
+  if (batch == nullptr || !batch->opens_update) return;
+  for (Window* window : engine.registry.windows()) {
+    if (window->steps == 0) continue;
+    window->clear();
+    window->steps = 0;
+  }
 }
 
 void Job::mention_missed_autocast(const at::Tensor& loss) {
@@ -273,6 +280,7 @@ void Job::note_update(Window& window) {
 
 void Job::leave_preempted() {
   finish();
+  status.report_saved();
   if (world->rank() == 0 && status.path().empty())
     std::cerr << concat("xlaunch: stopping as asked; step ", updates, " is saved\n");
   if (is_inside_run) throw Preempted();  // NOLINT(bugprone-std-exception-baseclass)

@@ -80,6 +80,8 @@ struct Job {
   std::set<const void*> plateau_schedulers;
 
  private:
+  /// The loader was moved in the middle of them, so they will never be finished.
+  void drop_abandoned_updates();
   void mention_missed_autocast(const at::Tensor& loss);
   void check_result();
 

@@ -50,11 +50,8 @@ void RankProcess::ask_to_save(int signal, DescendantList& processes) {
       kill(process.pid, signal);
     }
   }
-  // On SIGINT, dash would hide the program's exit code, and Python's subprocess would kill it.
-  const int for_wrappers = signal == SIGINT ? SIGTERM : signal;
   // The program last, so that a wrapper which is to die does not collect its exit first.
-  for (const pid_t target : std::views::reverse(found))
-    kill(target, target == found.front() ? signal : for_wrappers);
+  for (const pid_t target : std::views::reverse(found)) kill(target, signal);
 }
 
 void RankProcess::note_exit(const ChildExit& exit) {
@@ -76,6 +73,9 @@ void RankProcess::on_leader_exit(int wait_status) {
   // By the code, as an outer wrapper turns an inner one's signal into one.
   const int signal = exit_code_of_wait_status(wait_status) - exit_code_of_signal(0);
   const bool was_cut_off = std::ranges::count(kSaveSignals, signal) > 0;
+  // The wrapper has collected the program's exit before it died, as dash does on SIGINT.
+  if (was_cut_off && !program_status_ && page_.read().has_saved)
+    program_status_ = W_EXITCODE(kExitPreempted, 0);
   if (DescendantList processes; was_cut_off && !was_asked_) ask_to_save(signal, processes);
   awaits_program_ = was_cut_off || !lineage_.empty() || (was_asked_ && program_status_);
   if (!awaits_program_ || !lineage_.empty()) return;

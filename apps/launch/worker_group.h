@@ -49,6 +49,8 @@ class WorkerGroup {
   std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
   /// Since the last call, SIGUSR1 has come, or a rank has had a signal to save from elsewhere.
   bool take_save_request() { return std::exchange(has_new_save_request_, false); }
+  /// A rank has said that it will save, so the request is sure to end the attempt.
+  [[nodiscard]] bool is_saving() const { return is_saving_; }
   /// SIGUSR1 came when the attempt had already failed.
   [[nodiscard]] bool was_asked_too_late() const { return was_asked_too_late_; }
   [[nodiscard]] bool has_aborted() const { return has_aborted_; }
@@ -94,7 +96,7 @@ class WorkerGroup {
   Instant last_look_ = Clock::now();
   Clock::duration left_out_ = Clock::left_out();  // at the last look
   bool is_suspended_ = false;
-  bool is_saving_ = false;  // by a rank's own word
+  bool is_saving_ = false;
   bool has_new_save_request_ = false;
   bool was_asked_too_late_ = false;
   bool has_hung_ = false;

@@ -29,6 +29,26 @@ struct Listing {
   std::map<std::string, std::string> aliases;
 };
 
+void load_tensor(const Stored& stored, const std::string& name, const at::Tensor& tensor,
+                 Registry& registry) {
+  if (Parameter* parameter = registry.find(tensor)) {
+    load_values(stored, name, *parameter);
+  } else if (const at::Tensor values = stored.whole(name); values.sizes() == tensor.sizes()) {
+    overwrite(tensor, values);
+  } else {
+    tensor.set_data(values.to(tensor.device()));
+  }
+}
+
+/// The checkpoint may hold no tensor of the model but those in `ours`.
+void require_no_others(const Stored& stored, const std::string& model,
+                       const std::set<std::string>& ours) {
+  for (const std::string& rest : stored.names_under(model + '/')) {
+    if (!ours.contains(concat(model, '/', rest)))
+      stored.refuse(concat(model, " has no ", quote(rest), " here"));
+  }
+}
+
 }  // namespace
 
 void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& parameter,
@@ -97,22 +117,11 @@ Part model_part(Job& job, const std::string& name, const std::function<NamedTens
       if (!may_resize) stored.require_like(full_name, tensor);
       ours.insert(full_name);
     }
-    for (const std::string& rest : stored.names_under(name + '/')) {
-      if (!ours.contains(concat(name, '/', rest)))
-        stored.refuse(concat(name, " has no ", quote(rest), " here"));
-    }
+    require_no_others(stored, name, ours);
   };
   const auto load = [&registry, name, tensors](const Stored& stored) {
-    for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
-      if (Parameter* parameter = registry.find(tensor)) {
-        load_values(stored, full_name, *parameter);
-      } else if (const at::Tensor values = stored.whole(full_name);
-                 values.sizes() == tensor.sizes()) {
-        overwrite(tensor, values);
-      } else {
-        tensor.set_data(values.to(tensor.device()));
-      }
-    }
+    for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct)
+      load_tensor(stored, full_name, tensor, registry);
   };
   return {name, save, check, load, check, load};
 }

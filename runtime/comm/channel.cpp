@@ -65,6 +65,19 @@ Channel::Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage st
                  std::shared_ptr<DeviceMonitor> monitor)
     : Channel(share(backend), std::move(status), std::move(monitor)) {}
 
+void Channel::leave_timeout_to_launcher() {
+  gloo_timeout_ = kEndlessTimeout;
+  // Gloo's destructor waits for calls that an exception left in flight, so that wait is shown too.
+  auto destroy = [backend = backend_, status = status_](const auto* /*same*/) mutable {
+    status.wait_after_error("an unfinished collective", [&] { backend.reset(); });
+  };
+  backend_ = BackendHandle(backend_.get(), std::move(destroy));
+}
+
+void Channel::set_backend_timeout(std::chrono::milliseconds timeout) const {
+  (*backend_)->setTimeout(timeout);
+}
+
 template <typename Options>
 Options Channel::default_options() const {
   Options options;

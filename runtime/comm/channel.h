@@ -42,7 +42,8 @@ class Channel {
   [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend() const { return *backend_; }
 
   /// Gloo's time-out then holds only for calls that the program makes on the backend itself.
-  void leave_timeout_to_launcher() { gloo_timeout_ = kEndlessTimeout; }
+  void leave_timeout_to_launcher();
+  void set_backend_timeout(std::chrono::milliseconds timeout) const;
 
   Pending all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::kSum) const;
   Pending broadcast(const at::Tensor& tensor, int root) const;

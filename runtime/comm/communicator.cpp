@@ -96,6 +96,12 @@ void Communicator::mark_device_progress() const {
   if (wiring_.monitor) wiring_.monitor->mark();
 }
 
+const c10::intrusive_ptr<c10d::Backend>& Communicator::hand_out_backend() const {
+  // NCCL has one time-out for all calls. An adopted backend keeps its own.
+  if (must_end_backend_ && data_.name() == "nccl") data_.set_backend_timeout(meeting_.timeout);
+  return data_.backend();
+}
+
 const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
   if (tensor.device() == wiring_.device) return data_;
   if (tensor.is_cpu()) return control_;

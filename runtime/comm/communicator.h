@@ -58,6 +58,8 @@ class Communicator {
   /// Lets the launcher see it if the device does not get this far.
   void mark_device_progress() const;
   [[nodiscard]] const Channel& data() const { return data_; }
+  /// For the program's own calls. The launcher does not see those, so they need a time-out.
+  [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& hand_out_backend() const;
   [[nodiscard]] const Channel& control() const { return control_; }
   [[nodiscard]] const Channel& channel_for(const at::Tensor& tensor) const;
 

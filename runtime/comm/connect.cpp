@@ -179,7 +179,7 @@ Channel connect_on_gpu(const Meeting& meeting, const Wiring& wiring) {
     return with_timeout_of(
         wiring, {connect_on_cpu(for_data, wiring).backend(), wiring.status, wiring.monitor});
   }
-  // The monitor shows the launcher any collective that does not end, the program's own too.
+  // The monitor shows the launcher any collective of ours that does not end.
   if (wiring.has_launcher) for_data.timeout = kEndlessTimeout;
   const auto host_of = [store = meeting.store](int rank) {
     return store->get_to_str(concat("arrived/", rank));

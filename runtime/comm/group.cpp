@@ -51,7 +51,9 @@ Group::Group(std::shared_ptr<detail::Communicator> ranks,
 int Group::rank() const { return ranks_->rank(); }
 int Group::size() const { return ranks_->size(); }
 const std::string& Group::backend_name() const { return ranks_->data().name(); }
-const c10::intrusive_ptr<c10d::Backend>& Group::backend() const { return ranks_->data().backend(); }
+const c10::intrusive_ptr<c10d::Backend>& Group::backend() const {
+  return ranks_->hand_out_backend();
+}
 
 int Group::checked(int rank) const {
   if (rank < 0 || rank >= size()) {

@@ -27,6 +27,40 @@ bool is_clamping(const GradientUse& use) {
   return use.op == "aten::clamp_" && use.arguments[1].isScalar() && use.arguments[2].isScalar();
 }
 
+at::Tensor measure(const GradientUse& use) {
+  const Parameter& parameter = use.parameter;
+  const Layout& layout = parameter.bucket->layout();
+  layout.world->agree(concat("the norm of the sharded gradient of ", quote(parameter.name)));
+  if (use.op == "aten::abs") return parameter.bucket->gradients().whole(parameter).abs();
+  const at::Scalar order = use.arguments[1].toScalar();
+  const at::Tensor& own = parameter.piece.grad();
+  if (layout.sharded == Sharded::kNothing) return own.norm(order);
+  const at::Tensor norms = at::zeros({layout.shards->size()},
+                                     own.options().dtype(c10::toRealValueType(own.scalar_type())));
+  if (own.numel() > 0) norms[layout.shards->rank()].copy_(own.norm(order));
+  layout.shards->data().all_reduce(norms).wait();
+  return norms.norm(order);
+}
+
+/// Does to this rank's piece of the real gradient what the program does to the stand-in.
+void clip_piece(const GradientUse& use) {
+  const at::Tensor& own = use.parameter.piece.grad();
+  if (is_clamping(use)) {
+    own.clamp_(use.arguments[1].toScalar(), use.arguments[2].toScalar());
+  } else if (use.arguments[1].isScalar()) {
+    own.mul_(use.arguments[1].toScalar());
+  } else {
+    own.mul_(use.arguments[1].toTensor());
+  }
+}
+
+/// It is refused at the next call, unless zero_grad() comes first.
+void note_zeroing(const Parameter& parameter, const at::Tensor& zeroed) {
+  if (zeroed.is_same(parameter.piece.grad()) && !parameter.piece.is_same(parameter.tensor)) return;
+  if (parameter.tensor.grad().defined())
+    parameter.tensor.grad().unsafeGetTensorImpl()->bump_version();
+}
+
 }  // namespace
 
 bool StockUse::wants_whole_gradients() const {
@@ -54,7 +88,7 @@ void StockUse::use_piece(const GradientUse& use) {
 }
 
 std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
-  Parameter& parameter = use.parameter;
+  const Parameter& parameter = use.parameter;
   const bool is_spent = updater_.window.is_spent;
   const bool is_due = !is_spent && updater_.job->is_due(updater_.window);
   if (is_measuring(use)) {
@@ -67,24 +101,15 @@ std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
   // Like the prepared optimizer's, clipping acts only when the update is due.
   if (clips && is_due) {
     updater_.job->engine.synchronize();
-    const at::Tensor& own = parameter.piece.grad();
-    if (is_clamping(use)) {
-      updater_.look_for_overflow();
-      own.clamp_(use.arguments[1].toScalar(), use.arguments[2].toScalar());
-    } else if (use.arguments[1].isScalar()) {
-      own.mul_(use.arguments[1].toScalar());
-    } else {
-      own.mul_(use.arguments[1].toTensor());
-    }
+    if (is_clamping(use)) updater_.look_for_overflow();
+    clip_piece(use);
   }
-  const at::Tensor first = use.arguments[0].isTensor() ? use.arguments[0].toTensor() : at::Tensor();
+  std::optional<at::Tensor> first =
+      use.arguments[0].isTensor() ? use.arguments[0].toTensor() : at::Tensor();
   if (clips || (use.is_written && is_spent && use.op.ends_with('_'))) return first;
   if (use.op == "aten::detach_") return std::nullopt;
-  if (use.op == "aten::zero_") {  // refused at the next call, unless zero_grad() comes first
-    if (!first.is_same(parameter.piece.grad()) || parameter.piece.is_same(parameter.tensor)) {
-      if (parameter.tensor.grad().defined())
-        parameter.tensor.grad().unsafeGetTensorImpl()->bump_version();
-    }
+  if (use.op == "aten::zero_") {
+    note_zeroing(parameter, *first);
     return first;
   }
   if (!use.is_written && std::ranges::count_if(use.arguments, &c10::IValue::isTensor) < 2) {
@@ -99,21 +124,6 @@ std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
       "the gradient of ", quote(parameter.name), " is sharded or unfinished, so ", use.op,
       " cannot use its .grad(); call step() on the prepared optimizer and not on the stock one, "
       "read a gradient with model.gradient(), and change one with a tensor hook"));
-}
-
-at::Tensor StockUse::measure(const GradientUse& use) const {
-  const Parameter& parameter = use.parameter;
-  const Layout& layout = parameter.bucket->layout();
-  layout.world->agree(concat("the norm of the sharded gradient of ", quote(parameter.name)));
-  if (use.op == "aten::abs") return parameter.bucket->gradients().whole(parameter).abs();
-  const at::Scalar order = use.arguments[1].toScalar();
-  const at::Tensor& own = parameter.piece.grad();
-  if (layout.sharded == Sharded::kNothing) return own.norm(order);
-  const at::Tensor norms = at::zeros({layout.shards->size()},
-                                     own.options().dtype(c10::toRealValueType(own.scalar_type())));
-  if (own.numel() > 0) norms[layout.shards->rank()].copy_(own.norm(order));
-  layout.shards->data().all_reduce(norms).wait();
-  return norms.norm(order);
 }
 
 void StockUse::before_backward() {

@@ -22,7 +22,6 @@ class StockUse : public GradientWatcher {
  private:
   std::optional<at::Tensor> use_stand_in(const GradientUse& use);
   void use_piece(const GradientUse& use);
-  [[nodiscard]] at::Tensor measure(const GradientUse& use) const;
   void look_for_stock_step();
   void note_stock_step();
 

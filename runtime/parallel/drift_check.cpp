@@ -175,57 +175,70 @@ std::vector<std::uint8_t> DriftCheck::share_edits() {
   return {edited, edited + parameters.size()};
 }
 
+/// One rank's fingerprints at one time.
+struct DriftCheck::Fingerprints {
+  void add_whole(std::string name, const at::Tensor& tensor) {
+    if (!is_result || owns_memory(tensor))
+      wholes.emplace_back(std::move(name), fingerprint(tensor.detach().to(layout.world->device())));
+  }
+
+  void add_parameter(const Parameter& parameter, bool is_edited, bool is_excused) {
+    const std::string name = concat(parameter.number, ' ', quote(parameter.name));
+    if (!is_gathered(parameter)) {
+      if (!is_excused) add_whole(name, parameter.tensor);
+      return;
+    }
+    if (is_edited) {
+      const at::Tensor& recorded = parameter.edit_fingerprints;
+      wholes.emplace_back(name, recorded.defined()
+                                    ? recorded
+                                    : at::zeros({}, parameter.piece.options().dtype(at::kLong)));
+    }
+    if (layout.replicas) shards.emplace_back(name, fingerprint(parameter.piece));
+  }
+
+  const Layout& layout;
+  bool is_result;
+  NamedTensors wholes;
+  NamedTensors shards;
+};
+
 void DriftCheck::take_samples(bool is_complete, Occasion occasion) {
   const Scope untouched = Residency::ignore_touches();
-  const Layout& layout = registry_.layout;
-  const bool is_result = occasion == Occasion::kResult;
   const auto edited = share_edits();
   is_complete_due_ = are_edits_due_ = false;
   passes_put_off_ = 0;
-  NamedTensors wholes;
-  NamedTensors shards;
-  const auto add_whole = [&](std::string name, const at::Tensor& tensor) {
-    if (!is_result || owns_memory(tensor))
-      wholes.emplace_back(std::move(name), fingerprint(tensor.detach().to(world_.device())));
-  };
+  Fingerprints taken{registry_.layout, occasion == Occasion::kResult};
   for (const auto& set : registry_.sets()) {
-    const bool is_excused = is_result && world_.rank() == 0 && is_edited_since_pass(*set);
+    const bool is_excused = taken.is_result && world_.rank() == 0 && is_edited_since_pass(*set);
     for (const auto& bucket : set->buckets) {
       for (Parameter& parameter : bucket->parameters()) {
-        const at::Tensor recorded = std::exchange(parameter.edit_fingerprints, at::Tensor());
         const bool is_edited = edited[parameter.number] != 0;
-        if (!set->options.init_sync || (!is_edited && !is_complete)) continue;
-        const std::string name = concat(parameter.number, ' ', quote(parameter.name));
-        if (!is_gathered(parameter)) {
-          if (!is_excused) add_whole(name, parameter.tensor);
-          continue;
-        }
-        if (is_edited) {
-          wholes.emplace_back(
-              name, recorded.defined() ? recorded
-                                       : at::zeros({}, parameter.piece.options().dtype(at::kLong)));
-        }
-        if (layout.replicas) shards.emplace_back(name, fingerprint(parameter.piece));
+        if (set->options.init_sync && (is_edited || is_complete))
+          taken.add_parameter(parameter, is_edited, is_excused);
+        parameter.edit_fingerprints = at::Tensor();
       }
     }
-    if (is_result || !set->options.init_sync) continue;
-    for (const auto& [name, tensor] : set->unprepared)
-      add_whole(concat(wholes.size(), ' ', quote(name), ", which is not prepared,"), tensor);
-  }
-  const auto queue = [&](const NamedTensors& taken, int holder) {
-    std::vector<std::string> names;
-    std::vector<at::Tensor> values;
-    for (const auto& [name, value] : taken) {
-      names.push_back(name);
-      values.push_back(value);
+    if (taken.is_result || !set->options.init_sync) continue;
+    for (const auto& [name, tensor] : set->unprepared) {
+      taken.add_whole(concat(taken.wholes.size(), ' ', quote(name), ", which is not prepared,"),
+                      tensor);
     }
-    samples_.push_back(
-        {step_, is_complete, holder, std::move(names),
-         LateTensor(values.empty() ? at::zeros({0}, at::kLong) : at::stack(values))});
-  };
-  if (layout.replicas) queue(shards, layout.shards->rank());
-  queue(wholes, 0);
+  }
+  if (taken.layout.replicas) queue_sample(taken.shards, is_complete, taken.layout.shards->rank());
+  queue_sample(taken.wholes, is_complete, 0);
   world_.mark_device_progress();
+}
+
+void DriftCheck::queue_sample(const NamedTensors& fingerprints, bool is_complete, int holder) {
+  std::vector<std::string> names;
+  std::vector<at::Tensor> values;
+  for (const auto& [name, value] : fingerprints) {
+    names.push_back(name);
+    values.push_back(value);
+  }
+  samples_.push_back({step_, is_complete, holder, std::move(names),
+                      LateTensor(values.empty() ? at::zeros({0}, at::kLong) : at::stack(values))});
 }
 
 void DriftCheck::compare_samples(bool waits) {

@@ -70,6 +70,8 @@ class DriftCheck {
     LateTensor fingerprints;
   };
 
+  struct Fingerprints;
+
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   struct SeenLeaf {
     explicit SeenLeaf(WeakTensor leaf) : tensor(std::move(leaf)) {}
@@ -83,6 +85,7 @@ class DriftCheck {
   /// For each parameter, whether any rank has changed it.
   [[nodiscard]] std::vector<std::uint8_t> share_edits();
   void take_samples(bool is_complete, Occasion occasion);
+  void queue_sample(const NamedTensors& fingerprints, bool is_complete, int holder);
   void compare_samples(bool waits);
   void compare(const Sample& sample);
   void compare_progress(const Tally& tally, std::size_t first);

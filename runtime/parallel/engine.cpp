@@ -21,9 +21,9 @@ enum Brought : std::uint8_t {
   kCount,
   kHadFiller,
   kResizedBuffers,
-  kDrift,
-  kWindows = kDrift + std::tuple_size_v<DriftCheck::Ballot>
+  kDrift
 };
+constexpr std::size_t kWindows = kDrift + std::tuple_size_v<DriftCheck::Ballot>;
 
 }  // namespace
 

@@ -174,8 +174,9 @@ def test_a_node_that_nobody_reads_stays_in_the_job_and_saves_with_it(launcher):
 
 def test_a_signal_to_one_rank_frees_the_unread_ranks_of_another_node(launcher):
     job = Job(launcher, 2)
-    unread = launcher.start(*job.flags, "--node-rank", 0, *stand_ins("flood(2)"))
-    script = "after('ready0'); time.sleep(0.5); put(wants_to_save=True); Path('agreed').touch(); "
+    first = ["--node-rank", 0, "--grace-period", 3]
+    unread = launcher.start(*job.flags, *first, *stand_ins("flood(2)"))
+    script = "after('ready0'); put(wants_to_save=True); time.sleep(3.5); Path('agreed').touch(); "
     other = job.start(*stand_ins(script + "after('saved0'); os._exit(75)"), rank=1)
     assert other.finish() == 75
     assert unread.wait(PATIENCE) == 75

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <map>
 #include <thread>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "tests/sim/control.h"
 
@@ -18,6 +19,7 @@ struct Fault {
   int update;  // before which it strikes; 0 is before the runtime starts
   std::function<void()> strike;
   bool reads_loss = false;
+  bool calls_backend = false;
 };
 
 constexpr int kUpdates = 6;
@@ -44,6 +46,11 @@ void train(xlaunch::Runtime& runtime, const Fault& fault) {
   }
   for (int update = 1; update <= kUpdates; ++update) {
     if (update == fault.update && runtime.rank() == 1 % runtime.size()) fault.strike();
+    if (fault.calls_backend) {
+      std::vector<at::Tensor> ones{torch::ones({1}, runtime.device())};
+      runtime.backend()->allreduce(ones)->wait();
+      runtime.print(ones[0].item<double>());
+    }
     const auto loss = model(torch::ones({1, 512}, runtime.device())).mean() / 100;
     runtime.backward(loss);
     optimizer.step();
@@ -62,6 +69,7 @@ int main(int argc, char** argv) {
       {"none", {-1}},
       {"endless_kernel", {3, sim::launch_endless_kernel}},
       {"endless_kernel_under_item", {3, sim::launch_endless_kernel, true}},
+      {"endless_own_collective", {1, sim::launch_endless_kernel, true, true}},
       {"endless_last_kernel", {kUpdates, sim::launch_endless_kernel}},
       {"failed_call", {3, nccl(NcclFault::kFailedCall)}},
       {"failed_network", {4, nccl(NcclFault::kFailedNetwork)}},

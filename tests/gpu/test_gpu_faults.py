@@ -23,6 +23,11 @@ def saved():
     return sorted(int(path.name[5:]) for path in Path("out/checkpoints").glob("step-*"))
 
 
+def test_a_collective_of_the_programs_own_keeps_nccls_timeout(fault):
+    errors = fault("endless_own_collective", *SOON, exit_code=134, ranks=2)
+    assert "ran for 9000 milliseconds before timing out" in errors
+
+
 def test_a_job_that_ends_well_says_nothing(fault):
     assert fault("none", "--sharding", "hybrid", "--hybrid-group-size", 1, exit_code=0) == ""
 

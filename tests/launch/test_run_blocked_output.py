@@ -73,12 +73,14 @@ def test_a_signal_that_is_no_request_to_save_costs_no_output(launcher):
 
 
 def test_a_slow_reader_gets_all_of_a_preempted_job(launcher):
-    job = launcher.start(*LONG_GRACE, *sh("yes | head -c 300000; exit 75"))
+    job = launcher.start(*LONG_GRACE, *stand_ins("train(None); print('y' * 999_999); sys.exit(75)"))
+    wait_for_files("ready0")
+    job.send_signal(signal.SIGUSR1)
     received = 0
-    while piece := job.stdout.read(10_000):
+    while piece := job.stdout.read(65_536):
         received += len(piece)
-        time.sleep(0.12)
-    assert (received, job.wait(PATIENCE)) == (300_000, 75)
+        time.sleep(0.25)
+    assert (received, job.wait(PATIENCE)) == (1_000_000, 75)
 
 
 def test_blocked_errors_do_not_hold_up_the_output(launcher):

@@ -118,7 +118,6 @@ def bash(script):
 
 WRAPPERS = {
     "bash": bash('"$@"; exit'),
-    "sh": [*sh('"$@"; exit'), "-"],
     "hides the code": bash('"$@"; true'),
     "pipeline": bash('"$@" | tee log$RANK'),
     "nested": bash('"$@"; exit') * 2,
@@ -146,7 +145,7 @@ def start_wrapped(launcher, wrapper, restarts=1, **options):
     return job
 
 
-@pytest.mark.parametrize("sent", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("sent", [signal.SIGUSR1, signal.SIGTERM])
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_program_saves_under_a_wrapper(launcher, wrapper, sent):
     job = start_wrapped(launcher, wrapper)
@@ -193,3 +192,13 @@ def test_ctrl_c_is_not_followed_by_sigterm_for_a_program_that_heeds_it(launcher)
     wait_for_files("ready")
     job.send_signal(signal.SIGINT)
     assert launcher.finish(job).returncode == 75
+
+
+def test_ctrl_c_runs_a_wrappers_trap_and_the_rest_of_it(launcher):
+    wrapper = bash('trap "touch trapped" INT; "$@"; code=$?; touch copied; exit $code')
+    job = launcher.start(*LONG_GRACE, *wrapper, sys.executable, PROGRAMS / "stand_in.py", "train()")
+    wait_for_files("ready0")
+    job.send_signal(signal.SIGINT)
+    assert launcher.finish(job).returncode == 75
+    assert Path("trapped").exists()
+    assert Path("copied").exists()

@@ -172,7 +172,7 @@ void fork_children(Runtime& runtime) {
     if (!is_stopped) checkpoints.reset();
     const pid_t child = fork();
     if (child == 0) {
-      while (is_stopped) pause();
+      if (is_stopped) pause();
       return;
     }
     if (is_stopped) kill(child, SIGTERM);
@@ -219,6 +219,20 @@ std::function<void(Runtime&)> rank_1_is_late_for(const std::function<void(Runtim
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     meeting(runtime);
   };
+}
+
+/// Rank 0 throws when the last layer's all-reduce has begun, which rank 1 never joins.
+void throw_in_flight(Runtime& runtime) {
+  const auto first = runtime.prepare(nn::Linear(4, 4));
+  const auto last = runtime.prepare(nn::Linear(4, 4));
+  const auto hidden = first(torch::ones({1, 4}));
+  const auto loss = last(hidden).sum();
+  if (runtime.is_main()) {
+    hidden.register_hook([](const at::Tensor&) { throw std::runtime_error("in a hook"); });
+  } else {
+    loss.register_hook([](const at::Tensor&) { pause(); });
+  }
+  runtime.backward(loss);
 }
 
 void pass_a_message(Runtime& runtime) {
@@ -269,6 +283,7 @@ int main(int argc, char** argv) {
       {"stay", stay},
       {"late_for_a_sum", rank_1_is_late_for([](Runtime& runtime) { (void)runtime.all_reduce(1); })},
       {"late_for_a_message", rank_1_is_late_for(pass_a_message)},
+      {"throw_in_flight", throw_in_flight},
       {"print_until_stopped", print_until_stopped},
       {"throw", rank_1_does([] { (void)torch::ones({2}).mm(torch::ones({3})); })},
       {"leave", rank_1_does([] {})},

@@ -127,6 +127,13 @@ def test_a_program_that_a_wrapped_rank_runs_is_not_that_rank(
     assert f"child {code} of ranks 1\n" in result.stdout
 
 
+def test_a_failed_rank_that_gloo_holds_back_does_not_keep_the_job_alive(scenario):
+    result = scenario("throw_in_flight", "--backend", "gloo", "--hang-timeout", 5)
+    assert result.returncode == 124
+    assert "in a hook" in result.stderr
+    assert "an unfinished collective" in result.stderr
+
+
 def test_a_rank_frozen_in_long_work_is_named(scenario):
     result = scenario("freeze_in_long_work", "--hang-timeout", 5, "--grace-period", 0)
     assert result.returncode == 124
@@ -154,9 +161,10 @@ def test_a_pause_longer_than_the_hang_timeout_fails_no_wait(launcher, program):
             launcher.start(*flags, *command, cwd=folder, start_new_session=True) for flags in nodes
         ]
         wait_for_files(*(f"{folder}/ready{rank}" for rank in range(2 * len(nodes))))
+        rank_0 = int(wait_for(Path(folder, "ready0").read_text))
         time.sleep(0.2)
         jobs[-1].send_signal(signal.SIGTSTP)
-        wait_for_state("T", int(Path(folder, "ready0").read_text()))
+        wait_for_state("T", rank_0)
     time.sleep(11.5)  # the runtime adds 5 s
     for job in jobs:
         job.send_signal(signal.SIGCONT)
@@ -171,9 +179,17 @@ def test_a_signal_to_a_rank_saves_while_nobody_reads_the_output(launcher, progra
     job = launcher.start("-n", 2, program("runtime_scenarios"), "print_until_stopped")
     wait_for_files("ready0", "ready1")
     time.sleep(0.5)
-    os.kill(int(Path("ready1").read_text()), signal.SIGTERM)
+    os.kill(int(wait_for(Path("ready1").read_text)), signal.SIGTERM)
     assert job.wait(PATIENCE) == 75
     assert list(Path("out").glob("step-*"))
+
+
+def test_ctrl_c_is_a_preemption_under_a_shell_that_then_dies_of_it(launcher, program):
+    wrapped = ["dash", "-c", '"$@"; exit', "-", program("runtime_scenarios"), "print_until_stopped"]
+    job = launcher.start("-n", 2, *wrapped, stdout=subprocess.DEVNULL)
+    wait_for_files("ready0", "ready1")
+    job.send_signal(signal.SIGINT)
+    assert job.wait(PATIENCE) == 75
 
 
 @BACKENDS

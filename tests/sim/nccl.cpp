@@ -125,6 +125,8 @@ class ProcessGroupNCCL::Communicator {
         watchdog_(meeting.rank, stream, meeting.timeout),
         wire_(open_wire(meeting)) {}
 
+  void set_timeout(std::chrono::milliseconds timeout) { watchdog_.set_timeout(timeout); }
+
   /// `exchange` fills the output's values from the input's. Either tensor may be undefined.
   WorkPtr run(const char* name, const Tensor& input, const Tensor& output,
               const std::function<void(const Tensor&, const Tensor&)>& exchange) {
@@ -236,6 +238,11 @@ void ProcessGroupNCCL::eagerConnectSingleDevice(at::Device gpu) {
                    nccl_error("invalid usage", "ncclInvalidUsage", "Duplicate GPU detected"));
   communicator_ =
       std::make_unique<Communicator>(xlaunch::detail::Meeting{store_, rank_, size_, timeout_}, gpu);
+}
+
+void ProcessGroupNCCL::setTimeout(std::chrono::milliseconds timeout) {
+  timeout_ = timeout;
+  if (communicator_) communicator_->set_timeout(timeout);
 }
 
 void ProcessGroupNCCL::shutdown() {

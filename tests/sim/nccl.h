@@ -26,6 +26,7 @@ class ProcessGroupNCCL : public c10d::Backend {
 
   /// Waits for every rank, with no time-out.
   void eagerConnectSingleDevice(at::Device gpu) override;
+  void setTimeout(std::chrono::milliseconds timeout) override;
   void shutdown() override;
   void abort() override;
 

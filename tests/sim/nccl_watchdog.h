@@ -13,6 +13,8 @@ class Watchdog {
  public:
   Watchdog(int rank, c10::Stream stream, std::chrono::milliseconds timeout);
 
+  /// For collectives that are yet to come.
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
   /// The collective will never end. With no `error`, that shows when its time is up.
   void note_stall(std::string_view collective, const std::string& error);
 

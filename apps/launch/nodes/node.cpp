@@ -122,6 +122,7 @@ class Node {
     report_own_state();
     if (group_ && group_->take_save_request()) {
       Message saving("saving");
+      if (group_->is_saving()) saving.set("certain", "");
       if (group_->was_asked_too_late()) saving.set("too_late", "");
       link_->send(saving);
     }
@@ -176,6 +177,7 @@ class Node {
     } else if (!group_) {
       if (order.is("start")) start(order);
     } else if (order.is("saving")) {
+      if (order.has("certain")) console_.set_urgent(true);
       console_.set_urgent_for(Seconds(job_.plan.settings.number("recovery.grace_period")));
     } else if (order.is("abort")) {
       group_->abort_for_other_node();

@@ -38,6 +38,11 @@ std::unique_ptr<optim::Optimizer> stock_optimizer(int kind, const std::vector<Te
       optim::SGDOptions(0.1).weight_decay(kind == 1 ? 0.1 : 0).momentum(kind == 2 ? 0.5 : 0));
 }
 
+void double_the_outputs(Mlp& net) {
+  for (const Tensor& old : net.last->parameters())
+    old.set_data(torch::cat({old.detach(), old.detach() / 2}));
+}
+
 }  // namespace
 
 TEST_SUITE_BEGIN("drift");
@@ -55,7 +60,8 @@ TEST_CASE("a loop that steps the stock optimizer has the plain result, or is ref
       {sharded("zero3", {{"ACCUMULATION_STEPS", "2"}}), "call step() on the"}};
   for (std::size_t index = 0; index < 4 * cases.size(); ++index) {
     CAPTURE(index);
-    const auto& [settings, expected] = cases[index / 4];
+    const Settings& settings = cases[index / 4].first;
+    const std::string& expected = cases[index / 4].second;
     int steps = 0;
     const std::string error = error_of([&] {
       const auto runtime = start(settings);
@@ -160,9 +166,7 @@ TEST_CASE("a parameter that grows or changes its type is followed under ddp, and
         plain_update(bench);
         for (Mlp* net : {&bench.net, &bench.twin}) {
           const auto whole = bench.model.whole_parameters();
-          if (!grows) net->to(at::kDouble);
-          for (const Tensor& old : grows ? net->last->parameters() : std::vector<Tensor>())
-            old.set_data(torch::cat({old.detach(), old.detach() / 2}));
+          grows ? double_the_outputs(*net) : net->to(at::kDouble);
         }
         const auto type = grows ? at::kFloat : at::kDouble;
         bench.runtime->backward(

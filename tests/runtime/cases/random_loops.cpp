@@ -85,6 +85,7 @@ struct Varied : Mlp {
     rows = register_parameter("rows", pattern({3, 2}, 3).to(device));
     if (fault == Fault::kKeptView) view = first->weight.detach().t();
   }
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): libtorch's is not virtual
   Tensor forward(const Tensor& x, bool with_extra) {
     if (fault == Fault::kWriteInForward) rows.detach()[0].clamp_max_(x.sum());
     Tensor hidden = first(x).tanh();

@@ -42,7 +42,7 @@ inline bool is_last(const xlaunch::Group& group) { return group.rank() == group.
 
 #define CHECK_HAS(text, part)                                                  \
   do {                                                                         \
-    const std::string checked_text = (text);                                   \
+    const std::string& checked_text = (text);                                  \
     CHECK_MESSAGE(checked_text.find(part) != std::string::npos, checked_text); \
   } while (false)
 
