@@ -69,7 +69,7 @@ void Channel::leave_timeout_to_launcher() {
   gloo_timeout_ = kEndlessTimeout;
   // Gloo's destructor waits for calls that an exception left in flight, so that wait is shown too.
   auto destroy = [backend = backend_, status = status_](const auto* /*same*/) mutable {
-    status.wait_after_error("an unfinished collective", [&] { backend.reset(); });
+    status.wait_after_error("an unfinished collective", [&] { backend = nullptr; });
   };
   backend_ = BackendHandle(backend_.get(), std::move(destroy));
 }

@@ -99,11 +99,7 @@ std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
   }
   const bool clips = is_clamping(use) || (is_scaling(use) && has_measured_);
   // Like the prepared optimizer's, clipping acts only when the update is due.
-  if (clips && is_due) {
-    updater_.job->engine.synchronize();
-    if (is_clamping(use)) updater_.look_for_overflow();
-    clip_piece(use);
-  }
+  if (clips && is_due) clip(use);
   std::optional<at::Tensor> first =
       use.arguments[0].isTensor() ? use.arguments[0].toTensor() : at::Tensor();
   if (clips || (use.is_written && is_spent && use.op.ends_with('_'))) return first;
@@ -124,6 +120,12 @@ std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
       "the gradient of ", quote(parameter.name), " is sharded or unfinished, so ", use.op,
       " cannot use its .grad(); call step() on the prepared optimizer and not on the stock one, "
       "read a gradient with model.gradient(), and change one with a tensor hook"));
+}
+
+void StockUse::clip(const GradientUse& use) {
+  updater_.job->engine.synchronize();
+  if (is_clamping(use)) updater_.look_for_overflow();
+  clip_piece(use);
 }
 
 void StockUse::before_backward() {

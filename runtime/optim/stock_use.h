@@ -21,6 +21,7 @@ class StockUse : public GradientWatcher {
 
  private:
   std::optional<at::Tensor> use_stand_in(const GradientUse& use);
+  void clip(const GradientUse& use);
   void use_piece(const GradientUse& use);
   void look_for_stock_step();
   void note_stock_step();

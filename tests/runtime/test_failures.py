@@ -131,7 +131,7 @@ def test_a_failed_rank_that_gloo_holds_back_does_not_keep_the_job_alive(scenario
     result = scenario("throw_in_flight", "--backend", "gloo", "--hang-timeout", 5)
     assert result.returncode == 124
     assert "in a hook" in result.stderr
-    assert "an unfinished collective" in result.stderr
+    assert "has reported an error and is" in result.stderr
 
 
 def test_a_rank_frozen_in_long_work_is_named(scenario):
