@@ -1,5 +1,8 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include <chrono>
+#include <thread>
+
 #include "tests/runtime/cases/support.h"
 
 using xlaunch::Reduce;
@@ -103,6 +106,19 @@ TEST_CASE("a message goes round a ring") {
   runtime->send(message + 1, (rank + 1) % size);
   if (rank == 0) runtime->receive_(message, size - 1);
   CHECK(distance(message, at::full({300001}, rank == 0 ? size : rank)) == 0);
+}
+
+TEST_CASE("a message waits for a late receiver") {
+  const auto runtime = start();
+  const auto message = at::zeros({3}, runtime->device());
+  if (runtime->rank() == 1) {
+    runtime->send(message + 7, 0);
+  } else if (runtime->rank() == 0 && runtime->size() > 1) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    runtime->receive_(message, 1);
+    CHECK(distance(message, at::full({3}, 7)) == 0);
+  }
+  runtime->barrier();
 }
 
 TEST_CASE("subgroups") {
