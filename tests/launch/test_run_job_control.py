@@ -97,7 +97,8 @@ class Shell:
         read_until(self.keyboard, text)
 
     def check_that_it_has_the_keyboard(self):
-        self.type("touch typed")
+        # A builtin: a program could still own the terminal when the test looks for the job.
+        self.type(": > typed")
         wait_for(lambda: Path("typed").exists() or Path("line").exists())
         assert not Path("line").exists()
 
