@@ -8,8 +8,8 @@
 
 #include <cstdlib>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "runtime/host_memory.h"
 
 namespace xlaunch::detail {

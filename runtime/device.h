@@ -2,8 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "lib/settings.h"
-#include "lib/worker_env.h"
+#include "lib/contract/settings.h"
+#include "lib/contract/worker_env.h"
 #include "runtime/event.h"
 
 // Devices through libtorch's device-neutral interfaces, so that this builds without CUDA's headers.

@@ -5,7 +5,7 @@
 #include <optional>
 #include <thread>
 
-#include "lib/status_page.h"
+#include "lib/contract/status_page.h"
 #include "runtime/event.h"
 
 namespace xlaunch::detail {

@@ -5,9 +5,9 @@
 #include <iomanip>
 #include <iostream>
 
-#include "lib/json/write.h"
-#include "lib/text.h"
-#include "lib/utf8.h"
+#include "lib/base/json/write.h"
+#include "lib/base/text.h"
+#include "lib/base/utf8.h"
 #include "runtime/comm/error.h"
 #include "runtime/job.h"
 #include "runtime/rank_owner.h"

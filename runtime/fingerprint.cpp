@@ -2,7 +2,7 @@
 
 #include <ATen/ops/scalar_tensor.h>
 
-#include "lib/crc32c.h"
+#include "lib/base/crc32c.h"
 #include "runtime/memory_order.h"
 
 namespace xlaunch::detail {

@@ -7,9 +7,9 @@
 #include <cmath>
 #include <iostream>
 
-#include "lib/config_path.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/config_path.h"
 #include "runtime/device.h"
 #include "runtime/failure.h"
 #include "runtime/random.h"

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/worker_env.h"
+#include "lib/contract/worker_env.h"
 
 // A rank's variables stay set, as the program may read them, so its children inherit them. The
 // first process that creates a runtime therefore records itself as their owner.

@@ -1,5 +1,5 @@
 // Turns a program's exception into a report and an exit code.
-#include "lib/error.h"
+#include "lib/base/error.h"
 #include "runtime/failure.h"
 #include "runtime/job.h"
 #include "xlaunch/runtime.h"

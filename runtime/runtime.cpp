@@ -5,8 +5,8 @@
 #include <cmath>
 #include <iostream>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "runtime/comm/rows.h"
 #include "runtime/failure.h"
 #include "runtime/job.h"

@@ -5,8 +5,8 @@
 
 #include "apps/checkpoint/export.h"
 #include "apps/checkpoint/inspect.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 

@@ -5,10 +5,10 @@
 #include <iostream>
 #include <set>
 
+#include "lib/base/error.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/checkpoint.h"
-#include "lib/error.h"
-#include "lib/local_path.h"
-#include "lib/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

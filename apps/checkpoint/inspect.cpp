@@ -5,9 +5,9 @@
 #include <iomanip>
 #include <iostream>
 
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/checkpoint.h"
-#include "lib/error.h"
-#include "lib/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

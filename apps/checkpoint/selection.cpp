@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "lib/base/error.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/folder.h"
-#include "lib/error.h"
-#include "lib/local_path.h"
-#include "lib/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

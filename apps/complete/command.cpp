@@ -7,8 +7,8 @@
 #include <sstream>
 
 #include "apps/complete/help_page.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

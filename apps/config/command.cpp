@@ -7,14 +7,14 @@
 #include <csignal>
 #include <iostream>
 
+#include "apps/common/config/config_file.h"
 #include "apps/config/import/accelerate.h"
 #include "apps/config/interview.h"
 #include "apps/config/output_file.h"
 #include "apps/config/settings_toml.h"
-#include "lib/config_file.h"
-#include "lib/config_path.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/config_path.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/config_names.h"
-#include "lib/error.h"
-#include "lib/text.h"
-#include "lib/tpu.h"
+#include "apps/common/config/config_names.h"
+#include "apps/common/hardware/tpu.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <string>
 
+#include "apps/common/hardware/hardware.h"
 #include "apps/config/prompter.h"
-#include "lib/hardware.h"
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

@@ -2,8 +2,8 @@
 #include <ostream>
 
 #include "apps/config/prompter.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -1,16 +1,16 @@
 // Prints docs/settings.md from the table of settings.
 #include <iostream>
 
-#include "lib/config_names.h"
-#include "lib/settings.h"
-#include "lib/text.h"
+#include "apps/common/config/config_names.h"
+#include "lib/base/text.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 namespace {
 
 constexpr std::string_view kIntroduction = R"(# Settings
 
-<!-- Generated from lib/settings_table.cpp by this command:
+<!-- Generated from lib/contract/settings_table.cpp by this command:
 scripts/build.sh settings_page && build/bin/settings_page > docs/settings.md
 -->
 

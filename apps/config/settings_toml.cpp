@@ -4,9 +4,9 @@
 #include <iomanip>
 #include <sstream>
 
-#include "lib/config_file.h"
-#include "lib/config_names.h"
-#include "lib/text.h"
+#include "apps/common/config/config_file.h"
+#include "apps/common/config/config_names.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "apps/config/prompter.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "apps/config/prompter.h"
 #include "apps/config/terminal.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 // A terminal UI library would be loaded by every `xlaunch run`, for the sake of one menu.
 namespace xlaunch {

@@ -10,9 +10,9 @@
 #include "apps/launch/program.h"
 #include "apps/launch/run_command.h"
 #include "apps/launch/ssh/ssh_plan.h"
-#include "lib/config_path.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/config_path.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

@@ -11,8 +11,8 @@
 
 #include "apps/config/interview.h"
 #include "apps/launch/nodes/network.h"
-#include "lib/loopback.h"
-#include "lib/text.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

@@ -8,7 +8,7 @@
 #include <boost/process/v2/error.hpp>
 #include <boost/process/v2/posix/detail/close_handles.hpp>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace boost::process::inline v2 {
 

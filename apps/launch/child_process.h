@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "lib/environment.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/environment.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -3,11 +3,11 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "apps/common/config/config_names.h"
 #include "apps/launch/run_flags.h"
-#include "lib/config_names.h"
-#include "lib/error.h"
-#include "lib/settings.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "apps/launch/run_flags.h"
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 namespace xlaunch {
 

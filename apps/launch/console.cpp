@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

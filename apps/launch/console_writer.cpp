@@ -5,7 +5,7 @@
 
 #include <thread>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

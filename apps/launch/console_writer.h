@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "apps/launch/clock.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "lib/hardware.h"
-#include "lib/settings.h"
-#include "lib/tpu.h"
+#include "apps/common/hardware/hardware.h"
+#include "apps/common/hardware/tpu.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

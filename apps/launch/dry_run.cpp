@@ -5,7 +5,7 @@
 
 #include "apps/launch/nodes/network.h"
 #include "apps/launch/shell_words.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 

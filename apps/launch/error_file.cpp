@@ -5,7 +5,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 

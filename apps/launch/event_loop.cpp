@@ -8,8 +8,8 @@
 #include "apps/launch/guardian.h"
 #include "apps/launch/process_tree.h"
 #include "apps/launch/signals.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

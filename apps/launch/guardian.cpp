@@ -9,8 +9,8 @@
 
 #include "apps/launch/process_tree.h"
 #include "apps/launch/signals.h"
-#include "lib/error.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/error.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <functional>
 
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

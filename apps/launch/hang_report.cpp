@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "apps/launch/report.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

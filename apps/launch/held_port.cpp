@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

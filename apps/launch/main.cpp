@@ -12,9 +12,9 @@
 #include "apps/ray/command.h"
 #include "apps/slurm/command.h"
 #include "apps/sweep/command.h"
-#include "lib/error.h"
-#include "lib/file_descriptor.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/file_descriptor.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <optional>
 
-#include "lib/hardware.h"
+#include "apps/common/hardware/hardware.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

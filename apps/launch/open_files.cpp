@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "lib/file_descriptor.h"
-#include "lib/text.h"
+#include "lib/base/file_descriptor.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "apps/launch/signals.h"
-#include "lib/error.h"
+#include "lib/base/error.h"
 
 namespace xlaunch {
 namespace {

@@ -8,7 +8,7 @@
 #include "apps/launch/clock.h"
 #include "apps/launch/oom_kills.h"
 #include "apps/launch/process_tree.h"
-#include "lib/status_page.h"
+#include "lib/contract/status_page.h"
 
 // How the workers ended, and which of them is to blame.
 namespace xlaunch {

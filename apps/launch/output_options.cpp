@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "lib/error.h"
-#include "lib/local_path.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "apps/launch/command_line.h"
-#include "lib/worker_env.h"
+#include "lib/contract/worker_env.h"
 
 namespace xlaunch {
 

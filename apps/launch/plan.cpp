@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "apps/launch/devices.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "apps/common/hardware/hardware.h"
 #include "apps/launch/nodes/rendezvous.h"
 #include "apps/launch/run_options.h"
-#include "lib/hardware.h"
-#include "lib/worker_env.h"
+#include "lib/contract/worker_env.h"
 
 namespace xlaunch {
 

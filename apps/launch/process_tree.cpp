@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "apps/launch/clock.h"
-#include "lib/file_descriptor.h"
-#include "lib/text.h"
+#include "lib/base/file_descriptor.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

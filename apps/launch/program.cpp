@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

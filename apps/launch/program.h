@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 // Finding the file to execute, as a shell does.
 namespace xlaunch {

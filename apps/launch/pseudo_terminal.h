@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

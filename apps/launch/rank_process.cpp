@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "apps/launch/signals.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

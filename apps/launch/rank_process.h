@@ -6,7 +6,7 @@
 #include "apps/launch/child_process.h"
 #include "apps/launch/poller.h"
 #include "apps/launch/process_tree.h"
-#include "lib/status_page.h"
+#include "lib/contract/status_page.h"
 
 namespace xlaunch {
 

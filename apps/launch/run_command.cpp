@@ -12,7 +12,7 @@
 #include "apps/launch/ssh/remote_node.h"
 #include "apps/launch/ssh/sessions.h"
 #include "apps/launch/supervisor.h"
-#include "lib/error.h"
+#include "lib/base/error.h"
 
 namespace xlaunch {
 namespace {

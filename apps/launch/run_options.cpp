@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
+#include "apps/common/config/config_file.h"
 #include "apps/launch/nodes/rendezvous_conf.h"
 #include "apps/launch/nodes/secret.h"
 #include "apps/launch/program.h"
 #include "apps/launch/signals.h"
-#include "lib/config_file.h"
-#include "lib/error.h"
-#include "lib/scheduler_task.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/scheduler_task.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "apps/launch/command_line.h"
 #include "apps/launch/output_options.h"
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

@@ -10,8 +10,8 @@
 #include "apps/launch/process_tree.h"
 #include "apps/launch/program.h"
 #include "apps/launch/report.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

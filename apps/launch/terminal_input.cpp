@@ -9,8 +9,8 @@
 #include <fstream>
 
 #include "apps/launch/process_tree.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "apps/launch/hang_report.h"
 #include "apps/launch/process_tree.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

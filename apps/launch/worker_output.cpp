@@ -4,8 +4,8 @@
 
 #include "apps/launch/pseudo_terminal.h"
 #include "apps/launch/report.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "apps/launch/console.h"
 #include "apps/launch/output_options.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -5,8 +5,8 @@
 #include "apps/launch/program.h"
 #include "apps/ray/driver_zip.h"
 #include "apps/ray/plan.h"
-#include "lib/file_descriptor.h"
-#include "lib/text.h"
+#include "lib/base/file_descriptor.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

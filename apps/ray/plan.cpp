@@ -7,8 +7,8 @@
 #include "apps/config/settings_toml.h"
 #include "apps/launch/devices.h"
 #include "apps/launch/run_flags.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -6,8 +6,8 @@
 #include "apps/slurm/follow.h"
 #include "apps/slurm/job_environment.h"
 #include "apps/slurm/submit.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 

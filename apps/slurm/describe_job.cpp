@@ -3,10 +3,10 @@
 #include "apps/launch/plan.h"
 #include "apps/launch/program.h"
 #include "apps/slurm/tool.h"
-#include "lib/error.h"
-#include "lib/local_path.h"
-#include "lib/scheduler_task.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
+#include "lib/contract/scheduler_task.h"
 
 namespace xlaunch::slurm {
 namespace fs = std::filesystem;

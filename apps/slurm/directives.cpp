@@ -4,8 +4,8 @@
 #include <array>
 
 #include "apps/slurm/time_limit.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::slurm {
 namespace fs = std::filesystem;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch::slurm {
 

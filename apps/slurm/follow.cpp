@@ -9,8 +9,8 @@
 
 #include "apps/launch/signals.h"
 #include "apps/slurm/tool.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::slurm {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "apps/slurm/submit.h"
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 namespace xlaunch::slurm {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/worker_env.h"
+#include "lib/contract/worker_env.h"
 
 namespace xlaunch::slurm {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 namespace xlaunch::slurm {
 

@@ -4,7 +4,7 @@
 
 #include "apps/config/settings_toml.h"
 #include "apps/launch/shell_words.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::slurm {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "apps/slurm/directives.h"
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch::slurm {
 

@@ -7,8 +7,8 @@
 #include "apps/launch/program.h"
 #include "apps/slurm/job_environment.h"
 #include "apps/slurm/tool.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::slurm {
 namespace fs = std::filesystem;

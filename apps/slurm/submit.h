@@ -4,7 +4,7 @@
 #include <string>
 
 #include "apps/slurm/job_script.h"
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 namespace xlaunch::slurm {
 

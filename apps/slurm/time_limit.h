@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch::slurm {
 

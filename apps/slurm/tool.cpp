@@ -6,8 +6,8 @@
 #include <csignal>
 
 #include "apps/launch/program.h"
-#include "lib/file_descriptor.h"
-#include "lib/text.h"
+#include "lib/base/file_descriptor.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::slurm {
 namespace {

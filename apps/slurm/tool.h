@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 namespace xlaunch::slurm {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "lib/config_names.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "apps/common/config/config_names.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::sweep {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "apps/launch/command_line.h"
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 // What a sweep varies. All of these throw UsageError.
 namespace xlaunch::sweep {

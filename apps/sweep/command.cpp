@@ -7,10 +7,10 @@
 #include "apps/slurm/job_environment.h"
 #include "apps/sweep/local_runs.h"
 #include "apps/sweep/results.h"
-#include "lib/atomic_file.h"
+#include "lib/base/atomic_file.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/folder_lock.h"
-#include "lib/error.h"
-#include "lib/text.h"
 
 namespace xlaunch::sweep {
 namespace {

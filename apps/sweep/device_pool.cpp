@@ -5,8 +5,8 @@
 #include "apps/launch/plan.h"
 #include "apps/launch/program.h"
 #include "apps/launch/ssh/ssh_plan.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::sweep {
 namespace {

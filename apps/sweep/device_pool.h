@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "apps/common/hardware/hardware.h"
 #include "apps/sweep/grid.h"
-#include "lib/hardware.h"
 
 namespace xlaunch::sweep {
 

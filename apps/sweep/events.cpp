@@ -9,8 +9,8 @@
 #include "apps/launch/guardian.h"
 #include "apps/launch/signals.h"
 #include "apps/sweep/pause.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::sweep {
 namespace {

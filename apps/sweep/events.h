@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "apps/launch/console.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch::sweep {
 

@@ -4,10 +4,10 @@
 #include <array>
 #include <iomanip>
 
-#include "lib/crc32c.h"
-#include "lib/error.h"
-#include "lib/text.h"
-#include "lib/utf8.h"
+#include "lib/base/crc32c.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/base/utf8.h"
 
 namespace xlaunch::sweep {
 namespace fs = std::filesystem;

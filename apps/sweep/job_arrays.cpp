@@ -10,8 +10,8 @@
 #include "apps/slurm/describe_job.h"
 #include "apps/slurm/submit.h"
 #include "apps/slurm/tool.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 // A job's id comes too late: a sweep killed just after sbatch would submit its runs again. So an
 // array starts in a folder with a random name, which squeue shows, and which the runs note first.

@@ -10,8 +10,8 @@
 #include "apps/launch/shell_words.h"
 #include "apps/launch/signals.h"
 #include "apps/sweep/pause.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::sweep {
 

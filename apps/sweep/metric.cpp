@@ -4,8 +4,8 @@
 #include <fstream>
 #include <set>
 
-#include "lib/json/parse.h"
-#include "lib/text.h"
+#include "lib/base/json/parse.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::sweep {
 namespace {

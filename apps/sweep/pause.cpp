@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "apps/launch/signals.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::sweep {
 namespace {

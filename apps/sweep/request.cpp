@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "apps/sweep/sweep_file.h"
-#include "lib/error.h"
-#include "lib/local_path.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::sweep {
 namespace {

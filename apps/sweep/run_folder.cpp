@@ -4,12 +4,12 @@
 #include <fstream>
 
 #include "apps/launch/shell_words.h"
-#include "lib/atomic_file.h"
-#include "lib/error.h"
-#include "lib/json/parse.h"
-#include "lib/json/write.h"
-#include "lib/text.h"
-#include "lib/utf8.h"
+#include "lib/base/atomic_file.h"
+#include "lib/base/error.h"
+#include "lib/base/json/parse.h"
+#include "lib/base/json/write.h"
+#include "lib/base/text.h"
+#include "lib/base/utf8.h"
 
 namespace xlaunch::sweep {
 namespace fs = std::filesystem;

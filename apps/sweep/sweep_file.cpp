@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/config_names.h"
-#include "lib/toml_file.h"
+#include "apps/common/config/config_names.h"
+#include "apps/common/config/toml_file.h"
 
 namespace xlaunch::sweep {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::store {
 namespace fs = std::filesystem;

@@ -5,8 +5,8 @@
 #include <random>
 #include <tuple>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::store {
 namespace fs = std::filesystem;

@@ -9,10 +9,10 @@
 #include <system_error>
 #include <thread>
 
-#include "lib/atomic_file.h"
-#include "lib/error.h"
-#include "lib/local_path.h"
-#include "lib/text.h"
+#include "lib/base/atomic_file.h"
+#include "lib/base/error.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::store {
 namespace fs = std::filesystem;

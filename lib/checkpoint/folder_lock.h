@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch::store {
 

@@ -7,10 +7,10 @@
 #include <cerrno>
 #include <system_error>
 
+#include "lib/base/crc32c.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/tensor_info.h"
-#include "lib/crc32c.h"
-#include "lib/local_path.h"
-#include "lib/text.h"
 
 namespace xlaunch::store {
 

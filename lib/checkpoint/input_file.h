@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch::store {
 

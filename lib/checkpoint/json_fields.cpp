@@ -1,6 +1,6 @@
 #include "lib/checkpoint/json_fields.h"
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::store::fields {
 namespace {

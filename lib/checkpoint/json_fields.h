@@ -1,7 +1,7 @@
 #pragma once
 
+#include "lib/base/json/value.h"
 #include "lib/checkpoint/tensor_info.h"
-#include "lib/json/value.h"
 
 /// Strict access to JSON from a file. Errors are std::invalid_argument; the caller names the file.
 namespace xlaunch::store::fields {

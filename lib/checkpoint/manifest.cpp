@@ -4,13 +4,13 @@
 #include <set>
 #include <utility>
 
+#include "lib/base/crc32c.h"
+#include "lib/base/error.h"
+#include "lib/base/json/parse.h"
+#include "lib/base/json/write.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/json_fields.h"
 #include "lib/checkpoint/state_encoding.h"
-#include "lib/crc32c.h"
-#include "lib/error.h"
-#include "lib/json/parse.h"
-#include "lib/json/write.h"
-#include "lib/text.h"
 
 namespace xlaunch::store {
 namespace {

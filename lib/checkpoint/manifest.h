@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "lib/base/json/value.h"
 #include "lib/checkpoint/safetensors.h"
-#include "lib/json/value.h"
 
 namespace xlaunch::store {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/base/crc32c.h"
+#include "lib/base/json/parse.h"
+#include "lib/base/json/write.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/json_fields.h"
-#include "lib/crc32c.h"
-#include "lib/json/parse.h"
-#include "lib/json/write.h"
-#include "lib/text.h"
 
 namespace xlaunch::store {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "lib/atomic_file.h"
+#include "lib/base/atomic_file.h"
 #include "lib/checkpoint/input_file.h"
 #include "lib/checkpoint/tensor_info.h"
 

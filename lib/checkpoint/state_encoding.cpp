@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "lib/base/utf8.h"
 #include "lib/checkpoint/json_fields.h"
-#include "lib/utf8.h"
 
 namespace xlaunch::store {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::store {
 namespace {

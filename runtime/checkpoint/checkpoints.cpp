@@ -2,8 +2,8 @@
 
 #include <ATen/ops/full.h>
 
-#include "lib/crc32c.h"
-#include "lib/text.h"
+#include "lib/base/crc32c.h"
+#include "lib/base/text.h"
 #include "runtime/checkpoint/keeper.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/memory_order.h"

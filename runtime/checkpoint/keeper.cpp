@@ -5,7 +5,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 #include "runtime/data/feed.h"
 

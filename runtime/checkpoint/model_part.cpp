@@ -1,7 +1,7 @@
 #include <cmath>
 #include <set>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/checkpoint/part.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/memory_order.h"

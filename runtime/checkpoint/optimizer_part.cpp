@@ -3,8 +3,8 @@
 
 #include <iostream>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "runtime/checkpoint/part.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/optim/stock.h"

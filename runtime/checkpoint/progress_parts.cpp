@@ -1,7 +1,7 @@
 // The parts that say how far a run has come.
 #include <iostream>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/checkpoint/part.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/data/feed.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iostream>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {

@@ -5,11 +5,11 @@
 
 #include <iomanip>
 
+#include "lib/base/crc32c.h"
+#include "lib/base/json/parse.h"
+#include "lib/base/json/write.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/state_encoding.h"
-#include "lib/crc32c.h"
-#include "lib/json/parse.h"
-#include "lib/json/write.h"
-#include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/finite.h"
 #include "runtime/memory_order.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/status_page.h"
+#include "lib/contract/status_page.h"
 
 namespace xlaunch::detail {
 

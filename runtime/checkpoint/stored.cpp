@@ -2,8 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/memory_order.h"
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <set>
 
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/safetensors.h"
-#include "lib/local_path.h"
-#include "lib/text.h"
 #include "runtime/checkpoint/tensor_types.h"
 #include "runtime/finite.h"
 #include "runtime/memory_order.h"

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 #include "runtime/memory_order.h"
 

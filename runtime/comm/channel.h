@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "lib/status_page.h"
+#include "lib/contract/status_page.h"
 #include "runtime/comm/backends.h"
 #include "runtime/device_monitor.h"
 #include "xlaunch/reduce.h"

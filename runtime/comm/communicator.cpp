@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {

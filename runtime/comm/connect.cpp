@@ -9,9 +9,9 @@
 #include <iostream>
 #include <set>
 
-#include "lib/error.h"
-#include "lib/loopback.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/error.h"
 #include "runtime/comm/nccl_start.h"

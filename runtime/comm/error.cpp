@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/comm/rows.h"
 #include "runtime/data/cursor.h"
 #include "xlaunch/group.h"

@@ -4,8 +4,8 @@
 #include <csignal>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
-#include "lib/environment.h"
-#include "lib/text.h"
+#include "lib/base/environment.h"
+#include "lib/base/text.h"
 #include "runtime/comm/backends.h"
 
 namespace xlaunch::detail {

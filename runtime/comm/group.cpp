@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/comm/rows.h"
 #include "runtime/data/cursor.h"
 

@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {

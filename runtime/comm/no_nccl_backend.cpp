@@ -1,5 +1,5 @@
 // Takes the place of nccl_backend.cpp when libtorch has no NCCL.
-#include "lib/error.h"
+#include "lib/base/error.h"
 #include "runtime/comm/backends.h"
 
 namespace xlaunch::detail {

@@ -3,7 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 

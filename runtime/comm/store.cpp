@@ -11,9 +11,9 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "lib/error.h"
-#include "lib/loopback.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {

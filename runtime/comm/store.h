@@ -4,7 +4,7 @@
 #include <string>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "lib/worker_env.h"
+#include "lib/contract/worker_env.h"
 
 namespace xlaunch::detail {
 

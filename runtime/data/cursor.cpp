@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <future>
 #include <thread>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/data/sampler.h"
 #include "runtime/data/source.h"
 #include "runtime/job.h"

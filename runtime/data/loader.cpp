@@ -2,7 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/data/feed.h"
 
 namespace xlaunch {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/data/permutation.h"
 #include "runtime/random.h"
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <sstream>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/data/source.h"
 #include "runtime/fingerprint.h"
 #include "runtime/job.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/job.h"
 #include "xlaunch/optimizer.h"
 

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <stdexcept>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

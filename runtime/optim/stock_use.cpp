@@ -2,7 +2,7 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/optim/stock.h"
 #include "runtime/optim/updater.h"
 #include "runtime/parallel/aliases.h"

@@ -5,8 +5,8 @@
 
 #include <iostream>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "runtime/device.h"
 #include "runtime/optim/clipping.h"
 #include "runtime/optim/stock.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/parallel/storage.h"
 
 namespace xlaunch::detail {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/memory_order.h"
 #include "runtime/parallel/window.h"
 

@@ -8,7 +8,7 @@
 #include <bit>
 #include <map>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/fingerprint.h"
 
 namespace xlaunch::detail {

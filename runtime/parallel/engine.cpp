@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/parallel/autograd_graph.h"
 #include "runtime/parallel/bucket_gradients.h"
 

@@ -1,7 +1,7 @@
 #include "runtime/parallel/layout.h"
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 

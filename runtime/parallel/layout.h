@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 #include "runtime/comm/communicator.h"
 
 namespace xlaunch::detail {

@@ -2,7 +2,7 @@
 
 #include <torch/nn/module.h>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/checkpoint/weights_file.h"
 #include "runtime/host_memory.h"
 #include "runtime/job.h"

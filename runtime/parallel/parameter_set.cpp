@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "runtime/device.h"
 #include "runtime/finite.h"
 #include "runtime/memory_order.h"

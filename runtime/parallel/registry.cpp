@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/parallel/aliases.h"
 #include "runtime/parallel/autograd_graph.h"
 #include "runtime/parallel/storage.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 #include "runtime/parallel/storage.h"
 #include "runtime/parallel/touch_watch.h"

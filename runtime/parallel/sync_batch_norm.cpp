@@ -1,6 +1,6 @@
 #include "xlaunch/sync_batch_norm.h"
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 

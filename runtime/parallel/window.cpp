@@ -1,6 +1,6 @@
 #include "runtime/parallel/window.h"
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/parallel/bucket_gradients.h"
 
 namespace xlaunch::detail {

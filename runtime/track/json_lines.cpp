@@ -1,8 +1,8 @@
 #include <cmath>
 #include <iostream>
 
-#include "lib/json/write.h"
-#include "lib/utf8.h"
+#include "lib/base/json/write.h"
+#include "lib/base/utf8.h"
 #include "runtime/track/log_file.h"
 #include "runtime/track/sinks.h"
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 

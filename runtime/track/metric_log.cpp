@@ -4,8 +4,8 @@
 #include <cstring>
 #include <map>
 
-#include "lib/local_path.h"
-#include "lib/text.h"
+#include "lib/base/local_path.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "runtime/track/sinks.h"
 
 namespace xlaunch::detail {

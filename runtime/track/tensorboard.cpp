@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "lib/crc32c.h"
+#include "lib/base/crc32c.h"
 #include "runtime/track/log_file.h"
 #include "runtime/track/sinks.h"
 

@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "tests/shm/threaded_world.h"
 
 namespace xlaunch::detail::shm {

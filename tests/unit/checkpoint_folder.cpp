@@ -7,8 +7,8 @@
 #include <csignal>
 #include <set>
 
-#include "lib/error.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/error.h"
+#include "lib/base/file_descriptor.h"
 #include "tests/unit/checkpoint_samples.h"
 
 namespace xlaunch::store {

@@ -5,7 +5,7 @@
 #include <limits>
 #include <random>
 
-#include "lib/error.h"
+#include "lib/base/error.h"
 #include "tests/unit/checkpoint_samples.h"
 
 namespace xlaunch::store {

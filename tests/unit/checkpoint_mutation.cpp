@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "lib/error.h"
+#include "lib/base/error.h"
 #include "tests/unit/checkpoint_samples.h"
 #include "tests/unit/mutator.h"
 

@@ -5,10 +5,10 @@
 #include <iomanip>
 #include <sstream>
 
+#include "lib/base/crc32c.h"
+#include "lib/base/json/parse.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/folder.h"
-#include "lib/crc32c.h"
-#include "lib/json/parse.h"
-#include "lib/text.h"
 #include "tests/unit/scratch_folder.h"
 
 namespace xlaunch::store {

@@ -1,11 +1,11 @@
-#include "lib/hardware.h"
+#include "apps/common/hardware/hardware.h"
 
 #include <doctest/doctest.h>
 #include <sched.h>
 
 #include <algorithm>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 #include "tests/unit/scratch_folder.h"
 
 namespace xlaunch {

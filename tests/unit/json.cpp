@@ -5,9 +5,9 @@
 #include <locale>
 #include <nlohmann/json.hpp>
 
-#include "lib/json/parse.h"
-#include "lib/json/write.h"
-#include "lib/utf8.h"
+#include "lib/base/json/parse.h"
+#include "lib/base/json/write.h"
+#include "lib/base/utf8.h"
 #include "tests/unit/mutator.h"
 
 namespace xlaunch::json {

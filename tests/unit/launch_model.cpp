@@ -10,8 +10,8 @@
 
 #include "apps/launch/nodes/rank_codec.h"
 #include "apps/launch/nodes/round.h"
-#include "lib/environment.h"
-#include "lib/text.h"
+#include "lib/base/environment.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::model {
 namespace {

@@ -4,7 +4,7 @@
 #include <random>
 #include <string>
 
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 namespace xlaunch {
 

@@ -1,9 +1,9 @@
 #include <doctest/doctest.h>
 
-#include "lib/error.h"
-#include "lib/hostlist.h"
-#include "lib/text.h"
-#include "lib/worker_env.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/hostlist.h"
+#include "lib/contract/worker_env.h"
 
 namespace xlaunch {
 namespace {

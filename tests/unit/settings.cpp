@@ -1,10 +1,10 @@
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 #include <doctest/doctest.h>
 
 #include <set>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -1,9 +1,9 @@
-#include "lib/tpu.h"
+#include "apps/common/hardware/tpu.h"
 
 #include <doctest/doctest.h>
 
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

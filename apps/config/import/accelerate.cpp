@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cctype>
 
+#include "apps/common/hardware/hardware.h"
 #include "apps/config/import/sharding.h"
-#include "lib/error.h"
-#include "lib/hardware.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "apps/config/import/yaml_fields.h"
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

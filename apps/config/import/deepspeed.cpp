@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "apps/config/import/sharding.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

@@ -5,8 +5,8 @@
 #include "apps/launch/nodes/network.h"
 #include "apps/launch/signals.h"
 #include "apps/launch/supervisor.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -5,8 +5,8 @@
 #include "apps/launch/nodes/introduction.h"
 #include "apps/launch/nodes/network.h"
 #include "apps/launch/nodes/secret.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

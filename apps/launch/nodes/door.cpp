@@ -2,7 +2,7 @@
 
 #include "apps/launch/nodes/network.h"
 #include "apps/launch/nodes/secret.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "apps/launch/nodes/message.h"
 #include "apps/launch/poller.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -1,6 +1,6 @@
 #include "apps/launch/nodes/message.h"
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -8,9 +8,9 @@
 #include <memory>
 #include <set>
 
-#include "lib/error.h"
-#include "lib/loopback.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

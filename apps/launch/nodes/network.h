@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 // TCP sockets. An address is text in numbers, such as 10.0.0.1 or fd00::1.
 namespace xlaunch {

@@ -11,9 +11,9 @@
 #include "apps/launch/process_tree.h"
 #include "apps/launch/signals.h"
 #include "apps/launch/supervisor.h"
-#include "lib/error.h"
-#include "lib/loopback.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -1,8 +1,8 @@
 #include "apps/launch/nodes/rendezvous_conf.h"
 
-#include "lib/error.h"
-#include "lib/settings.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

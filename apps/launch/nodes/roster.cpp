@@ -4,8 +4,8 @@
 #include <set>
 
 #include "apps/launch/nodes/network.h"
-#include "lib/loopback.h"
-#include "lib/text.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include "apps/launch/hang_report.h"
 #include "apps/launch/nodes/rank_codec.h"
 #include "apps/launch/signals.h"
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 

@@ -7,7 +7,7 @@
 #include "apps/launch/nodes/message.h"
 #include "apps/launch/nodes/verdict.h"
 #include "apps/launch/poller.h"
-#include "lib/settings.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 

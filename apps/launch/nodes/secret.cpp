@@ -5,7 +5,7 @@
 #include <boost/hash2/sha2.hpp>
 
 #include "apps/launch/nodes/message.h"
-#include "lib/file_descriptor.h"
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 

@@ -5,8 +5,8 @@
 #include "apps/launch/hang.h"
 #include "apps/launch/hang_report.h"
 #include "apps/launch/report.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "apps/launch/outcome.h"
-#include "lib/error.h"
+#include "lib/base/error.h"
 
 namespace xlaunch {
 

@@ -4,9 +4,9 @@
 #include <cctype>
 #include <set>
 
-#include "lib/config_text.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "apps/common/config/config_text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "apps/launch/nodes/message.h"
-#include "lib/environment.h"
+#include "lib/base/environment.h"
 
 // The far end of an ssh session. Killing ssh does not end its command, so this end watches its
 // standard input, on which the order, signals and heartbeats come.

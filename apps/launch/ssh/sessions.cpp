@@ -12,8 +12,8 @@
 #include "apps/launch/signals.h"
 #include "apps/launch/ssh/receipt.h"
 #include "apps/launch/ssh/remote_node.h"
-#include "lib/error.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

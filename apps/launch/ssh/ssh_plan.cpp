@@ -10,9 +10,9 @@
 #include "apps/launch/run_flags.h"
 #include "apps/launch/shell_words.h"
 #include "apps/launch/ssh/remote_node.h"
-#include "lib/error.h"
-#include "lib/loopback.h"
-#include "lib/text.h"
+#include "lib/base/error.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "lib/affinity.h"
+#include "lib/base/affinity.h"
 #include "runtime/comm/backends.h"
 #include "runtime/comm/shm/queued_work.h"
 #include "runtime/comm/shm/reductions.h"

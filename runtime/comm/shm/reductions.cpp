@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail::shm {
 namespace {

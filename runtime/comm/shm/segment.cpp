@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "lib/text.h"
+#include "lib/base/text.h"
 
 namespace xlaunch::detail::shm {
 namespace {

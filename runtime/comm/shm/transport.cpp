@@ -10,8 +10,8 @@
 #include <cstring>
 #include <vector>
 
-#include "lib/affinity.h"
-#include "lib/text.h"
+#include "lib/base/affinity.h"
+#include "lib/base/text.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail::shm {

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/base/environment.h"
+
+namespace xlaunch {
+
+struct Gpu {
+  std::string id;    // what selects it in CUDA_VISIBLE_DEVICES: an index, "GPU-..." or "MIG-..."
+  std::string name;  // empty when the driver does not say
+};
+
+struct Hardware {
+  int cores = 1;            // what both affinity and the cgroup's quota allow
+  std::vector<Gpu> gpus;    // the visible ones, in CUDA's order
+  std::string why_no_gpus;  // for an error message, when `gpus` is empty
+  int tpu_chips = 0;
+};
+
+Hardware detect_hardware(const Environment& environment);
+
+// The parts, for a caller that can spare itself the GPU driver's start-up. `root` is the folder
+// that holds proc/ and sys/.
+
+/// The cores of the affinity mask, or the tightest quota of this cgroup and those above it.
+int usable_cores(const std::filesystem::path& root = "/");
+
+/// The folders of this process's cgroup and of those above it, outermost first, in the hierarchy
+/// that has this controller.
+struct Cgroups {
+  bool is_v1 = false;
+  std::vector<std::filesystem::path> folders;
+};
+Cgroups find_cgroups(std::string_view controller, const std::filesystem::path& root = "/");
+
+int count_tpu_chips(const std::filesystem::path& root = "/");
+
+struct VisibleGpus {
+  std::vector<Gpu> gpus;
+  std::string why_none;
+};
+VisibleGpus detect_gpus(const Environment& environment);
+
+/// The ids that CUDA reads from a value of CUDA_VISIBLE_DEVICES: those before the first invalid
+/// one, and none at all if one is repeated.
+std::vector<std::string> parse_visible_devices(std::string_view value);
+
+}  // namespace xlaunch

@@ -1,0 +1,143 @@
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+
+#include "apps/common/hardware/hardware.h"
+#include "lib/base/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr const char* kNvmlLibrary = "libnvidia-ml.so.1";
+
+struct InstalledGpu {
+  std::string uuid;
+  std::string name;
+};
+
+struct Installed {
+  std::vector<InstalledGpu> gpus;
+  std::string why_none;
+};
+
+/// NVIDIA's management library, opened at run time so that one build serves every machine.
+class Nvml {
+ public:
+  Installed list_gpus() const {
+    if (library_ == nullptr) {
+      return {{}, concat("no NVIDIA driver is installed (", kNvmlLibrary, " could not be loaded)")};
+    }
+    if (const int status = call("nvmlInit_v2"); status != kSuccess) return failure(status);
+    unsigned count = 0;
+    const int status = call("nvmlDeviceGetCount_v2", &count);
+    Installed installed{{}, "the NVIDIA driver reports no GPU"};
+    for (unsigned index = 0; status == kSuccess && index < count; ++index) {
+      void* device = nullptr;
+      // CUDA leaves a GPU that this process may not open out of its numbering too.
+      if (call("nvmlDeviceGetHandleByIndex_v2", index, &device) == kNoPermission) continue;
+      installed.gpus.push_back(
+          {text_of("nvmlDeviceGetUUID", device), text_of("nvmlDeviceGetName", device)});
+    }
+    call("nvmlShutdown");
+    return status == kSuccess ? installed : failure(status);
+  }
+
+ private:
+  static constexpr int kSuccess = 0;
+  static constexpr int kNoPermission = 4;
+  static constexpr int kFunctionNotFound = 13;
+
+  template <typename Signature>
+  Signature* find(const char* name) const {
+    return reinterpret_cast<Signature*>(dlsym(library_, name));
+  }
+
+  template <typename... Arguments>
+  int call(const char* name, Arguments... arguments) const {
+    auto* function = find<int(Arguments...)>(name);
+    return function == nullptr ? kFunctionNotFound : function(arguments...);
+  }
+
+  std::string text_of(const char* getter, void* device) const {
+    std::array<char, 128> text{};
+    constexpr unsigned kRoom = 127;
+    return device != nullptr && call(getter, device, text.data(), kRoom) == kSuccess ? text.data()
+                                                                                     : "";
+  }
+
+  Installed failure(int status) const {
+    auto* describe = find<const char*(int)>("nvmlErrorString");
+    return {{},
+            concat("the NVIDIA driver does not work (",
+                   describe == nullptr ? concat("NVML error ", status) : describe(status), ")")};
+  }
+
+  // Never closed: the driver may leave threads running in it.
+  void* library_ = dlopen(kNvmlLibrary, RTLD_LAZY | RTLD_LOCAL);
+};
+
+bool is_uuid(std::string_view id) { return id.starts_with("GPU-") || id.starts_with("MIG-"); }
+
+std::vector<Gpu> select(const std::vector<std::string>& ids,
+                        const std::vector<InstalledGpu>& installed) {
+  std::vector<Gpu> gpus;
+  for (const std::string& id : ids) {
+    if (is_uuid(id)) {
+      const auto match = std::ranges::find_if(
+          installed, [&](const InstalledGpu& gpu) { return gpu.uuid.starts_with(id); });
+      gpus.push_back({id, match == installed.end() ? "" : match->name});
+      continue;
+    }
+    const auto index = static_cast<std::size_t>(parse_integer(id).value_or(-1));
+    if (index >= installed.size()) break;
+    gpus.push_back({id, installed[index].name});
+  }
+  return gpus;
+}
+
+}  // namespace
+
+std::vector<std::string> parse_visible_devices(std::string_view value) {
+  std::vector<std::string> ids;
+  for (std::string id : split(value, ',')) {
+    if (!ids.empty() && is_uuid(id) != is_uuid(ids.front())) break;
+    if (!is_uuid(id)) {
+      // CUDA reads an index as strtoul does: "1gpu2" is 1.
+      const auto index = parse_integer(id.substr(0, id.find_first_not_of("+-0123456789")));
+      if (!index || *index < 0) break;
+      id = std::to_string(*index);
+    }
+    if (std::ranges::find(ids, id) != ids.end()) return {};
+    ids.push_back(std::move(id));
+  }
+  return ids;
+}
+
+VisibleGpus detect_gpus(const Environment& environment) {
+  // Not lookup(): here an empty value differs from none.
+  const auto variable = environment.find("CUDA_VISIBLE_DEVICES");
+  const bool is_restricted = variable != environment.end();
+  std::vector<std::string> ids;
+  std::string restriction;
+  if (is_restricted) {
+    ids = parse_visible_devices(variable->second);
+    restriction = concat("CUDA_VISIBLE_DEVICES is ", quote(variable->second));
+    if (ids.empty()) return {{}, restriction + ", which hides every GPU"};
+  }
+
+  const Installed installed = Nvml().list_gpus();
+  if (installed.gpus.empty()) return {{}, installed.why_none};
+  for (std::size_t index = 0; !is_restricted && index < installed.gpus.size(); ++index) {
+    ids.push_back(std::to_string(index));
+  }
+  std::vector<Gpu> gpus = select(ids, installed.gpus);
+  if (gpus.empty()) {
+    return {{},
+            concat(restriction, ", but this machine's GPUs are numbered from 0 to ",
+                   installed.gpus.size() - 1)};
+  }
+  return {std::move(gpus), ""};
+}
+
+}  // namespace xlaunch

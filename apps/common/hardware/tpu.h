@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "lib/base/environment.h"
+#include "lib/contract/settings.h"
+
+// Pure functions: nothing here touches a device, resolves a name or asks a metadata service.
+namespace xlaunch {
+
+/// The shape of a slice that runs one process on each chip.
+struct TpuTopology {
+  std::string type;  // empty when only the chips of one host are known
+  std::array<int, 3> process_bounds = {1, 1, 1};
+  int hosts = 1;
+  int chips_per_host = 1;
+};
+
+/// A slice, and this machine's place in it.
+struct TpuSlice {
+  TpuTopology topology;
+  std::vector<std::string> host_names;  // in worker order; "localhost" for a slice of one host
+  int worker_id = 0;
+};
+
+/// From the [tpu] settings, else TPU_ACCELERATOR_TYPE, TPU_HOST_BOUNDS and
+/// TPU_CHIPS_PER_HOST_BOUNDS, else one host with `detected_chips`. Throws UsageError.
+TpuTopology tpu_topology(const Settings& settings, const Environment& environment,
+                         int detected_chips);
+
+/// Adds the hosts (tpu.hosts, else TPU_WORKER_HOSTNAMES) and the worker (cluster.node_rank, else
+/// TPU_WORKER_ID). Throws UsageError when they are missing, or they or cluster.nodes do not fit.
+TpuSlice tpu_slice(const Settings& settings, const Environment& environment, int detected_chips);
+
+/// What libtpu needs in the process that owns chip `local_rank`. These replace inherited values.
+Environment tpu_worker_env(const TpuSlice& slice, int local_rank);
+
+}  // namespace xlaunch

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "lib/base/partial_file.h"
+
+namespace xlaunch {
+
+/// A file that a reader sees whole or not at all, even after a power cut. It makes missing folders,
+/// writes through a symbolic link, and keeps an existing file's permissions. Throws
+/// std::system_error, whose message names the file, and UsageError for a URL.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+
+  void write(const void* data, std::size_t bytes);
+  /// Until then, the old file is left alone.
+  void commit();
+
+ private:
+  [[noreturn]] void fail(int error) const;
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;
+  std::unique_ptr<PartialFile> partial_;
+};
+
+/// An AtomicFile with this text.
+void replace_file(const std::filesystem::path& path, std::string_view text);
+
+/// Renaming onto a link would replace the link. It may point to a file that does not exist yet.
+std::filesystem::path behind_links(const std::filesystem::path& file);
+
+/// Makes the folder's entries durable. Throws std::system_error.
+void sync_folder(const std::filesystem::path& folder);
+
+}  // namespace xlaunch
