@@ -15,6 +15,7 @@ option(XLAUNCH_UNITY_BUILD "Compile sources in groups; off, one changed file reb
 set(XLAUNCH_OLDEST_TORCH 2.10)
 
 include(cmake/Targets.cmake)
+include(cmake/Layers.cmake)
 
 add_subdirectory(lib)
 if(XLAUNCH_BUILD_LAUNCHER)

@@ -4,6 +4,7 @@ xlaunch_add_cli11()
 # The launcher mostly waits, so its cost is the code that it pages in.
 add_compile_options($<$<CONFIG:Release>:-Os>)
 
+add_subdirectory(common)
 add_subdirectory(checkpoint)
 add_subdirectory(complete)
 add_subdirectory(config)

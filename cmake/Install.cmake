@@ -39,7 +39,7 @@ endif()
 
 if(XLAUNCH_BUILD_RUNTIME)
   set_target_properties(xlaunch_runtime PROPERTIES EXPORT_NAME runtime)
-  install(TARGETS xlaunch_runtime xlaunch_store xlaunch_contract EXPORT xlaunchTargets
+  install(TARGETS xlaunch_runtime xlaunch_store xlaunch_contract xlaunch_base EXPORT xlaunchTargets
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(EXPORT xlaunchTargets NAMESPACE xlaunch:: DESTINATION ${package_folder})
   install(DIRECTORY runtime/include/ TYPE INCLUDE)
@@ -51,7 +51,7 @@ endif()
 
 # The CMake package, and the sources that it builds for any other libtorch or compiler.
 install(FILES CMakeLists.txt DESTINATION ${sources_folder})
-install(FILES cmake/Targets.cmake DESTINATION ${sources_folder}/cmake)
+install(FILES cmake/Layers.cmake cmake/Targets.cmake DESTINATION ${sources_folder}/cmake)
 install(DIRECTORY lib runtime DESTINATION ${sources_folder})
 install(DIRECTORY apps/doctor/probe DESTINATION ${sources_folder}/apps/doctor)
 install(DIRECTORY examples/outside DESTINATION ${data_folder}/examples

@@ -24,7 +24,7 @@ target_include_directories(xlaunch_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURR
 # The installed package links the libtorch that it finds, wherever that is.
 target_link_libraries(xlaunch_runtime
   PUBLIC "$<BUILD_INTERFACE:${TORCH_LIBRARIES}>" Threads::Threads
-  PRIVATE xlaunch_store)
+  PRIVATE xlaunch_contract xlaunch_store)
 
 # What a program compiles against, whichever runtime it then links.
 add_library(xlaunch_runtime_headers INTERFACE)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/lint.sh [--cuda] [FILE...]
-# Checks the files, or all code, with clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint.
+# Checks the files, or all code, with clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint,
+# and that includes run only down the layers.
 # clang-tidy checks what the build compiles, with its flags; with --cuda, that is the CUDA build.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -109,6 +110,11 @@ if [[ $flavour == cpu && " ${sources[*]} " == *" $nccl_backend "* ]]; then
   "$repo/scripts/install.sh" cuda-headers
   say "Compiling $nccl_backend against CUDA's and NCCL's headers"
   "${lock[@]}" cmake --build "$build" --target nccl_backend_check || failed+=("$nccl_backend")
+fi
+# One file can close a circle, so all are checked.
+if ((${#sources[@]} > 0)); then
+  mapfile -t layered < <(grep -E '^(apps|lib|runtime)/.*\.(cpp|h)$' <<<"$all_files")
+  check layers python scripts/layers.py "$build/layers.txt" -- "${layered[@]}"
 fi
 check clang-tidy tidy -- "${sources[@]}"
 

@@ -16,11 +16,11 @@ add_library(xlaunch_config STATIC
 xlaunch_target(xlaunch_config)
 xlaunch_unity_group(xlaunch_config config)
 target_link_libraries(xlaunch_config
-  PUBLIC xlaunch_host
+  PUBLIC xlaunch_hardware xlaunch_config_file
   PRIVATE xlaunch_cli11 Threads::Threads yaml-cpp::yaml-cpp)
 
 if(XLAUNCH_BUILD_TESTS)
   add_executable(settings_page settings_page.cpp)
   xlaunch_target(settings_page)
-  target_link_libraries(settings_page PRIVATE xlaunch_host)
+  target_link_libraries(settings_page PRIVATE xlaunch_hardware xlaunch_config_file)
 endif()

@@ -69,7 +69,7 @@ list(FILTER launch EXCLUDE REGEX "/|^child_process|^boost_process")
 xlaunch_unity_group(xlaunch_launch launch ${launch})
 xlaunch_unity_group(xlaunch_launch nodes ${nodes})
 target_link_libraries(xlaunch_launch
-  PUBLIC xlaunch_host
+  PUBLIC xlaunch_hardware xlaunch_config_file
   PRIVATE Boost::headers xlaunch_cli11 nlohmann_json::nlohmann_json Threads::Threads)
 
 add_executable(xlaunch main.cpp)

@@ -5,7 +5,7 @@ xlaunch_target(unit_tests)
 xlaunch_unity_group(unit_tests unit)
 target_compile_options(unit_tests PRIVATE -O0)
 target_link_libraries(unit_tests PRIVATE
-  xlaunch_doctest_main xlaunch_host xlaunch_config xlaunch_launch xlaunch_store
+  xlaunch_doctest_main xlaunch_hardware xlaunch_config_file xlaunch_config xlaunch_launch xlaunch_store
   nlohmann_json::nlohmann_json)
 add_test(NAME unit COMMAND unit_tests)
 

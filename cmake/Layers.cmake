@@ -1,0 +1,47 @@
+# xlaunch_layer(NAME [FOLDER folder] [OBJECT | EXECUTABLE] [USES layer...] [SOURCES file...]
+#               [ALONE file...])
+#
+# Makes a folder, by default the current one, a target: a static library of all its sources, compiled
+# as one unit but for those in ALONE. Its files may include only their own folder, the layers in USES
+# and what those use. As a layer must exist before it is used, there can be no circle.
+# scripts/layers.py checks the includes against layers.txt, which is written here.
+function(xlaunch_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT;EXECUTABLE" FOLDER "USES;SOURCES;ALONE")
+  get_filename_component(folder "${CMAKE_CURRENT_SOURCE_DIR}/${arg_FOLDER}" ABSOLUTE)
+  if(NOT arg_SOURCES)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*.cpp)
+  endif()
+  list(TRANSFORM arg_SOURCES PREPEND ${folder}/)
+  list(TRANSFORM arg_ALONE PREPEND ${folder}/)
+  if(arg_EXECUTABLE)
+    add_executable(${name} ${arg_SOURCES})
+  elseif(arg_OBJECT)
+    add_library(${name} OBJECT ${arg_SOURCES})
+  else()
+    add_library(${name} STATIC ${arg_SOURCES})
+  endif()
+  xlaunch_target(${name})
+  list(REMOVE_ITEM arg_SOURCES ${arg_ALONE})
+  list(LENGTH arg_SOURCES count)
+  if(count GREATER 1)
+    xlaunch_unity_group(${name} ${name} ${arg_SOURCES})
+  endif()
+
+  set(visible "")
+  foreach(used IN LISTS arg_USES)
+    get_property(below GLOBAL PROPERTY XLAUNCH_SEEN_BY_${used})
+    if(NOT below)
+      message(FATAL_ERROR "${name} uses ${used}, which is not a layer below it")
+    endif()
+    list(APPEND visible ${below})
+  endforeach()
+  target_link_libraries(${name} PUBLIC ${arg_USES})
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+  list(PREPEND visible ${folder})
+  list(REMOVE_DUPLICATES visible)
+  set_property(GLOBAL PROPERTY XLAUNCH_SEEN_BY_${name} ${visible})
+  list(JOIN visible " " line)
+  file(APPEND ${PROJECT_BINARY_DIR}/layers.txt "${line}\n")
+endfunction()
+
+file(WRITE ${PROJECT_BINARY_DIR}/layers.txt "")
