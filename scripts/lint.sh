@@ -6,7 +6,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-readonly nccl_backend=runtime/comm/nccl_backend.cpp
+readonly nccl_backend=runtime/comm/nccl/nccl_backend.cpp
 readonly clang_tidy_mib=2000
 
 flavour=cpu

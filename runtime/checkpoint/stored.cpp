@@ -5,7 +5,7 @@
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "runtime/checkpoint/tensor_types.h"
-#include "runtime/memory_order.h"
+#include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
 

@@ -9,9 +9,9 @@
 #include "lib/base/text.h"
 #include "lib/checkpoint/safetensors.h"
 #include "runtime/checkpoint/tensor_types.h"
-#include "runtime/finite.h"
-#include "runtime/memory_order.h"
 #include "runtime/parallel/aliases.h"
+#include "runtime/tensor/finite.h"
+#include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/job.h"
+#include "runtime/api/job.h"
 
 // A model as one safetensors file. Both are collective, and make one zero3 unit whole at a time.
 namespace xlaunch::detail {

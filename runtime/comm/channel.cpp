@@ -4,7 +4,7 @@
 
 #include "lib/base/text.h"
 #include "runtime/comm/error.h"
-#include "runtime/memory_order.h"
+#include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "lib/contract/status_page.h"
-#include "runtime/comm/backends.h"
-#include "runtime/device_monitor.h"
+#include "runtime/comm/backend.h"
+#include "runtime/device/cuda/monitor.h"
 #include "xlaunch/reduce.h"
 
 namespace xlaunch::detail {

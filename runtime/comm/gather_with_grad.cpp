@@ -2,7 +2,7 @@
 
 #include "lib/base/text.h"
 #include "runtime/comm/rows.h"
-#include "runtime/data/cursor.h"
+#include "runtime/data/batch_tracker.h"
 #include "xlaunch/group.h"
 
 namespace xlaunch {

@@ -6,7 +6,7 @@
 
 #include "lib/base/environment.h"
 #include "lib/base/text.h"
-#include "runtime/comm/backends.h"
+#include "runtime/comm/backend.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/comm/backends.h"
+#include "runtime/comm/backend.h"
 
 namespace xlaunch::detail {
 

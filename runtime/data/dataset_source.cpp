@@ -9,10 +9,10 @@
 #include <thread>
 
 #include "lib/base/text.h"
+#include "runtime/api/job.h"
 #include "runtime/data/sampler.h"
 #include "runtime/data/source.h"
-#include "runtime/job.h"
-#include "runtime/random.h"
+#include "runtime/device/random.h"
 
 namespace xlaunch {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <vector>
 
-#include "runtime/random.h"
+#include "runtime/device/random.h"
 
 namespace xlaunch::detail {
 namespace {

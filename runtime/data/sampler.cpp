@@ -5,7 +5,7 @@
 
 #include "lib/base/text.h"
 #include "runtime/data/permutation.h"
-#include "runtime/random.h"
+#include "runtime/device/random.h"
 
 namespace xlaunch::detail {
 namespace {

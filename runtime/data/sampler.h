@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/data/cursor.h"
+#include "runtime/data/batch_tracker.h"
 #include "xlaunch/loader.h"
 
 namespace xlaunch::detail {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/data/cursor.h"
-#include "runtime/device.h"
+#include "runtime/data/batch_tracker.h"
+#include "runtime/device/device.h"
 #include "xlaunch/loader.h"
 
 namespace xlaunch::detail {

@@ -4,10 +4,10 @@
 #include <sstream>
 
 #include "lib/base/text.h"
+#include "runtime/api/job.h"
 #include "runtime/data/source.h"
-#include "runtime/fingerprint.h"
-#include "runtime/job.h"
-#include "runtime/random.h"
+#include "runtime/device/fingerprint.h"
+#include "runtime/device/random.h"
 
 namespace xlaunch::detail {
 namespace {

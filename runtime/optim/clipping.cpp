@@ -9,7 +9,7 @@
 
 #include <map>
 
-#include "runtime/memory_order.h"
+#include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/parallel/window.h"
+#include "runtime/parallel/accumulation_state.h"
 
 // On a window whose gradients are reduced. Nothing here waits for the device.
 namespace xlaunch::detail {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "lib/base/text.h"
-#include "runtime/parallel/storage.h"
+#include "runtime/torch_compat/storage.h"
 
 namespace xlaunch::detail {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "lib/base/text.h"
-#include "runtime/memory_order.h"
 #include "runtime/parallel/bucket_gradients.h"
-#include "runtime/parallel/storage.h"
+#include "runtime/tensor/memory_order.h"
+#include "runtime/torch_compat/storage.h"
 
 namespace xlaunch::detail {
 namespace {

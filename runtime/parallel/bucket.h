@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device.h"
-#include "runtime/parallel/edit_stamp.h"
+#include "runtime/device/device.h"
+#include "runtime/parallel/change_detector.h"
 #include "runtime/parallel/layout.h"
 #include "xlaunch/tensors.h"
 

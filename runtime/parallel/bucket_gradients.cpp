@@ -8,8 +8,8 @@
 #include <cmath>
 
 #include "lib/base/text.h"
-#include "runtime/memory_order.h"
-#include "runtime/parallel/window.h"
+#include "runtime/parallel/accumulation_state.h"
+#include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
 

@@ -9,7 +9,7 @@
 #include <map>
 
 #include "lib/base/text.h"
-#include "runtime/fingerprint.h"
+#include "runtime/device/fingerprint.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "runtime/comm/error.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "runtime/parallel/registry.h"
 
 namespace xlaunch::detail {

@@ -8,8 +8,8 @@
 #include <algorithm>
 
 #include "lib/base/text.h"
-#include "runtime/parallel/autograd_graph.h"
 #include "runtime/parallel/bucket_gradients.h"
+#include "runtime/torch_compat/autograd_graph.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/parallel/backward_plan.h"
 #include "runtime/parallel/drift_check.h"
-#include "runtime/parallel/plan.h"
 
 namespace xlaunch::detail {
 

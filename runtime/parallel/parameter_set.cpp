@@ -7,10 +7,10 @@
 
 #include "lib/base/error.h"
 #include "lib/base/text.h"
-#include "runtime/device.h"
-#include "runtime/finite.h"
-#include "runtime/memory_order.h"
+#include "runtime/device/device.h"
 #include "runtime/parallel/aliases.h"
+#include "runtime/tensor/finite.h"
+#include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "lib/base/text.h"
 #include "runtime/parallel/aliases.h"
-#include "runtime/parallel/autograd_graph.h"
-#include "runtime/parallel/storage.h"
+#include "runtime/torch_compat/autograd_graph.h"
+#include "runtime/torch_compat/storage.h"
 
 namespace xlaunch::detail {
 

@@ -3,9 +3,9 @@
 #include <functional>
 #include <unordered_map>
 
+#include "runtime/parallel/accumulation_state.h"
+#include "runtime/parallel/parameter_gatherer.h"
 #include "runtime/parallel/parameter_set.h"
-#include "runtime/parallel/residency.h"
-#include "runtime/parallel/window.h"
 
 namespace xlaunch::detail {
 

@@ -2,7 +2,7 @@
 
 #include <ATen/autocast_mode.h>
 
-#include "runtime/precision/recurrent_layers.h"
+#include "runtime/torch_compat/recurrent_layers.h"
 
 namespace xlaunch::detail {
 namespace {

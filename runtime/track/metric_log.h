@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "runtime/comm/communicator.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "runtime/track/sinks.h"
 #include "xlaunch/log.h"
 

@@ -1,5 +1,5 @@
 # Simulated GPUs, and the programs of bin/ once more in bin/sim/, linked to them.
-set(nccl_backend ${PROJECT_SOURCE_DIR}/runtime/comm/nccl_backend.cpp)
+set(nccl_backend ${PROJECT_SOURCE_DIR}/runtime/comm/nccl/nccl_backend.cpp)
 
 # As objects, these come before the runtime's archive, and so replace its make_nccl_backend.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)

@@ -11,7 +11,7 @@
 #include <iostream>
 #include <set>
 
-#include "runtime/comm/backends.h"
+#include "runtime/comm/backend.h"
 #include "tests/sim/gpus.h"
 #include "tests/sim/host_view.h"
 #include "tests/sim/memory.h"

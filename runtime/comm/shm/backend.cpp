@@ -5,7 +5,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "lib/base/affinity.h"
-#include "runtime/comm/backends.h"
+#include "runtime/comm/backend.h"
 #include "runtime/comm/shm/queued_work.h"
 #include "runtime/comm/shm/reductions.h"
 

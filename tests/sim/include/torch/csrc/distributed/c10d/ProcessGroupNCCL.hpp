@@ -1,4 +1,4 @@
-// Takes the place of libtorch's header, so that runtime/comm/nccl_backend.cpp runs as it is.
+// Takes the place of libtorch's header, so that runtime/comm/nccl/nccl_backend.cpp runs as it is.
 #pragma once
 
 #include "tests/sim/nccl.h"

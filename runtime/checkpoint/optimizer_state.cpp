@@ -1,0 +1,206 @@
+#include <ATen/ops/empty_like.h>
+#include <c10/util/Type.h>
+
+#include <iostream>
+
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "runtime/checkpoint/stateful.h"
+#include "runtime/checkpoint/tensor_types.h"
+#include "runtime/optim/prepared_optimizer.h"
+#include "runtime/torch_compat/optimizer_state.h"
+#include "runtime/torch_compat/optimizer_step.h"
+
+namespace xlaunch::detail {
+namespace {
+
+/// Parameters go by their position in the optimizer, as they do in libtorch and PyTorch.
+class OptimizerPart {
+ public:
+  OptimizerPart(std::string name, std::shared_ptr<Updater> updater,
+                std::function<bool(const at::Tensor&)> is_saved, bool takes_new_rates)
+      : name_(std::move(name)),
+        updater_(std::move(updater)),
+        is_saved_(std::move(is_saved)),
+        takes_new_rates_(takes_new_rates),
+        stock_state_(stock_state(updater_->stock)),
+        state_(stock_state_ ? stock_state_.get() : dynamic_cast<Elementwise*>(&updater_->stock)) {
+    if (state_ != nullptr || can_archive(updater_->stock)) return;
+    throw UsageError(concat("the state of ", type(),
+                            " cannot be saved; derive it from xlaunch::Elementwise too, "
+                            "or override its save() and load()"));
+  }
+
+  void save(Snapshot& snapshot) const {
+    updater_->settle();
+    json::Value& state = snapshot.manifest.state[name_] = json::Object{{"numbers", json::Object()}};
+    std::size_t position = 0;
+    for (const Parameter* parameter : updater_->window.parameters) {
+      const std::string prefix = concat(name_, '/', position);
+      if (!is_saved_(parameter->tensor)) save_values(snapshot, prefix, *parameter);
+      if (state_ != nullptr && parameter->piece.numel() > 0) {
+        const ParameterState kept = state_->state_of(parameter->piece);
+        for (const auto& [key, tensor] : kept.tensors)
+          save_piece(snapshot, concat(prefix, '/', key), *parameter, tensor);
+        if (!kept.numbers.empty()) state["numbers"][concat(position)] = kept.numbers;
+      }
+      ++position;
+    }
+    if (updater_->job->world->rank() != 0) return;
+    if (state_ == nullptr)
+      snapshot.add_own(name_ + "/archive", bytes_tensor(to_archive(updater_->stock)));
+    state["type"] = type();
+    state["parameters"] = position;
+    state["updates"] = updater_->updates;
+    state["applied_updates"] = updater_->applied_updates;
+    state["has_updated_in_step"] = updater_->window.has_updated_in_step;
+    state["spans_steps"] = updater_->window.spans_steps;
+    state["given_rates"] = updater_->given_rates;
+    state["base_rates"] = updater_->base_rates;
+    state["scheduled_rates"] = updater_->scheduled_rates;
+    state["rates"] = learning_rates(updater_->stock);
+    if (updater_->scheduler != nullptr) state["scheduler_steps"] = steps_of(*updater_->scheduler);
+  }
+
+  void check(const Stored& stored) const {
+    const json::Value& state = stored.manifest().state.at(name_);
+    const auto describe = [](const std::string& kind, std::size_t parameters, std::size_t groups) {
+      return concat(kind, " with ", parameters, " parameters in ", groups, " groups");
+    };
+    // A class of the user's may be renamed or moved; its state says whether it still fits.
+    const auto theirs = state.at("type").get<std::string>();
+    const bool is_stock = theirs.starts_with("torch::") || type().starts_with("torch::");
+    const std::string there =
+        describe(is_stock ? theirs : type(), state.at("parameters").get<std::size_t>(),
+                 state.at("rates").items().size());
+    const std::string here = describe(type(), updater_->window.parameters.size(),
+                                      learning_rates(updater_->stock).size());
+    if (there != here) stored.refuse(concat(name_, " is ", there, " there, and ", here, " here"));
+    check_weights(stored);
+    std::size_t position = 0;
+    for (const Parameter* parameter : updater_->window.parameters) {
+      const std::string prefix = concat(name_, '/', position++);
+      for (const std::string& key : stored.names_under(prefix + '/')) {
+        const std::string full_name = concat(prefix, '/', key);
+        if (stored.manifest().tensors.at(full_name).info.shape != parameter->tensor.sizes())
+          stored.require_like(full_name, parameter->tensor);
+      }
+    }
+  }
+
+  void check_weights(const Stored& stored) const {
+    for (const auto& [name, parameter] : own_weights())
+      stored.require_like(name, parameter->tensor);
+  }
+
+  void load_weights(const Stored& stored) const {
+    for (const auto& [name, parameter] : own_weights()) load_values(stored, name, *parameter);
+  }
+
+  void load(const Stored& stored) const {
+    const json::Value& state = stored.manifest().state.at(name_);
+    updater_->settle();
+    load_weights(stored);
+    updater_->window.clear();
+    updater_->window.steps = 0;
+    updater_->stock.state().clear();
+    restart_state(updater_->stock);  // Adagrad wants state even for an empty piece
+    std::size_t position = 0;
+    for (const Parameter* parameter : updater_->window.parameters) {
+      const std::string prefix = concat(name_, '/', position);
+      ParameterState kept;
+      if (const std::string key = concat(position++); state.at("numbers").contains(key))
+        kept.numbers = state.at("numbers").at(key).get<std::map<std::string, double>>();
+      if (state_ == nullptr || parameter->piece.numel() == 0) continue;
+      for (const std::string& key : stored.names_under(prefix + '/')) {
+        const std::string full_name = concat(prefix, '/', key);
+        const auto stored_type = type_of(full_name, stored.manifest().tensors.at(full_name).info);
+        load_piece(stored, full_name, *parameter,
+                   kept.tensors[key] = at::empty_like(parameter->piece, stored_type));
+      }
+      state_->set_state(parameter->piece, kept);
+    }
+    if (state_ == nullptr)
+      from_archive(updater_->stock, tensor_bytes(stored.whole(name_ + "/archive")),
+                   updater_->job->device);
+    updater_->vouch_for_state();
+    updater_->updates = state.at("updates").get<std::int64_t>();
+    updater_->applied_updates = state.at("applied_updates").get<std::int64_t>();
+    updater_->window.has_updated_in_step = state.at("has_updated_in_step").get<bool>();
+    updater_->window.spans_steps = state.at("spans_steps").get<bool>();
+    load_rates(state);
+    if (!state.contains("scheduler_steps")) return;
+    updater_->saved_scheduler_steps = state.at("scheduler_steps").get<unsigned>();
+    updater_->restore_scheduler();
+  }
+
+ private:
+  /// Those that no model's part holds.
+  [[nodiscard]] std::vector<std::pair<std::string, Parameter*>> own_weights() const {
+    std::vector<std::pair<std::string, Parameter*>> own;
+    std::size_t position = 0;
+    for (Parameter* parameter : updater_->window.parameters) {
+      if (!is_saved_(parameter->tensor)) own.emplace_back(concat(name_, '/', position), parameter);
+      ++position;
+    }
+    return own;
+  }
+
+  void load_rates(const json::Value& state) const {
+    auto rates = state.at("rates").get<std::vector<double>>();
+    auto base_rates = state.at("base_rates").get<std::vector<double>>();
+    auto scheduled = state.contains("scheduled_rates")
+                         ? state.at("scheduled_rates").get<std::vector<double>>()
+                         : rates;
+    const auto given_then = state.at("given_rates").get<std::vector<double>>();
+    for (std::size_t group = 0; group < rates.size(); ++group) {
+      const double then = given_then.at(group);
+      double& now = updater_->given_rates.at(group);
+      if (now == then) continue;
+      if (takes_new_rates_) {
+        const auto rescale = [&](double& rate) { rate = then == 0 ? now : rate / then * now; };
+        rescale(rates[group]);
+        if (group < base_rates.size()) rescale(base_rates[group]);
+        if (group < scheduled.size()) rescale(scheduled[group]);
+        continue;
+      }
+      if (updater_->job->world->rank() == 0) {
+        std::cerr << concat("xlaunch: ", name_,
+                            " goes on from the checkpoint's learning rate, not from ", now,
+                            "; to change it, set CheckpointOptions::take_new_rates\n");
+      }
+      now = then;
+    }
+    if (!base_rates.empty()) updater_->base_rates = base_rates;
+    updater_->scheduled_rates = base_rates.empty() ? std::vector<double>() : scheduled;
+    updater_->loaded_rates = rates;
+    set_learning_rates(updater_->stock, rates);
+  }
+
+  [[nodiscard]] std::string type() const {
+    const torch::optim::Optimizer& stock = updater_->stock;
+    return c10::demangle(typeid(stock).name());
+  }
+
+  std::string name_;
+  std::shared_ptr<Updater> updater_;
+  std::function<bool(const at::Tensor&)> is_saved_;
+  bool takes_new_rates_;
+  std::unique_ptr<Elementwise> stock_state_;
+  Elementwise* state_;
+};
+
+}  // namespace
+
+Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
+                    const std::function<bool(const at::Tensor&)>& is_saved, bool takes_new_rates) {
+  const auto part = std::make_shared<OptimizerPart>(name, updater, is_saved, takes_new_rates);
+  return {name,
+          std::bind_front(&OptimizerPart::save, part),
+          std::bind_front(&OptimizerPart::check, part),
+          std::bind_front(&OptimizerPart::load, part),
+          std::bind_front(&OptimizerPart::check_weights, part),
+          std::bind_front(&OptimizerPart::load_weights, part)};
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,83 @@
+#include "runtime/torch_compat/dispatch_hook.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include "runtime/parallel/gradient_watcher.h"
+#include "runtime/parallel/parameter_gatherer.h"
+
+namespace xlaunch::detail {
+namespace {
+
+thread_local int operators_under_autocast = 0;
+
+bool autocast_is_on() {
+  const auto excluded = c10::impl::tls_local_dispatch_key_set().excluded_;
+  return !excluded.has(c10::DispatchKey::AutocastCPU) ||
+         !excluded.has(c10::DispatchKey::AutocastCUDA);
+}
+
+using Pinned = c10::SmallVector<Residency::Unit*, 4>;
+
+void pin_argument(const c10::IValue& value, bool is_written, Pinned& pinned) {
+  if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) pin_argument(item, is_written, pinned);
+  } else if (value.isTensor() && value.toTensor().has_storage()) {
+    Residency::Unit* unit = Residency::pin(value.toTensor().storage());
+    if (unit == nullptr) return;
+    pinned.push_back(unit);
+    unit->is_changed = unit->is_changed || is_written;
+  }
+}
+
+void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                 torch::jit::Stack* stack) {
+  Pinned pinned;
+  const auto unpin = c10::make_scope_exit([&] {
+    for (Residency::Unit* unit : pinned) --unit->pins;
+  });
+  const auto& arguments = op.schema().arguments();
+  const std::size_t first = stack->size() - arguments.size();
+  const bool pins = c10::impl::tls_is_dispatch_key_included(kWatchKey);
+  for (std::size_t index = 0; pins && index < arguments.size(); ++index) {
+    const c10::AliasInfo* alias = arguments[index].alias_info();
+    pin_argument((*stack)[first + index], alias != nullptr && alias->isWrite(), pinned);
+  }
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kWatchKey);
+  if (call_with_watcher(op, below, *stack)) return;
+
+  // Autocast switches itself off and then casts, so the operators inside this one are watched too.
+  if (autocast_is_on()) {
+    ++operators_under_autocast;
+    const auto leave = c10::make_scope_exit([] { --operators_under_autocast; });
+    op.redispatchBoxed(below, stack);
+    return;
+  }
+  const bool casts_parameter =
+      operators_under_autocast > 0 && pinned.size() == 1 && op.schema().name() == "aten::to";
+  const at::Tensor source = casts_parameter ? (*stack)[first].toTensor() : at::Tensor();
+  const Scope untouched = Residency::ignore_touches();
+  op.redispatchBoxed(below, stack);
+  if (casts_parameter) Residency::note_cast(*pinned.front(), source, stack->back().toTensor());
+}
+
+}  // namespace
+
+void install_watch() {
+  // Never destroyed: taking a fallback out at exit would rebuild every operator's table.
+  [[maybe_unused]] static const auto* const library = [] {
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kWatchKey, __FILE__, __LINE__);
+    made->fallback(torch::CppFunction::makeFromBoxedFunction<&on_operator>());
+    return made;
+  }();
+}
+
+bool watch_touches(bool on) {
+  if (on) install_watch();
+  const bool was_on = c10::impl::tls_is_dispatch_key_included(kWatchKey);
+  c10::impl::tls_set_dispatch_key_included(kWatchKey, on);
+  return was_on;
+}
+
+}  // namespace xlaunch::detail
