@@ -72,7 +72,7 @@ void Checkpoints::add(const Optimizer& optimizer) {
         return saved.contains(tensor.unsafeGetTensorImpl());
       },
       keeper_->options.take_new_rates));
-  keeper_->windows.push_back(&optimizer.updater_->window);
+  keeper_->accumulations.push_back(&optimizer.updater_->accumulation);
 }
 
 void Checkpoints::add(const LoaderBase& loader) {

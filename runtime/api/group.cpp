@@ -45,8 +45,8 @@ bool needs_staging(const detail::Channel& channel, const at::Tensor& tensor) {
 }  // namespace
 
 Group::Group(std::shared_ptr<detail::Communicator> ranks,
-             std::shared_ptr<const detail::Cursor> cursor)
-    : ranks_(std::move(ranks)), cursor_(std::move(cursor)) {}
+             std::shared_ptr<const detail::BatchTracker> batch_tracker)
+    : ranks_(std::move(ranks)), batch_tracker_(std::move(batch_tracker)) {}
 
 int Group::rank() const { return ranks_->rank(); }
 int Group::size() const { return ranks_->size(); }
@@ -73,7 +73,7 @@ at::Tensor Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
 
 void Group::all_reduce_(const at::Tensor& tensor, Reduce reduce) const {
   const auto& channel = ranks_->channel_for(tensor);
-  cursor_->mention_unheeded_filler("all_reduce");
+  batch_tracker_->warn_of_ignored_filler("all_reduce");
   ranks_->agree("all_reduce of " + describe(tensor, reduce));
   // Gloo would add booleans up as bytes.
   if (tensor.scalar_type() == at::kBool && reduce == Reduce::kSum) reduce = Reduce::kMax;
@@ -107,7 +107,7 @@ std::string Group::broadcast(const std::string& text, int root) const {
 }
 
 at::Tensor Group::all_gather(const at::Tensor& tensor) const {
-  cursor_->mention_unheeded_filler("all_gather");
+  batch_tracker_->warn_of_ignored_filler("all_gather");
   return gather_rows(*ranks_, tensor).rows;
 }
 
@@ -159,6 +159,6 @@ void Group::receive_(const at::Tensor& tensor, int from) const {
   });
 }
 
-Group Group::split(int color) const { return {ranks_->split(color), cursor_}; }
+Group Group::split(int color) const { return {ranks_->split(color), batch_tracker_}; }
 
 }  // namespace xlaunch

@@ -34,7 +34,7 @@ std::chrono::milliseconds timeout_of(const Setup& setup) {
       std::llround((setup.settings.number("recovery.hang_timeout") + margin) * 1000));
 }
 
-Wiring wiring_of(const Setup& setup, c10::Device device) {
+GroupOptions group_options(const Setup& setup, c10::Device device) {
   return {
       .backend = setup.settings.text("hardware.backend"),
       .device = device,
@@ -90,10 +90,10 @@ std::shared_ptr<Job> Job::connect(const Setup& setup) {
   set_up_device(device, setup.settings);
   const auto timeout = timeout_of(setup);
   StatusPage(setup.status).enter_collective("start-up");
-  const Meeting meeting{open_store(setup.place, timeout), setup.place.rank, setup.place.world_size,
-                        timeout};
+  const Rendezvous rendezvous{open_store(setup.place, timeout), setup.place.rank,
+                              setup.place.world_size, timeout};
   return std::make_shared<Job>(setup, device,
-                               Communicator::connect(meeting, wiring_of(setup, device)));
+                               Communicator::connect(rendezvous, group_options(setup, device)));
 }
 
 std::shared_ptr<Job> Job::adopt(const Setup& setup,
@@ -105,13 +105,13 @@ std::shared_ptr<Job> Job::adopt(const Setup& setup,
         concat("give the adopted group's device an index, as in ", device, ":0"));
   }
   set_up_device(device, setup.settings);
-  const Wiring wiring = wiring_of(setup, device);
+  const GroupOptions wiring = group_options(setup, device);
   const Channel data(backend, setup.status, wiring.monitor);
   // Counted in the store, as ranks may have adopted different numbers of other groups.
   const auto adoption = store->add(concat("xlaunch/adoptions/", data.rank()), 1);
-  const Meeting meeting{with_prefix(concat("xlaunch/adopted/", adoption), store), data.rank(),
-                        data.size(), timeout_of(setup)};
-  return std::make_shared<Job>(setup, device, Communicator::adopt(data, meeting, wiring));
+  const Rendezvous rendezvous{with_prefix(concat("xlaunch/adopted/", adoption), store), data.rank(),
+                              data.size(), timeout_of(setup)};
+  return std::make_shared<Job>(setup, device, Communicator::adopt(data, rendezvous, wiring));
 }
 
 Job::Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicator> all_ranks)
@@ -131,7 +131,7 @@ Job::Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicato
 }
 
 void Job::part_random_streams() {
-  if (!std::exchange(streams_are_parted, true)) part_generators(device, world->rank());
+  if (!std::exchange(streams_are_parted, true)) seed_generators_by_rank(device, world->rank());
 }
 
 void Job::begin_forward(bool is_training) {
@@ -146,28 +146,29 @@ void Job::advance_log() {
   if (opens_step_whoever_updates()) {
     log.set_step(updates + 1);
   } else {
-    log.doubt_step();
+    log.leave_step_open();
   }
 }
 
 bool Job::opens_step_whoever_updates() const {
-  const auto optimizers = std::span(engine.registry.windows()).subspan(1);
-  const auto count = std::ranges::count_if(optimizers, &Window::has_updated_in_step);
+  const auto optimizers = std::span(engine.registry.accumulations()).subspan(1);
+  const auto count = std::ranges::count_if(optimizers, &AccumulationState::has_updated_in_step);
   return count == 0 || count == std::ssize(optimizers);
 }
 
 double Job::share() const {
-  const BatchPlace* batch = cursor->training_batch();
+  const BatchInfo* batch = batch_tracker->training_batch();
   if (batch == nullptr) return 1 / static_cast<double>(world->size() * accumulation_steps);
   return static_cast<double>(batch->samples) / static_cast<double>(batch->samples_in_update);
 }
 
-bool Job::is_due(const Window& window) const {
-  const BatchPlace* batch = cursor->training_batch();
-  return batch == nullptr ? window.steps + 1 >= accumulation_steps : batch->closes_update;
+bool Job::is_due(const AccumulationState& accumulation) const {
+  const BatchInfo* batch = batch_tracker->training_batch();
+  return batch == nullptr ? accumulation.steps + 1 >= accumulation_steps : batch->closes_update;
 }
 
-void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Window* only) {
+void Job::backward(const at::Tensor& loss, const BackwardOptions& options,
+                   AccumulationState* only) {
   const Registry& registry = engine.registry;
   check_arguments(loss, options);
   if (registry.optimizers() == 0 && needs_prepared_optimizer(settings)) {
@@ -175,18 +176,19 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
         "accumulation, clipping, fp16 and sharding need a prepared optimizer; call "
         "runtime.prepare(optimizer), keep the result, and step that");
   }
-  for (const Window* window : registry.windows()) {
-    if (window->watcher) window->watcher->before_backward();
+  for (const AccumulationState* accumulation : registry.accumulations()) {
+    if (accumulation->watcher) accumulation->watcher->before_backward();
   }
-  const auto counts_as_last = [this](const Window* window) {
-    return window->steps + 1 >= accumulation_steps;
+  const auto counts_as_last = [this](const AccumulationState* accumulation) {
+    return accumulation->steps + 1 >= accumulation_steps;
   };
-  cursor->begin_backward(
+  batch_tracker->begin_backward(
       options.count.has_value(),
       {.samples = 1,
        .samples_in_update = world->size() * accumulation_steps,
-       .closes_update = std::ranges::any_of(registry.windows(), counts_as_last)});
-  const BatchPlace batch = cursor->training_batch() ? *cursor->training_batch() : BatchPlace();
+       .closes_update = std::ranges::any_of(registry.accumulations(), counts_as_last)});
+  const BatchInfo batch =
+      batch_tracker->training_batch() ? *batch_tracker->training_batch() : BatchInfo();
   engine.drift.note_batch(batch.epoch, batch.first_sample);
   mention_missed_autocast(loss);
   part_random_streams();
@@ -196,16 +198,16 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
                           .share = share(),
                           .loss_scale = scaler.scale(),
                           .retain_graph = options.retain_graph,
-                          .is_filler = cursor->is_filler(),
+                          .is_filler = batch_tracker->is_filler(),
                           .only = only};
-  if (options.count) request.count = cursor->is_filler() ? 0 : *options.count;
-  const auto due = [this](const Window* window) { return is_due(*window); };
+  if (options.count) request.count = batch_tracker->is_filler() ? 0 : *options.count;
+  const auto due = [this](const AccumulationState* accumulation) { return is_due(*accumulation); };
   request.closes_update =
       no_sync_depth == 0 &&
-      (only == nullptr ? std::ranges::any_of(registry.windows(), due) : due(only));
+      (only == nullptr ? std::ranges::any_of(registry.accumulations(), due) : due(only));
   drop_abandoned_updates();
   const std::string finished_lines = request.closes_update ? log.take_finished() : "";
-  request.rider = static_cast<double>(finished_lines.size());
+  request.piggyback = static_cast<double>(finished_lines.size());
 
   if (request.has_weight() && !loss.requires_grad()) {
     throw std::invalid_argument(
@@ -213,29 +215,29 @@ void Job::backward(const at::Tensor& loss, const BackwardOptions& options, Windo
         "this rank has nothing to add");
   }
   for (Losses* losses : loss_watchers) {
-    if (request.has_weight()) losses->emplace_back(updates + 1, LateNumber(loss));
+    if (request.has_weight()) losses->emplace_back(updates + 1, DeferredNumber(loss));
   }
   world->mark_device_progress();
-  cursor->loss_is_discarded = !request.has_weight();
-  const auto reset = c10::make_scope_exit([this] { cursor->loss_is_discarded = false; });
-  const auto tally = engine.backward(request);
+  batch_tracker->loss_is_discarded = !request.has_weight();
+  const auto reset = c10::make_scope_exit([this] { batch_tracker->loss_is_discarded = false; });
+  const auto gathered = engine.backward(request);
   if (!engine.drift.trained_leaf().empty()) {
     warn_once(concat("a tensor (", engine.drift.trained_leaf(),
                      ") that is not prepared gets a gradient and changes, so each rank trains its "
                      "own, and no checkpoint holds it; prepare its model or its optimizer. If that "
                      "is meant, use --drift-check false"));
   }
-  if (tally) log.write(world->gather_texts(finished_lines, *tally, Engine::kRider));
+  if (gathered) log.write(world->gather_texts(finished_lines, *gathered, Engine::kPiggyback));
   if (registry.optimizers() == 0 && request.closes_update) set_updates(updates + 1);
 }
 
 void Job::drop_abandoned_updates() {
-  const BatchPlace* batch = cursor->training_batch();
+  const BatchInfo* batch = batch_tracker->training_batch();
   if (batch == nullptr || !batch->opens_update) return;
-  for (Window* window : engine.registry.windows()) {
-    if (window->steps == 0) continue;
-    window->clear();
-    window->steps = 0;
+  for (AccumulationState* accumulation : engine.registry.accumulations()) {
+    if (accumulation->steps == 0) continue;
+    accumulation->clear();
+    accumulation->steps = 0;
   }
 }
 
@@ -267,14 +269,15 @@ void Job::set_updates(std::int64_t count) {
   engine.drift.note_step(count);
 }
 
-void Job::note_update(Window& window) {
+void Job::note_update(AccumulationState& accumulation) {
   // A step lasts until an optimizer updates for the second time.
-  if (window.has_updated_in_step || opens_step_whoever_updates()) {
-    for (Window* other : engine.registry.windows()) other->has_updated_in_step = false;
+  if (accumulation.has_updated_in_step || opens_step_whoever_updates()) {
+    for (AccumulationState* other : engine.registry.accumulations())
+      other->has_updated_in_step = false;
     set_updates(updates + 1);
   }
-  window.has_updated_in_step = true;
-  log.settle_step(updates);
+  accumulation.has_updated_in_step = true;
+  log.resolve_step(updates);
   world->mark_device_progress();
 }
 

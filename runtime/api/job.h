@@ -19,7 +19,7 @@ namespace xlaunch::detail {
 struct Preempted {};
 
 /// Each loss by its update, for checkpoints that watch for NaN.
-using Losses = std::deque<std::pair<std::int64_t, LateNumber>>;
+using Losses = std::deque<std::pair<std::int64_t, DeferredNumber>>;
 
 /// What a process knows before it meets the others.
 struct Setup {
@@ -40,11 +40,11 @@ struct Job {
   Job(const Setup& setup, c10::Device job_device, std::shared_ptr<Communicator> all_ranks);
 
   void begin_forward(bool is_training);
-  void backward(const at::Tensor& loss, const BackwardOptions& options, Window* only);
+  void backward(const at::Tensor& loss, const BackwardOptions& options, AccumulationState* only);
   /// This rank's fraction of the present update.
   [[nodiscard]] double share() const;
-  [[nodiscard]] bool is_due(const Window& window) const;
-  void note_update(Window& window);
+  [[nodiscard]] bool is_due(const AccumulationState& accumulation) const;
+  void note_update(AccumulationState& accumulation);
   void set_updates(std::int64_t count);
   /// Rank 0 prints it.
   void warn_once(const std::string& message);
@@ -64,7 +64,7 @@ struct Job {
   StatusPage status;
   c10::Device device;
   std::shared_ptr<Communicator> world;
-  std::shared_ptr<Cursor> cursor = std::make_shared<Cursor>();
+  std::shared_ptr<BatchTracker> batch_tracker = std::make_shared<BatchTracker>();
   std::int64_t accumulation_steps;
   AutocastState autocast;
   LossScaler scaler;

@@ -9,10 +9,11 @@ namespace xlaunch {
 
 LoaderBase::LoaderBase(const std::shared_ptr<detail::Job>& job, detail::SizedData data,
                        const LoaderOptions& options)
-    : feed_(std::make_shared<detail::Feed>(job, open_dataset(*job, std::move(data), options))) {}
+    : feed_(std::make_shared<detail::LoaderState>(job,
+                                                  open_dataset(*job, std::move(data), options))) {}
 
 LoaderBase::LoaderBase(const std::shared_ptr<detail::Job>& job, detail::StreamedData data)
-    : feed_(std::make_shared<detail::Feed>(job, open_stream(*job, std::move(data)))) {}
+    : feed_(std::make_shared<detail::LoaderState>(job, open_stream(*job, std::move(data)))) {}
 
 std::int64_t LoaderBase::epoch() const { return feed_->epoch; }
 
@@ -28,13 +29,13 @@ std::int64_t LoaderBase::updates_per_epoch() const {
 }
 
 bool LoaderBase::is_filler() const {
-  (void)feed_->job->cursor->heed_filler();
-  return feed_->present && feed_->present->place.samples == 0;
+  (void)feed_->job->batch_tracker->acknowledge_filler();
+  return feed_->present && feed_->present->info.samples == 0;
 }
 
 std::any* LoaderBase::advance() const {
   feed_->job->part_random_streams();
-  feed_->job->cursor->leave(feed_.get(), !at::GradMode::is_enabled());
+  feed_->job->batch_tracker->leave(feed_.get(), !at::GradMode::is_enabled());
   auto& present = feed_->present;
   present.reset();
   const auto start = std::chrono::steady_clock::now();
@@ -45,8 +46,8 @@ std::any* LoaderBase::advance() const {
     return nullptr;
   }
   present->upload.join();
-  feed_->job->cursor->enter(feed_.get(), present->place, at::GradMode::is_enabled(),
-                            present->input);
+  feed_->job->batch_tracker->enter(feed_.get(), present->info, at::GradMode::is_enabled(),
+                                   present->input);
   return &present->batch;
 }
 
@@ -59,12 +60,12 @@ std::any& LoaderBase::advance_across_epochs() const {
   return *batch;
 }
 
-void LoaderBase::end_batch() const { feed_->job->cursor->leave(feed_.get()); }
+void LoaderBase::end_batch() const { feed_->job->batch_tracker->leave(feed_.get()); }
 
 double LoaderBase::seconds_waited() const { return feed_->waited.count(); }
 
 void LoaderBase::leave_loop() const {
-  feed_->job->cursor->end_loop(feed_.get());
+  feed_->job->batch_tracker->end_loop(feed_.get());
   if (feed_->source->is_used_up()) set_epoch(feed_->epoch + 1);  // after a break at the last batch
 }
 

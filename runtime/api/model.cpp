@@ -23,7 +23,7 @@ NamedTensors listed(const torch::OrderedDict<std::string, at::Tensor>& tensors) 
 }
 
 /// Also lists those that the module has gained since it was prepared.
-NamedTensors look_at_parameters(const torch::nn::Module& module, const detail::Registry& registry,
+NamedTensors refresh_parameters(const torch::nn::Module& module, const detail::Registry& registry,
                                 detail::ParameterSet& set) {
   NamedTensors parameters = listed(module.named_parameters());
   set.unprepared = parameters;
@@ -81,7 +81,7 @@ Scope ModelBase::scope() const {
   const bool is_first =
       at::GradMode::is_enabled() && !std::exchange(parameters_->has_had_scope, true);
   if (is_first || job_->engine.drift.wants_unprepared()) {
-    for (const auto& [name, tensor] : look_at_parameters(*module_, registry, *parameters_)) {
+    for (const auto& [name, tensor] : refresh_parameters(*module_, registry, *parameters_)) {
       if (detail::Parameter* parameter = registry.find(tensor))
         parameter->was_in_scope = parameter->was_in_scope || at::GradMode::is_enabled();
     }
@@ -94,9 +94,10 @@ Scope ModelBase::scope() const {
   };
   const std::shared_ptr<Entered> entered(new Entered{
       // NOLINT(modernize-make-shared): scopes cannot move
-      keep_buffers(*module_, parameters_, job_->cursor->is_filler() && module_->is_training()),
+      keep_buffers(*module_, parameters_,
+                   job_->batch_tracker->is_filler() && module_->is_training()),
       job_->autocast.enter(),
-      registry.residency.gather_on_touch(detail::Residency::Phase::kForward),
+      registry.gatherer.gather_on_use(detail::ParameterGatherer::Phase::kForward),
       detail::backward_on_this_thread()});
   return Scope([entered] {});
 }
@@ -109,7 +110,7 @@ Scope ModelBase::whole_parameters() const {
     if (const detail::Parameter* parameter = registry.find(tensor))
       buckets.push_back(parameter->bucket);
   }
-  return registry.residency.keep_whole(buckets);
+  return registry.gatherer.keep_whole(buckets);
 }
 
 at::Tensor ModelBase::gradient(const at::Tensor& parameter) const {
@@ -122,7 +123,7 @@ at::Tensor ModelBase::gradient(const at::Tensor& parameter) const {
 }
 
 NamedTensors ModelBase::tensors() const {
-  NamedTensors all = look_at_parameters(*module_, job_->engine.registry, *parameters_);
+  NamedTensors all = refresh_parameters(*module_, job_->engine.registry, *parameters_);
   for (auto& buffer : listed(module_->named_buffers())) all.push_back(std::move(buffer));
   return all;
 }
@@ -135,11 +136,11 @@ void ModelBase::load(const std::filesystem::path& file) const {
 }
 
 void ModelBase::note_tensor(const at::Tensor& input) const {
-  if (at::GradMode::is_enabled()) job_->cursor->note_input(input);
+  if (at::GradMode::is_enabled()) job_->batch_tracker->note_input(input);
 }
 
 void ModelBase::hand_out(at::Tensor& output) const {
-  if (detail::Residency::is_borrowed(output)) output = output.clone();
+  if (detail::ParameterGatherer::is_gathered_view(output)) output = output.clone();
   if (job_->autocast.is_on && output.scalar_type() == job_->autocast.type)
     output = output.to(at::kFloat);
 }

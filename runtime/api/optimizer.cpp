@@ -16,7 +16,7 @@ Optimizer::Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Opti
     : updater_(std::make_shared<detail::Updater>(job, optimizer)) {}
 
 void Optimizer::backward(const at::Tensor& loss, const BackwardOptions& options) const {
-  updater_->job->backward(loss, options, &updater_->window);
+  updater_->job->backward(loss, options, &updater_->accumulation);
 }
 
 void Optimizer::step() const { updater_->step(); }
@@ -46,7 +46,7 @@ void Optimizer::set_schedule(torch::optim::LRScheduler& scheduler) const {
   updater_->advance_schedule = [&scheduler] { scheduler.step(); };
 }
 
-bool Optimizer::update_is_due() const { return updater_->job->is_due(updater_->window); }
+bool Optimizer::update_is_due() const { return updater_->job->is_due(updater_->accumulation); }
 std::int64_t Optimizer::updates() const { return updater_->updates; }
 
 std::int64_t Optimizer::skipped_updates() const {

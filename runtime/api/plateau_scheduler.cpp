@@ -17,13 +17,14 @@ PlateauScheduler::PlateauScheduler(std::shared_ptr<detail::Job> job,
 double PlateauScheduler::step_with(double metric, double count) const {
   if (!std::isfinite(count) || count < 0)
     throw std::invalid_argument(concat("a metric's count must be from 0 up, not ", count));
-  enum Brought : std::uint8_t { kMetric, kWeighted, kWeight };
-  const detail::Tally tally = job_->world->agree("the step of a plateau scheduler",
-                                                 {metric, count > 0 ? metric * count : 0, count});
-  if (tally.sum(kWeight) == 0)
+  enum Field : std::uint8_t { kMetric, kWeighted, kWeight };
+  const detail::RankValues gathered = job_->world->agree(
+      "the step of a plateau scheduler", {metric, count > 0 ? metric * count : 0, count});
+  if (gathered.sum(kWeight) == 0)
     throw std::invalid_argument("a plateau scheduler was given a count of 0 on every rank");
   // A metric that is global already stays exactly as it is.
-  const double mean = tally.same(kMetric) ? metric : tally.sum(kWeighted) / tally.sum(kWeight);
+  const double mean =
+      gathered.same(kMetric) ? metric : gathered.sum(kWeighted) / gathered.sum(kWeight);
   scheduler_->step(static_cast<float>(mean));
   return mean;
 }

@@ -22,7 +22,8 @@ Runtime::Runtime(const c10::intrusive_ptr<c10d::Backend>& backend,
                  const c10::intrusive_ptr<c10d::Store>& store, c10::Device device)
     : Runtime(Job::adopt(Setup::from_environment(), backend, store, device)) {}
 
-Runtime::Runtime(std::shared_ptr<Job> job) : Group(job->world, job->cursor), job_(std::move(job)) {
+Runtime::Runtime(std::shared_ptr<Job> job)
+    : Group(job->world, job->batch_tracker), job_(std::move(job)) {
   if (!job_->device.is_cpu()) detail::report_uncaught_failures(job_);
 }
 
@@ -63,16 +64,17 @@ Scope Runtime::no_sync() {
 }
 
 at::Tensor Runtime::gather_for_metrics(const at::Tensor& rows, double padding) const {
-  const at::Tensor own = detail::rows_unless(job_->cursor->heed_filler(), rows.detach());
+  const at::Tensor own =
+      detail::rows_unless(job_->batch_tracker->acknowledge_filler(), rows.detach());
   return all_gather(detail::pad_to_widest(*job_->world, own, padding));
 }
 
 at::Tensor Runtime::sum_for_metrics(const at::Tensor& value) const {
   const at::Tensor own = value.scalar_type() == at::kBool ? value.to(at::kLong) : value;
-  return all_reduce(job_->cursor->heed_filler() ? at::zeros_like(own) : own);
+  return all_reduce(job_->batch_tracker->acknowledge_filler() ? at::zeros_like(own) : own);
 }
 
-bool Runtime::is_filler() const { return job_->cursor->heed_filler(); }
+bool Runtime::is_filler() const { return job_->batch_tracker->acknowledge_filler(); }
 
 void Runtime::open_log(const std::filesystem::path& folder, const LogOptions& options) {
   job_->log.open(folder, options);
@@ -81,7 +83,7 @@ void Runtime::open_log(const std::filesystem::path& folder, const LogOptions& op
 void Runtime::log(const std::vector<Metric>& metrics, std::optional<double> count) {
   if (count && (!std::isfinite(*count) || *count < 0))
     throw std::invalid_argument(concat("log takes a count from 0 up, not ", *count));
-  const detail::BatchPlace* batch = job_->cursor->batch();
+  const detail::BatchInfo* batch = job_->batch_tracker->batch();
   const double weight = count.value_or(batch == nullptr ? 1 : static_cast<double>(batch->samples));
   job_->log.add(metrics, is_filler() ? 0 : weight);
 }

@@ -71,7 +71,7 @@ void load_run(Job& job, const Stored& stored) {
 }
 
 /// Says so if a stream does not go on from where it was.
-void watch_stream(const std::string& name, Feed& feed, const json::Value& first_batches,
+void watch_stream(const std::string& name, LoaderState& feed, const json::Value& first_batches,
                   bool has_same_ranks) {
   const int rank = feed.job->world->rank();
   const auto say = [name](const char* what) {
@@ -90,12 +90,13 @@ void watch_stream(const std::string& name, Feed& feed, const json::Value& first_
 
 }  // namespace
 
-Part run_part(Job& job) {
+Stateful run_part(Job& job) {
   return {"run", [&job](Snapshot& snapshot) { save_run(job, snapshot); }, nullptr,
           [&job](const Stored& stored) { load_run(job, stored); }};
 }
 
-Part plateau_part(const std::string& name, torch::optim::ReduceLROnPlateauScheduler& scheduler) {
+Stateful plateau_part(const std::string& name,
+                      torch::optim::ReduceLROnPlateauScheduler& scheduler) {
   const PlateauState kept = state_of(scheduler);
   const auto save = [name, kept](Snapshot& snapshot) {
     snapshot.manifest.state[name] = json::Object{{"best", static_cast<double>(kept.best)},
@@ -113,8 +114,8 @@ Part plateau_part(const std::string& name, torch::optim::ReduceLROnPlateauSchedu
   return {name, save, nullptr, load};
 }
 
-Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed,
-                 const std::function<bool()>& is_kept_by_program) {
+Stateful loader_part(const std::string& name, const std::shared_ptr<LoaderState>& feed,
+                     const std::function<bool()>& is_kept_by_program) {
   const auto filler_name = [name, rank = feed->job->world->rank()](std::size_t index) {
     return concat(name, "/filler/", rank, '/', index);
   };

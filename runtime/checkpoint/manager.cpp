@@ -37,7 +37,7 @@ Keeper::Keeper(std::shared_ptr<Job> shared_job, const std::filesystem::path& fol
       options(given),
       shelf(job->world, job->status, folder, checked_retention(options, *job->world)),
       signals_(job->status),
-      parts_{run_part(*job)},
+      items_{run_part(*job)},
       checked_step_(job->updates) {
   if (!shelf.follows_on()) job->log.spare_earlier_lines();
   if (options.stop_on_nan) job->loss_watchers.push_back(&losses_);
@@ -46,38 +46,40 @@ Keeper::Keeper(std::shared_ptr<Job> shared_job, const std::filesystem::path& fol
 Keeper::~Keeper() { std::erase(job->loss_watchers, &losses_); }
 
 std::size_t Keeper::count_parts(const std::string& kind) const {
-  return std::ranges::count_if(parts_,
-                               [&](const Part& part) { return part.name.starts_with(kind); });
+  return std::ranges::count_if(items_,
+                               [&](const Stateful& part) { return part.name.starts_with(kind); });
 }
 
 std::string Keeper::next_name(const std::string& kind) const {
   return concat(kind, count_parts(kind));
 }
 
-void Keeper::add(Part part) {
+void Keeper::add(Stateful part) {
   if (saved_step_ >= 0)
     throw std::logic_error(
         concat("add ", part.name, " to the checkpoints before the first resume() or save"));
-  if (std::ranges::count(parts_, part.name, &Part::name) > 0)
+  if (std::ranges::count(items_, part.name, &Stateful::name) > 0)
     throw std::invalid_argument(concat("the checkpoints already hold ", quote(part.name)));
-  parts_.push_back(std::move(part));
+  items_.push_back(std::move(part));
 }
 
 bool Keeper::is_between_updates() const {
-  return std::ranges::all_of(windows, [](const Window* window) { return window->steps == 0; });
+  return std::ranges::all_of(accumulations, [](const AccumulationState* accumulation) {
+    return accumulation->steps == 0;
+  });
 }
 
 bool Keeper::holds_gradients() {
   bool holds = false;
-  for (Window* window : windows) {
-    window->holds_earlier_steps = window->was_reached;
-    holds = holds || (window->was_reached && window->spans_steps);
+  for (AccumulationState* accumulation : accumulations) {
+    accumulation->holds_earlier_steps = accumulation->was_reached;
+    holds = holds || (accumulation->was_reached && accumulation->spans_steps);
   }
   return holds;
 }
 
 void Keeper::look_at_models(std::string_view action) {
-  job->engine.registry.residency.require_sharded(action);
+  job->engine.registry.gatherer.require_sharded(action);
   job->engine.registry.adopt_replaced();
   model_tensors.clear();
   for (const auto& tensors : models) {
@@ -90,7 +92,7 @@ void Keeper::load(const Stored& stored, Loading check, Loading take) {
   const Registry& registry = job->engine.registry;
   look_at_models("the loading of a checkpoint");
   for (const Loading loading : {check, take}) {
-    for (const Part& part : parts_) {
+    for (const Stateful& part : items_) {
       if (part.*loading) (part.*loading)(stored);
     }
   }
@@ -106,14 +108,15 @@ bool Keeper::resume() {
   const Stored stored(*checkpoint);
   try {
     const auto theirs = stored.manifest().state.at("parts").get<std::vector<std::string>>();
-    for (const Part& part : parts_) {
+    for (const Stateful& part : items_) {
       if (std::ranges::count(theirs, part.name) == 0) stored.refuse("it lacks " + part.name);
     }
     for (const std::string& name : theirs) {
-      if (job->world->rank() != 0 || std::ranges::count(parts_, name, &Part::name) > 0) continue;
+      if (job->world->rank() != 0 || std::ranges::count(items_, name, &Stateful::name) > 0)
+        continue;
       std::cerr << concat("xlaunch: the checkpoint's ", name, " is not used by this program\n");
     }
-    load(stored, &Part::check, &Part::load);
+    load(stored, &Stateful::check, &Stateful::load);
   } catch (const json::Error& error) {
     stored.refuse(concat("its state is not as xlaunch writes it (", error.what(), ')'));
   }
@@ -127,7 +130,7 @@ bool Keeper::resume() {
 
 bool Keeper::load_best_weights() {
   const auto checkpoint = shelf.best();
-  if (checkpoint) load(Stored(*checkpoint), &Part::check_weights, &Part::load_weights);
+  if (checkpoint) load(Stored(*checkpoint), &Stateful::check_weights, &Stateful::load_weights);
   return checkpoint.has_value();
 }
 
@@ -146,22 +149,22 @@ double Keeper::first_bad_update(std::int64_t up_to) {
   return 0;
 }
 
-void Keeper::stop_if_bad(const Tally& tally, std::size_t index) {
+void Keeper::stop_if_bad(const RankValues& gathered, std::size_t index) {
   std::vector<int> ranks;
   for (int rank = 0; rank < job->world->size(); ++rank) {
-    if (tally.at(rank, index) > 0) ranks.push_back(rank);
+    if (gathered.at(rank, index) > 0) ranks.push_back(rank);
   }
   if (ranks.empty()) return;
   shelf.finish();  // what is being saved is from before
   throw std::runtime_error(concat(
       "the loss became NaN or infinite at step ",
-      static_cast<std::int64_t>(tally.at(ranks[0], index)), " on ", name_ranks(ranks),
+      static_cast<std::int64_t>(gathered.at(ranks[0], index)), " on ", name_ranks(ranks),
       "; the checkpoints from before are kept. Try a lower learning rate, or --max-grad-norm"));
 }
 
 void Keeper::mention_what_is_left_out() {
   const Registry& registry = job->engine.registry;
-  if (registry.optimizers() > windows.size()) {
+  if (registry.optimizers() > accumulations.size()) {
     job->warn_once(
         "a prepared optimizer is not in the checkpoints, so a resumed run starts it afresh");
   }
@@ -170,16 +173,16 @@ void Keeper::mention_what_is_left_out() {
         "a prepared scheduler is not in the checkpoints, so a resumed run starts it afresh");
   }
   const bool keeps_own = count_parts("value/") + count_parts("per_rank/") > 0;
-  if (const Feed* loader = job->cursor->training_loader; loader != nullptr && !windows.empty() &&
-                                                         !loaders.contains(loader) &&
-                                                         would_repeat(*loader->source, keeps_own)) {
+  if (const LoaderState* loader = job->batch_tracker->training_loader;
+      loader != nullptr && !accumulations.empty() && !loaders.contains(loader) &&
+      would_repeat(*loader->source, keeps_own)) {
     job->warn_once(
         "the training loader is not in the checkpoints, so a resumed run repeats the start of its "
         "epoch");
   }
   for (const Parameter* parameter : registry.parameters()) {
     if (model_tensors.contains(parameter->tensor.unsafeGetTensorImpl()) ||
-        std::ranges::count(windows, parameter->window) > 0)
+        std::ranges::count(accumulations, parameter->accumulation) > 0)
       continue;
     job->warn_once(concat("the prepared model with ", quote(parameter->name),
                           " is not in the checkpoints; add it, unless it never changes"));
@@ -200,7 +203,7 @@ void Keeper::begin_save(std::optional<double> metric) {
               0);
   mention_what_is_left_out();
   Snapshot snapshot(job->world->rank());
-  for (const Part& part : parts_) {
+  for (const Stateful& part : items_) {
     part.save(snapshot);
     snapshot.manifest.state["parts"].push_back(part.name);
   }
@@ -212,34 +215,35 @@ void Keeper::begin_save(std::optional<double> metric) {
 void Keeper::save(std::optional<double> metric) {
   begin_save(metric);
   shelf.finish();
-  const Tally tally =
+  const RankValues gathered =
       job->world->agree("the end of a save", {StopSignals::were_received() ? 1.0 : 0.0});
-  if (tally.max(0) > 0) job->leave_preempted();
+  if (gathered.max(0) > 0) job->leave_preempted();
 }
 
 void Keeper::save_if_due() {
   shelf.require_following_on();
-  for (const Window* window : windows)
-    window->watcher->require_prepared_steps("the count of updates that makes a checkpoint due");
+  for (const AccumulationState* accumulation : accumulations)
+    accumulation->watcher->require_prepared_steps(
+        "the count of updates that makes a checkpoint due");
   if (job->updates == checked_step_ || !is_between_updates()) return;
   const std::int64_t before = std::exchange(checked_step_, job->updates);
-  enum Brought : std::uint8_t { kStop, kTime, kBusy, kHolds, kBad };
+  enum Field : std::uint8_t { kStop, kTime, kBusy, kHolds, kBad };
   const std::chrono::duration<double, std::ratio<60>> elapsed = Clock::now() - saved_time_;
   // A GPU's latest loss is left for next time, so that it need not be waited for.
-  const Tally tally = job->world->agree(
+  const RankValues gathered = job->world->agree(
       "save_if_due",
       {StopSignals::were_received() ? 1.0 : 0.0,
        options.every_minutes > 0 && elapsed.count() >= options.every_minutes ? 1.0 : 0.0,
        shelf.is_busy() ? 1.0 : 0.0, holds_gradients() ? 1.0 : 0.0,
        first_bad_update(job->device.is_cpu() ? job->updates : job->updates - 1)});
-  stop_if_bad(tally, kBad);
-  if (tally.max(kBusy) == 0) shelf.finish();
+  stop_if_bad(gathered, kBad);
+  if (gathered.max(kBusy) == 0) shelf.finish();
 
-  const bool must_stop = tally.max(kStop) > 0;
+  const bool must_stop = gathered.max(kStop) > 0;
   const std::int64_t every = options.every_updates;
-  owes_a_save_ = owes_a_save_ || must_stop || tally.max(kTime) > 0 ||
+  owes_a_save_ = owes_a_save_ || must_stop || gathered.max(kTime) > 0 ||
                  (every > 0 && job->updates / every > before / every);
-  if (tally.max(kHolds) > 0) return;
+  if (gathered.max(kHolds) > 0) return;
   if (std::exchange(owes_a_save_, false) && saved_step_ != job->updates) begin_save({});
   if (must_stop || !options.in_background) shelf.finish();
   if (must_stop) job->leave_preempted();

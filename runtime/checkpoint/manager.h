@@ -22,7 +22,7 @@ class Keeper {
   /// "model0", then "model1".
   [[nodiscard]] std::string next_name(const std::string& kind) const;
   [[nodiscard]] std::size_t count_parts(const std::string& kind) const;
-  void add(Part part);
+  void add(Stateful part);
 
   bool resume();
   bool load_best_weights();
@@ -34,8 +34,8 @@ class Keeper {
   Shelf shelf;
   std::vector<std::function<NamedTensors()>> models;
   std::unordered_set<const void*> model_tensors;  // as of the save or load under way
-  std::vector<Window*> windows;
-  std::unordered_set<const Feed*> loaders;
+  std::vector<AccumulationState*> accumulations;
+  std::unordered_set<const LoaderState*> loaders;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -45,16 +45,16 @@ class Keeper {
   bool holds_gradients();
   void mention_what_is_left_out();
   void begin_save(std::optional<double> metric);
-  using Loading = std::function<void(const Stored&)> Part::*;
+  using Loading = std::function<void(const Stored&)> Stateful::*;
   void load(const Stored& stored, Loading check, Loading take);
   /// Before a save or a load.
   void look_at_models(std::string_view action);
   /// The first update with a loss that is not finite, or 0.
   double first_bad_update(std::int64_t up_to);
-  void stop_if_bad(const Tally& tally, std::size_t index);
+  void stop_if_bad(const RankValues& gathered, std::size_t index);
 
   StopSignals signals_;
-  std::vector<Part> parts_;
+  std::vector<Stateful> items_;
   Losses losses_;
   std::int64_t checked_step_;
   std::int64_t saved_step_ = -1;

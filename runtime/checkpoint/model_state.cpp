@@ -86,7 +86,8 @@ void load_values(const Stored& stored, const std::string& name, Parameter& param
   load_piece(stored, name, parameter, parameter.piece);
 }
 
-Part model_part(Job& job, const std::string& name, const std::function<NamedTensors()>& tensors) {
+Stateful model_part(Job& job, const std::string& name,
+                    const std::function<NamedTensors()>& tensors) {
   Registry& registry = job.engine.registry;
   std::map<std::string, std::vector<std::int64_t>> first_shapes;
   for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {

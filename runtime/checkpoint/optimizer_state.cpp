@@ -35,7 +35,7 @@ class OptimizerPart {
     updater_->settle();
     json::Value& state = snapshot.manifest.state[name_] = json::Object{{"numbers", json::Object()}};
     std::size_t position = 0;
-    for (const Parameter* parameter : updater_->window.parameters) {
+    for (const Parameter* parameter : updater_->accumulation.parameters) {
       const std::string prefix = concat(name_, '/', position);
       if (!is_saved_(parameter->tensor)) save_values(snapshot, prefix, *parameter);
       if (state_ != nullptr && parameter->piece.numel() > 0) {
@@ -53,8 +53,8 @@ class OptimizerPart {
     state["parameters"] = position;
     state["updates"] = updater_->updates;
     state["applied_updates"] = updater_->applied_updates;
-    state["has_updated_in_step"] = updater_->window.has_updated_in_step;
-    state["spans_steps"] = updater_->window.spans_steps;
+    state["has_updated_in_step"] = updater_->accumulation.has_updated_in_step;
+    state["spans_steps"] = updater_->accumulation.spans_steps;
     state["given_rates"] = updater_->given_rates;
     state["base_rates"] = updater_->base_rates;
     state["scheduled_rates"] = updater_->scheduled_rates;
@@ -73,12 +73,12 @@ class OptimizerPart {
     const std::string there =
         describe(is_stock ? theirs : type(), state.at("parameters").get<std::size_t>(),
                  state.at("rates").items().size());
-    const std::string here = describe(type(), updater_->window.parameters.size(),
+    const std::string here = describe(type(), updater_->accumulation.parameters.size(),
                                       learning_rates(updater_->stock).size());
     if (there != here) stored.refuse(concat(name_, " is ", there, " there, and ", here, " here"));
     check_weights(stored);
     std::size_t position = 0;
-    for (const Parameter* parameter : updater_->window.parameters) {
+    for (const Parameter* parameter : updater_->accumulation.parameters) {
       const std::string prefix = concat(name_, '/', position++);
       for (const std::string& key : stored.names_under(prefix + '/')) {
         const std::string full_name = concat(prefix, '/', key);
@@ -101,12 +101,12 @@ class OptimizerPart {
     const json::Value& state = stored.manifest().state.at(name_);
     updater_->settle();
     load_weights(stored);
-    updater_->window.clear();
-    updater_->window.steps = 0;
+    updater_->accumulation.clear();
+    updater_->accumulation.steps = 0;
     updater_->stock.state().clear();
     restart_state(updater_->stock);  // Adagrad wants state even for an empty piece
     std::size_t position = 0;
-    for (const Parameter* parameter : updater_->window.parameters) {
+    for (const Parameter* parameter : updater_->accumulation.parameters) {
       const std::string prefix = concat(name_, '/', position);
       ParameterState kept;
       if (const std::string key = concat(position++); state.at("numbers").contains(key))
@@ -126,8 +126,8 @@ class OptimizerPart {
     updater_->vouch_for_state();
     updater_->updates = state.at("updates").get<std::int64_t>();
     updater_->applied_updates = state.at("applied_updates").get<std::int64_t>();
-    updater_->window.has_updated_in_step = state.at("has_updated_in_step").get<bool>();
-    updater_->window.spans_steps = state.at("spans_steps").get<bool>();
+    updater_->accumulation.has_updated_in_step = state.at("has_updated_in_step").get<bool>();
+    updater_->accumulation.spans_steps = state.at("spans_steps").get<bool>();
     load_rates(state);
     if (!state.contains("scheduler_steps")) return;
     updater_->saved_scheduler_steps = state.at("scheduler_steps").get<unsigned>();
@@ -139,7 +139,7 @@ class OptimizerPart {
   [[nodiscard]] std::vector<std::pair<std::string, Parameter*>> own_weights() const {
     std::vector<std::pair<std::string, Parameter*>> own;
     std::size_t position = 0;
-    for (Parameter* parameter : updater_->window.parameters) {
+    for (Parameter* parameter : updater_->accumulation.parameters) {
       if (!is_saved_(parameter->tensor)) own.emplace_back(concat(name_, '/', position), parameter);
       ++position;
     }
@@ -192,8 +192,9 @@ class OptimizerPart {
 
 }  // namespace
 
-Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
-                    const std::function<bool(const at::Tensor&)>& is_saved, bool takes_new_rates) {
+Stateful optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
+                        const std::function<bool(const at::Tensor&)>& is_saved,
+                        bool takes_new_rates) {
   const auto part = std::make_shared<OptimizerPart>(name, updater, is_saved, takes_new_rates);
   return {name,
           std::bind_front(&OptimizerPart::save, part),

@@ -6,11 +6,11 @@
 
 namespace xlaunch::detail {
 
-class Feed;
+class LoaderState;
 class Updater;
 
 /// One thing that a checkpoint holds. Everything that it stores is under its name.
-struct Part {
+struct Stateful {
   std::string name;
   std::function<void(Snapshot&)> save;
   /// Runs for all parts before any is loaded, so that a checkpoint that does not fit changes
@@ -23,16 +23,18 @@ struct Part {
 };
 
 /// The update count, the loss scale, the random streams and the log.
-Part run_part(Job& job);
+Stateful run_part(Job& job);
 /// `tensors` lists them anew each time, as the program may replace a layer.
-Part model_part(Job& job, const std::string& name, const std::function<NamedTensors()>& tensors);
+Stateful model_part(Job& job, const std::string& name,
+                    const std::function<NamedTensors()>& tensors);
 /// `is_saved` says whether a model's part has the parameter's values.
-Part optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
-                    const std::function<bool(const at::Tensor&)>& is_saved, bool takes_new_rates);
+Stateful optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
+                        const std::function<bool(const at::Tensor&)>& is_saved,
+                        bool takes_new_rates);
 /// `is_kept_by_program` says whether anything in the checkpoints could hold a stream's position.
-Part loader_part(const std::string& name, const std::shared_ptr<Feed>& feed,
-                 const std::function<bool()>& is_kept_by_program);
-Part plateau_part(const std::string& name, torch::optim::ReduceLROnPlateauScheduler& scheduler);
+Stateful loader_part(const std::string& name, const std::shared_ptr<LoaderState>& feed,
+                     const std::function<bool()>& is_kept_by_program);
+Stateful plateau_part(const std::string& name, torch::optim::ReduceLROnPlateauScheduler& scheduler);
 
 /// `piece` is this rank's part of the parameter, or of some state of the same shape.
 void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& parameter,

@@ -63,7 +63,7 @@ void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::
   std::optional<store::SafetensorsWriter> writer;
   if (job.world->rank() == 0) writer.emplace(file, infos);
   {
-    const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kForward);
+    const Scope gathering = registry.gatherer.gather_on_use(ParameterGatherer::Phase::kForward);
     std::size_t written = 0;
     for (const auto& [name, tensor] : tensors) {
       const at::Tensor touched = tensor.detach();
@@ -91,7 +91,7 @@ void load_weights(Job& job, const NamedTensors& tensors, const std::filesystem::
   registry.adopt_replaced();
   const store::SafetensorsReader reader(file);
   check_fit(reader, tensors, file);
-  const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kForward);
+  const Scope gathering = registry.gatherer.gather_on_use(ParameterGatherer::Phase::kForward);
   for (const auto& [name, tensor] : tensors) {
     const auto stored = reader.tensors().find(name);
     if (stored == reader.tensors().end() || tensor.numel() == 0) continue;

@@ -28,7 +28,7 @@ BackendHandle share(c10::intrusive_ptr<Backend> backend) {
 inline constexpr std::chrono::milliseconds kEndlessTimeout = std::chrono::years(10);
 
 /// The ranks of one group, and where they meet.
-struct Meeting {
+struct Rendezvous {
   StorePtr store;
   int rank;
   int size;
@@ -39,7 +39,7 @@ BackendHandle make_shm_backend(std::unique_ptr<shm::Segment> segment,
                                std::chrono::milliseconds timeout);
 
 /// Listens on GLOO_SOCKET_IFNAME if that is set, else on `address`, else where Gloo chooses.
-BackendHandle make_gloo_backend(const Meeting& meeting, const std::string& address);
+BackendHandle make_gloo_backend(const Rendezvous& rendezvous, const std::string& address);
 
 /// Reduces within each host through `on_host`, and between hosts through `leaders`, which only each
 /// host's first rank has. Other calls go through `all`.
@@ -47,6 +47,6 @@ BackendHandle make_two_level_backend(BackendHandle all, BackendHandle on_host,
                                      BackendHandle leaders);
 
 /// Throws UsageError in a build without NCCL.
-BackendHandle make_nccl_backend(const Meeting& meeting, c10::Device device);
+BackendHandle make_nccl_backend(const Rendezvous& rendezvous, c10::Device device);
 
 }  // namespace xlaunch::detail

@@ -13,27 +13,27 @@ namespace xlaunch::detail {
 namespace {
 
 /// The same size whatever the action, so that even ranks that disagree exchange it safely.
-struct Ballot {
+struct CallHeader {
   std::size_t action_hash;
   std::array<char, 184> action;
   std::array<double, 16> numbers;
   std::int64_t updates;
 };
 
-Ballot ballot_for(std::string_view action) {
-  Ballot ballot{.action_hash = std::hash<std::string_view>{}(action)};
-  action.copy(ballot.action.data(), ballot.action.size() - 1);
-  return ballot;
+CallHeader header_for(std::string_view action) {
+  CallHeader header{.action_hash = std::hash<std::string_view>{}(action)};
+  action.copy(header.action.data(), header.action.size() - 1);
+  return header;
 }
 
-MismatchError parted_ways(const std::vector<Ballot>& ballots) {
+MismatchError call_mismatch(const std::vector<CallHeader>& headers) {
   const bool counts_differ = std::ranges::any_of(
-      ballots, [&](const Ballot& ballot) { return ballot.updates != ballots[0].updates; });
+      headers, [&](const CallHeader& header) { return header.updates != headers[0].updates; });
   std::vector<std::string> actions;
-  actions.reserve(ballots.size());
-  for (const Ballot& ballot : ballots) {
-    actions.emplace_back(ballot.action.data());
-    if (counts_differ) actions.back() += concat(", after ", ballot.updates, " update(s)");
+  actions.reserve(headers.size());
+  for (const CallHeader& header : headers) {
+    actions.emplace_back(header.action.data());
+    if (counts_differ) actions.back() += concat(", after ", header.updates, " update(s)");
   }
   return {"every rank must make the same collective calls, but they have reached", actions,
           counts_differ ? kSkipTogether : ""};
@@ -59,33 +59,34 @@ std::vector<Item> gather(const Channel& channel, std::span<const Item> mine,
 
 }  // namespace
 
-double Tally::sum(std::size_t index) const {
+double RankValues::sum(std::size_t index) const {
   double total = 0;
   for (int rank = 0; rank < ranks_; ++rank) total += at(rank, index);
   return total;
 }
 
-double Tally::max(std::size_t index) const {
+double RankValues::max(std::size_t index) const {
   double largest = at(0, index);
   for (int rank = 1; rank < ranks_; ++rank) largest = std::max(largest, at(rank, index));
   return largest;
 }
 
-bool Tally::same(std::size_t index) const {
+bool RankValues::same(std::size_t index) const {
   for (int rank = 1; rank < ranks_; ++rank) {
     if (at(rank, index) != at(0, index)) return false;
   }
   return true;
 }
 
-Communicator::Communicator(Channel data, Channel control, Meeting meeting, Wiring wiring)
+Communicator::Communicator(Channel data, Channel control, Rendezvous rendezvous,
+                           GroupOptions options)
     : data_(std::move(data)),
       control_(std::move(control)),
-      meeting_(std::move(meeting)),
-      wiring_(std::move(wiring)) {}
+      rendezvous_(std::move(rendezvous)),
+      options_(std::move(options)) {}
 
 Communicator::~Communicator() {
-  if (!must_end_backend_ || wiring_.device.is_cpu()) return;
+  if (!must_end_backend_ || options_.device.is_cpu()) return;
   try {
     data_.abort();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the cause is reported already
@@ -93,46 +94,49 @@ Communicator::~Communicator() {
 }
 
 void Communicator::mark_device_progress() const {
-  if (wiring_.monitor) wiring_.monitor->mark();
+  if (options_.monitor) options_.monitor->mark();
 }
 
 const c10::intrusive_ptr<c10d::Backend>& Communicator::hand_out_backend() const {
   // NCCL has one time-out for all calls. An adopted backend keeps its own.
-  if (must_end_backend_ && data_.name() == "nccl") data_.set_backend_timeout(meeting_.timeout);
+  if (must_end_backend_ && data_.name() == "nccl") data_.set_backend_timeout(rendezvous_.timeout);
   return data_.backend();
 }
 
 const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
-  if (tensor.device() == wiring_.device) return data_;
+  if (tensor.device() == options_.device) return data_;
   if (tensor.is_cpu()) return control_;
-  throw std::invalid_argument(concat("this rank communicates tensors on ", wiring_.device,
+  throw std::invalid_argument(concat("this rank communicates tensors on ", options_.device,
                                      " or the CPU, not on ", tensor.device()));
 }
 
-Tally Communicator::agree(std::string_view action, std::span<const double> numbers) const {
+RankValues Communicator::agree(std::string_view action, std::span<const double> numbers) const {
   ++agreements_;
   if (size() == 1) return {{numbers.begin(), numbers.end()}, 1};
-  Ballot mine = ballot_for(action);
+  CallHeader mine = header_for(action);
   mine.updates = updates_;
   mine.action_hash += numbers.size();
   const bool numbers_fit = numbers.size() <= mine.numbers.size();
   if (numbers_fit) std::ranges::copy(numbers, mine.numbers.begin());
 
   const std::string_view label = action.substr(0, action.find(" of "));
-  const auto ballots = gather<Ballot>(control_, {&mine, 1}, label);
-  const auto differs = [&](const Ballot& ballot) { return ballot.action_hash != mine.action_hash; };
-  if (std::ranges::any_of(ballots, differs)) throw parted_ways(ballots);
+  const auto headers = gather<CallHeader>(control_, {&mine, 1}, label);
+  const auto differs = [&](const CallHeader& header) {
+    return header.action_hash != mine.action_hash;
+  };
+  if (std::ranges::any_of(headers, differs)) throw call_mismatch(headers);
   if (!numbers_fit) return {gather(control_, numbers, label), size()};
   std::vector<double> values;
-  for (const Ballot& ballot : ballots) {
-    std::copy_n(ballot.numbers.begin(), numbers.size(), std::back_inserter(values));
+  for (const CallHeader& header : headers) {
+    std::copy_n(header.numbers.begin(), numbers.size(), std::back_inserter(values));
   }
   return {std::move(values), size()};
 }
 
 void Communicator::hide_agreements() { control_ = {control_.backend(), StatusPage::attach("")}; }
 
-std::vector<std::string> Communicator::gather_texts(const std::string& text, const Tally& lengths,
+std::vector<std::string> Communicator::gather_texts(const std::string& text,
+                                                    const RankValues& lengths,
                                                     std::size_t index) const {
   const auto longest = static_cast<std::size_t>(lengths.max(index));
   if (longest == 0 || size() == 1) return std::vector<std::string>(size(), text);
@@ -177,47 +181,47 @@ void Communicator::require_same(const std::string& what,
 }
 
 void Communicator::announce_message(std::string_view contents, int to) const {
-  const Ballot ballot = ballot_for(contents);
-  control_.send(tensor_of<Ballot>({&ballot, 1}), to).wait();
+  const CallHeader header = header_for(contents);
+  control_.send(tensor_of<CallHeader>({&header, 1}), to).wait();
 }
 
 void Communicator::expect_message(std::string_view contents, int from) const {
-  const at::Tensor bytes = at::empty({sizeof(Ballot)}, at::kByte);
+  const at::Tensor bytes = at::empty({sizeof(CallHeader)}, at::kByte);
   control_.receive(bytes, from).wait();
-  const auto& sent = *static_cast<const Ballot*>(bytes.const_data_ptr());
-  if (sent.action_hash != ballot_for(contents).action_hash) {
+  const auto& sent = *static_cast<const CallHeader*>(bytes.const_data_ptr());
+  if (sent.action_hash != header_for(contents).action_hash) {
     throw std::invalid_argument(concat("rank ", from, " sends ", sent.action.data(), ", but rank ",
                                        rank(), " receives into ", contents));
   }
 }
 
 std::shared_ptr<Communicator> Communicator::split(int color) {
-  const Tally colors = agree("split", {static_cast<double>(color)});
-  Meeting meeting{with_prefix(concat("split", splits_++, '/', color), meeting_.store), 0, 0,
-                  meeting_.timeout};
+  const RankValues colors = agree("split", {static_cast<double>(color)});
+  Rendezvous rendezvous{with_prefix(concat("split", splits_++, '/', color), rendezvous_.store), 0,
+                        0, rendezvous_.timeout};
   for (int other = 0; other < size(); ++other) {
     if (colors.at(other, 0) != color) continue;
-    if (other == rank()) meeting.rank = meeting.size;
-    ++meeting.size;
+    if (other == rank()) rendezvous.rank = rendezvous.size;
+    ++rendezvous.size;
   }
-  auto group = connect(meeting, wiring_);
+  auto group = connect(rendezvous, options_);
   agree("the end of split");  // rank 0 serves the store, and may not leave while others use it
-  if (!wiring_.device.is_cpu()) device_subgroups_.push_back(group);
+  if (!options_.device.is_cpu()) device_subgroups_.push_back(group);
   return group;
 }
 
 std::shared_ptr<Communicator> Communicator::side_group() {
   agree("the start of a thread's group");
-  Meeting meeting = meeting_;
-  meeting.store = with_prefix(concat("side", splits_++), meeting_.store);
-  Wiring wiring = wiring_;
-  wiring.device = c10::kCPU;
-  wiring.monitor = nullptr;
-  wiring.backend = control_.name() == "gloo" ? "gloo" : "auto";
-  wiring.status = StatusPage::attach("");  // the page has one writer
-  wiring_.status.enter_collective("start-up");
-  auto group = connect(meeting, wiring);
-  wiring_.status.leave_collective();
+  Rendezvous rendezvous = rendezvous_;
+  rendezvous.store = with_prefix(concat("side", splits_++), rendezvous_.store);
+  GroupOptions options = options_;
+  options.device = c10::kCPU;
+  options.monitor = nullptr;
+  options.backend = control_.name() == "gloo" ? "gloo" : "auto";
+  options.status = StatusPage::attach("");  // the page has one writer
+  options_.status.enter_collective("start-up");
+  auto group = connect(rendezvous, options);
+  options_.status.leave_collective();
   return group;
 }
 

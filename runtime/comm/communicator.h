@@ -10,7 +10,7 @@
 namespace xlaunch::detail {
 
 /// How a group's channels are built; its subgroups inherit it.
-struct Wiring {
+struct GroupOptions {
   std::string backend = "auto";  // the setting
   c10::Device device = c10::kCPU;
   int node_rank = 0;
@@ -22,9 +22,9 @@ struct Wiring {
 };
 
 /// The numbers that every rank brought to an agreement.
-class Tally {
+class RankValues {
  public:
-  Tally(std::vector<double> values, int ranks) : values_(std::move(values)), ranks_(ranks) {}
+  RankValues(std::vector<double> values, int ranks) : values_(std::move(values)), ranks_(ranks) {}
 
   [[nodiscard]] double at(int rank, std::size_t index) const {
     return values_[rank * (values_.size() / ranks_) + index];
@@ -42,19 +42,20 @@ class Tally {
 /// things that they agree on, which therefore never wait for a GPU.
 class Communicator {
  public:
-  static std::shared_ptr<Communicator> connect(const Meeting& meeting, const Wiring& wiring);
+  static std::shared_ptr<Communicator> connect(const Rendezvous& rendezvous,
+                                               const GroupOptions& options);
   /// Sends tensors through a backend of the program's own.
-  static std::shared_ptr<Communicator> adopt(const Channel& data, const Meeting& meeting,
-                                             const Wiring& wiring);
-  Communicator(Channel data, Channel control, Meeting meeting, Wiring wiring);
+  static std::shared_ptr<Communicator> adopt(const Channel& data, const Rendezvous& rendezvous,
+                                             const GroupOptions& options);
+  Communicator(Channel data, Channel control, Rendezvous rendezvous, GroupOptions options);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   /// Unless it was closed, the run is failing, and the device's collectives are abandoned.
   ~Communicator();
 
-  [[nodiscard]] int rank() const { return meeting_.rank; }
-  [[nodiscard]] int size() const { return meeting_.size; }
-  [[nodiscard]] c10::Device device() const { return wiring_.device; }
+  [[nodiscard]] int rank() const { return rendezvous_.rank; }
+  [[nodiscard]] int size() const { return rendezvous_.size; }
+  [[nodiscard]] c10::Device device() const { return options_.device; }
   /// Lets the launcher see it if the device does not get this far.
   void mark_device_progress() const;
   [[nodiscard]] const Channel& data() const { return data_; }
@@ -66,8 +67,8 @@ class Communicator {
   /// Waits for all ranks, and throws MismatchError unless all give the same `action`. Every
   /// sequence of collectives opens with this, as ranks that part ways would otherwise hang or mix
   /// their data up. All ranks must bring the same count of numbers.
-  Tally agree(std::string_view action, std::span<const double> numbers = {}) const;
-  Tally agree(std::string_view action, std::initializer_list<double> numbers) const {
+  RankValues agree(std::string_view action, std::span<const double> numbers = {}) const;
+  RankValues agree(std::string_view action, std::initializer_list<double> numbers) const {
     return agree(action, std::span(numbers.begin(), numbers.size()));
   }
   /// How many times `agree` has been called.
@@ -77,7 +78,8 @@ class Communicator {
   /// From now on the launcher does not see this group's agreements, so it takes none for a hang.
   void hide_agreements();
   /// Every rank's text, given that `lengths.at(rank, index)` is its length.
-  [[nodiscard]] std::vector<std::string> gather_texts(const std::string& text, const Tally& lengths,
+  [[nodiscard]] std::vector<std::string> gather_texts(const std::string& text,
+                                                      const RankValues& lengths,
                                                       std::size_t index) const;
   [[nodiscard]] std::vector<std::string> gather_texts(std::string_view action,
                                                       const std::string& text) const;
@@ -102,8 +104,8 @@ class Communicator {
  private:
   Channel data_;
   Channel control_;
-  Meeting meeting_;
-  Wiring wiring_;
+  Rendezvous rendezvous_;
+  GroupOptions options_;
   bool must_end_backend_ = true;  // not once it is closed, or if it is the program's own
   int splits_ = 0;
   mutable std::int64_t agreements_ = 0;

@@ -13,7 +13,7 @@ using torch::autograd::variable_list;
 
 struct Origin : torch::CustomClassHolder {
   std::shared_ptr<detail::Communicator> ranks;
-  std::shared_ptr<const detail::Cursor> cursor;
+  std::shared_ptr<const detail::BatchTracker> batch_tracker;
   std::int64_t start = 0;
   std::int64_t length = 0;
 };
@@ -35,13 +35,13 @@ struct GatherWithGrad : torch::autograd::Function<GatherWithGrad> {
       throw std::logic_error(
           "all_gather_with_grad and SyncBatchNorm do not give gradients of gradients");
     }
-    if (origin->cursor->loss_is_discarded && origin->length > 0) {
+    if (origin->batch_tracker->loss_is_discarded && origin->length > 0) {
       throw std::logic_error(
           "a count of 0 would discard gradients that other ranks' losses send to this rank's rows, "
           "through all_gather_with_grad or SyncBatchNorm; weight the loss by hand instead");
     }
     const at::Tensor sum = gradients[0].detach().clone(at::MemoryFormat::Contiguous);
-    if (origin->cursor->loss_is_discarded) sum.zero_();
+    if (origin->batch_tracker->loss_is_discarded) sum.zero_();
     origin->ranks->agree(
         concat("the backward pass of all_gather_with_grad on ", sum.device().type()));
     origin->ranks->channel_for(sum).all_reduce(sum).wait();
@@ -54,8 +54,9 @@ struct GatherWithGrad : torch::autograd::Function<GatherWithGrad> {
 at::Tensor Group::all_gather_with_grad(const at::Tensor& tensor) const {
   auto origin = c10::make_intrusive<Origin>();
   origin->ranks = ranks_;
-  origin->cursor = cursor_;
-  return GatherWithGrad::apply(detail::rows_unless(cursor_->heed_filler(), tensor), origin);
+  origin->batch_tracker = batch_tracker_;
+  return GatherWithGrad::apply(detail::rows_unless(batch_tracker_->acknowledge_filler(), tensor),
+                               origin);
 }
 
 }  // namespace xlaunch

@@ -29,10 +29,10 @@ void survive_closed_sockets() {
 
 }  // namespace
 
-BackendHandle make_gloo_backend(const Meeting& meeting, const std::string& address) {
+BackendHandle make_gloo_backend(const Rendezvous& rendezvous, const std::string& address) {
   survive_closed_sockets();
   using Gloo = c10d::ProcessGroupGloo;
-  auto options = Gloo::Options::create(meeting.timeout);
+  auto options = Gloo::Options::create(rendezvous.timeout);
   if (const auto names = lookup(current_environment(), "GLOO_SOCKET_IFNAME")) {
     for (const auto& name : split(*names, ',')) {
       options->devices.push_back(Gloo::createDeviceForInterface(name));
@@ -42,7 +42,8 @@ BackendHandle make_gloo_backend(const Meeting& meeting, const std::string& addre
                                                : Gloo::createDeviceForHostname(address));
   }
   options->threads = 2 * static_cast<int>(options->devices.size());
-  return share(c10::make_intrusive<Gloo>(meeting.store, meeting.rank, meeting.size, options));
+  return share(
+      c10::make_intrusive<Gloo>(rendezvous.store, rendezvous.rank, rendezvous.size, options));
 }
 
 }  // namespace xlaunch::detail

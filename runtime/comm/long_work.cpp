@@ -13,16 +13,16 @@ constexpr std::chrono::milliseconds kInterval{50};
 
 enum Progress : std::uint8_t { kDone, kWorking, kFailed };
 
-void keep_meeting(const Communicator& ranks, std::future<Progress> outcome,
-                  std::atomic<std::int64_t>& rounds) {
+void send_heartbeats(const Communicator& ranks, std::future<Progress> outcome,
+                     std::atomic<std::int64_t>& rounds) {
   Progress own = kWorking;
   while (true) {
     if (own == kWorking && outcome.wait_for(kInterval) == std::future_status::ready)
       own = outcome.get();
-    const Tally tally = ranks.agree("long work", {static_cast<double>(own)});
+    const RankValues gathered = ranks.agree("long work", {static_cast<double>(own)});
     ++rounds;
-    if (tally.max(0) == static_cast<double>(kDone) || own == kFailed) return;
-    if (tally.max(0) == static_cast<double>(kFailed))
+    if (gathered.max(0) == static_cast<double>(kDone) || own == kFailed) return;
+    if (gathered.max(0) == static_cast<double>(kFailed))
       throw PeerError("another rank failed in its long work");
   }
 }
@@ -34,25 +34,25 @@ void Communicator::long_work(const std::function<void()>& work) {
   if (!heartbeat_) heartbeat_ = side_group();
   std::atomic<std::int64_t> rounds = 0;
   std::promise<Progress> outcome;
-  auto meetings = std::async(std::launch::async, keep_meeting, std::cref(*heartbeat_),
-                             outcome.get_future(), std::ref(rounds));
+  auto heartbeats = std::async(std::launch::async, send_heartbeats, std::cref(*heartbeat_),
+                               outcome.get_future(), std::ref(rounds));
   try {
     work();
   } catch (...) {
     outcome.set_value(kFailed);
-    wiring_.status.wait_after_error("long work", [&] { meetings.wait(); });
+    options_.status.wait_after_error("long work", [&] { heartbeats.wait(); });
     throw;
   }
   outcome.set_value(kDone);
   // To the launcher, this rank has waited since the last meeting.
-  wiring_.status.enter_collective("long work");
-  for (std::int64_t seen = rounds; meetings.wait_for(kInterval) != std::future_status::ready;) {
+  options_.status.enter_collective("long work");
+  for (std::int64_t seen = rounds; heartbeats.wait_for(kInterval) != std::future_status::ready;) {
     if (seen == rounds) continue;
     seen = rounds;
-    wiring_.status.resume_collective("long work");
+    options_.status.resume_collective("long work");
   }
-  meetings.get();
-  wiring_.status.leave_collective();
+  heartbeats.get();
+  options_.status.leave_collective();
 }
 
 }  // namespace xlaunch::detail

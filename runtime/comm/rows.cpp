@@ -14,8 +14,9 @@ at::Tensor rows_unless(bool discard, const at::Tensor& tensor) {
 
 at::Tensor pad_to_widest(const Communicator& ranks, const at::Tensor& rows, double padding) {
   if (rows.dim() == 1) return rows;
-  const Tally sizes = ranks.agree(concat("all_gather of rows of ", rows.dim(), " dimensions"),
-                                  std::vector<double>(rows.sizes().begin(), rows.sizes().end()));
+  const RankValues sizes =
+      ranks.agree(concat("all_gather of rows of ", rows.dim(), " dimensions"),
+                  std::vector<double>(rows.sizes().begin(), rows.sizes().end()));
   auto shape = rows.sizes().vec();
   std::vector<std::int64_t> pads;  // from the last dimension back
   for (std::size_t dimension = shape.size() - 1; dimension > 0; --dimension) {
@@ -34,7 +35,7 @@ at::Tensor pad_to_widest(const Communicator& ranks, const at::Tensor& rows, doub
 GatheredRows gather_rows(const Communicator& ranks, const at::Tensor& tensor) {
   const Channel& channel = ranks.channel_for(tensor);
   at::Tensor own = rows_unless(false, tensor.detach()).contiguous();
-  const Tally lengths =
+  const RankValues lengths =
       ranks.agree(concat("all_gather of rows of ", own.toString(), own.sizes().slice(1)),
                   {static_cast<double>(own.size(0))});
   const auto length = [&](int rank) { return static_cast<std::int64_t>(lengths.at(rank, 0)); };

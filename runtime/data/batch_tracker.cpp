@@ -10,7 +10,7 @@
 namespace xlaunch::detail {
 namespace {
 
-bool weigh_alike(const BatchPlace& one, const BatchPlace& other, bool is_counted) {
+bool weigh_alike(const BatchInfo& one, const BatchInfo& other, bool is_counted) {
   const bool same_weight =
       is_counted ? (one.samples == 0) == (other.samples == 0)
                  : one.samples * other.samples_in_update == other.samples * one.samples_in_update;
@@ -19,10 +19,10 @@ bool weigh_alike(const BatchPlace& one, const BatchPlace& other, bool is_counted
 
 }  // namespace
 
-bool Cursor::Entry::is_held() const { return was_displaced || (input && !input->expired()); }
+bool BatchTracker::Entry::is_held() const { return was_displaced || (input && !input->expired()); }
 
-void Cursor::enter(const Feed* loader, BatchPlace place, bool is_for_training,
-                   std::optional<WeakTensor> input) {
+void BatchTracker::enter(const LoaderState* loader, BatchInfo info, bool is_for_training,
+                         std::optional<WeakTensor> input) {
   if (is_for_training) {
     std::erase_if(earlier_, [&](const Entry& old) {
       return old.loader == loader && (old.was_displaced || old.is_collected);
@@ -32,11 +32,11 @@ void Cursor::enter(const Feed* loader, BatchPlace place, bool is_for_training,
     std::erase_if(earlier_, [](const Entry& old) { return !old.is_held(); });
     prune_at_ = 2 * earlier_.size();
   }
-  open_.push_back({loader, place, is_for_training, std::move(input)});
-  has_unheeded_filler_ = has_unheeded_filler_ || place.samples == 0;
+  open_.push_back({loader, info, is_for_training, std::move(input)});
+  has_ignored_filler_ = has_ignored_filler_ || info.samples == 0;
 }
 
-void Cursor::leave(const Feed* loader, bool for_evaluation) {
+void BatchTracker::leave(const LoaderState* loader, bool for_evaluation) {
   const auto entry = std::ranges::find(open_, loader, &Entry::loader);
   if (entry == open_.end()) return;
   // In a loop that reads ahead, the pass was for the oldest batch, and this one is still to come.
@@ -51,12 +51,12 @@ void Cursor::leave(const Feed* loader, bool for_evaluation) {
   open_.erase(entry);
 }
 
-void Cursor::end_loop(const Feed* loader) {
+void BatchTracker::end_loop(const LoaderState* loader) {
   leave(loader);
   for (Entry& old : earlier_) old.is_collected = old.is_collected || old.loader == loader;
 }
 
-void Cursor::note_input(const at::Tensor& tensor) {
+void BatchTracker::note_input(const at::Tensor& tensor) {
   if (earlier_.empty() || !tensor.defined() || !tensor.has_storage()) return;
   for (const Entry& entry : open_) {
     const auto own = entry.input ? entry.input->lock() : nullptr;
@@ -66,34 +66,34 @@ void Cursor::note_input(const at::Tensor& tensor) {
   }
 }
 
-void Cursor::forget_earlier(const Feed* loader) {
+void BatchTracker::forget_earlier(const LoaderState* loader) {
   std::erase_if(earlier_, [&](const Entry& old) { return old.loader == loader; });
 }
 
-void Cursor::forget(const Feed* loader) {
+void BatchTracker::forget(const LoaderState* loader) {
   if (training_loader == loader) training_loader = nullptr;
   leave(loader);
   forget_earlier(loader);
 }
 
-void Cursor::refuse_earlier_batches(bool is_counted, const BatchPlace& without_loader) {
+void BatchTracker::refuse_earlier_batches(bool is_counted, const BatchInfo& without_loader) {
   // A loop that reads ahead lets go of a batch after its pass. This one only keeps its batches.
   if (const auto used = std::exchange(taken_as_used_, std::nullopt); used && used->is_held())
     forget_earlier(used->loader);
   std::erase_if(earlier_, [](const Entry& old) { return !old.is_held(); });
-  const BatchPlace& taken = open_.empty() ? without_loader : open_.back().place;
+  const BatchInfo& taken = open_.empty() ? without_loader : open_.back().info;
   for (const Entry& old : earlier_) {
     // Several batches of a loop that is over are a cached data set, not one that awaits its pass.
     const bool may_be_it = open_.empty() ? earlier_.size() == 1 : old.loader == open_.back().loader;
-    if (!may_be_it || weigh_alike(old.place, taken, is_counted)) continue;
-    const auto describe = [](const BatchPlace& place) {
-      return concat(place.samples, " of its update's ", place.samples_in_update, " samples",
-                    place.closes_update ? "" : ", with more to come");
+    if (!may_be_it || weigh_alike(old.info, taken, is_counted)) continue;
+    const auto describe = [](const BatchInfo& info) {
+      return concat(info.samples, " of its update's ", info.samples_in_update, " samples",
+                    info.closes_update ? "" : ", with more to come");
     };
     throw std::logic_error(concat(
         "this loss cannot be matched to its batch: the loader has moved on from a batch that had "
         "no backward pass and is still in use (",
-        describe(old.place), ")",
+        describe(old.info), ")",
         open_.empty() ? "" : ", to one that would weight it differently (" + describe(taken) + ')',
         "; call backward before taking the next batch, set LoaderOptions::workers to read ahead, "
         "and give an evaluation a loader of its own"));
@@ -103,15 +103,15 @@ void Cursor::refuse_earlier_batches(bool is_counted, const BatchPlace& without_l
   });
 }
 
-void Cursor::begin_backward(bool is_counted, const BatchPlace& without_loader) {
-  has_unheeded_filler_ = false;
+void BatchTracker::begin_backward(bool is_counted, const BatchInfo& without_loader) {
+  has_ignored_filler_ = false;
   std::erase_if(open_, [](const Entry& entry) { return !entry.is_for_training; });
   refuse_earlier_batches(is_counted, without_loader);
   if (!open_.empty()) training_loader = open_.back().loader;
   for (Entry& entry : open_) {
     if (std::exchange(entry.is_used, true)) continue;
-    const BatchPlace& one = entry.place;
-    const BatchPlace& last = open_.back().place;
+    const BatchInfo& one = entry.info;
+    const BatchInfo& last = open_.back().info;
     if (weigh_alike(one, last, is_counted)) continue;
     throw std::logic_error(
         concat("two loaders' batches would weight this loss differently: this rank has ",
@@ -122,13 +122,13 @@ void Cursor::begin_backward(bool is_counted, const BatchPlace& without_loader) {
   }
 }
 
-bool Cursor::heed_filler() const {
-  if (is_filler()) has_unheeded_filler_ = false;
+bool BatchTracker::acknowledge_filler() const {
+  if (is_filler()) has_ignored_filler_ = false;
   return is_filler();
 }
 
-void Cursor::mention_unheeded_filler(const char* collective) const {
-  if (!has_unheeded_filler_ || std::exchange(has_mentioned_filler_, true)) return;
+void BatchTracker::warn_of_ignored_filler(const char* collective) const {
+  if (!has_ignored_filler_ || std::exchange(has_warned_of_filler_, true)) return;
   std::cerr << concat("xlaunch: a rank had a filler batch, which repeats samples, before this ",
                       collective,
                       "; a metric that includes it is wrong. In the loop, use "
@@ -136,12 +136,14 @@ void Cursor::mention_unheeded_filler(const char* collective) const {
                       "fillers out\n");
 }
 
-const BatchPlace* Cursor::batch() const { return open_.empty() ? nullptr : &open_.back().place; }
+const BatchInfo* BatchTracker::batch() const {
+  return open_.empty() ? nullptr : &open_.back().info;
+}
 
-const BatchPlace* Cursor::training_batch() const {
-  const BatchPlace* latest = nullptr;
+const BatchInfo* BatchTracker::training_batch() const {
+  const BatchInfo* latest = nullptr;
   for (const Entry& entry : open_) {
-    if (entry.is_for_training) latest = &entry.place;
+    if (entry.is_for_training) latest = &entry.info;
   }
   return latest;
 }

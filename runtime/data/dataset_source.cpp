@@ -50,7 +50,7 @@ class DatasetSource : public Source {
 
   [[nodiscard]] bool is_used_up() const override { return next_batch_ == sampler_.batches(); }
 
-  std::optional<Delivery> next() override {
+  std::optional<DeviceBatch> next() override {
     if (is_used_up()) return std::nullopt;
     if (workers_.empty()) return read(fetch_, sampler_, epoch_, next_batch_++);
     read_ahead();
@@ -62,7 +62,7 @@ class DatasetSource : public Source {
 
   void start(std::int64_t epoch) override {
     const std::scoped_lock lock(mutex_);
-    orders_.clear();
+    requests_.clear();
     ahead_.clear();
     epoch_ = epoch;
     next_batch_ = 0;
@@ -78,15 +78,15 @@ class DatasetSource : public Source {
   }
 
  private:
-  using Order = std::packaged_task<Delivery(const Fetch&)>;
+  using Request = std::packaged_task<DeviceBatch(const Fetch&)>;
 
-  [[nodiscard]] Delivery read(const Fetch& fetch, const Sampler& sampler, std::int64_t epoch,
-                              std::int64_t batch) const {
-    constexpr std::uint64_t kUnlikeTheShuffle = 1;
+  [[nodiscard]] DeviceBatch read(const Fetch& fetch, const Sampler& sampler, std::int64_t epoch,
+                                 std::int64_t batch) const {
+    constexpr std::uint64_t kSampleStream = 1;
     const auto share = sampler.share(epoch, batch);
-    epoch_seed = mix_seed({seed_, static_cast<std::uint64_t>(epoch), kUnlikeTheShuffle});
+    epoch_seed = mix_seed({seed_, static_cast<std::uint64_t>(epoch), kSampleStream});
     const auto unset = c10::make_scope_exit([] { epoch_seed.reset(); });
-    return {fetch(share.indices), share.place, data_.visit, device_};
+    return {fetch(share.indices), share.info, data_.visit, device_};
   }
 
   void read_ahead() {
@@ -94,26 +94,26 @@ class DatasetSource : public Source {
         std::min(sampler_.batches(), next_batch_ + 1 + 2 * std::ssize(workers_));
     const std::scoped_lock lock(mutex_);
     for (std::int64_t batch = next_batch_ + std::ssize(ahead_); batch < end; ++batch) {
-      orders_.emplace_back([this, sampler = sampler_, epoch = epoch_, batch,
-                            stream = current_stream(device_)](const Fetch& fetch) {
+      requests_.emplace_back([this, sampler = sampler_, epoch = epoch_, batch,
+                              stream = current_stream(device_)](const Fetch& fetch) {
         // A data set on the device is read after all that the loop has queued, and on its GPU.
         const c10::OptionalStreamGuard as_in_the_loop(stream);
         return read(fetch, sampler, epoch, batch);
       });
-      ahead_.push_back(orders_.back().get_future());
-      has_orders_.notify_one();
+      ahead_.push_back(requests_.back().get_future());
+      has_requests_.notify_one();
     }
   }
 
   void work(const Fetch& fetch, const std::stop_token& stop) {
     at::init_num_threads();
     std::unique_lock lock(mutex_);
-    while (has_orders_.wait(lock, stop, [this] { return !orders_.empty(); }) &&
+    while (has_requests_.wait(lock, stop, [this] { return !requests_.empty(); }) &&
            !stop.stop_requested()) {
-      Order order = std::move(orders_.front());
-      orders_.pop_front();
+      Request request = std::move(requests_.front());
+      requests_.pop_front();
       lock.unlock();
-      order(fetch);
+      request(fetch);
       lock.lock();
     }
   }
@@ -127,9 +127,9 @@ class DatasetSource : public Source {
   std::int64_t next_batch_ = 0;
 
   std::mutex mutex_;
-  std::condition_variable_any has_orders_;
-  std::deque<Order> orders_;
-  std::deque<std::future<Delivery>> ahead_;
+  std::condition_variable_any has_requests_;
+  std::deque<Request> requests_;
+  std::deque<std::future<DeviceBatch>> ahead_;
   std::vector<std::jthread> workers_;  // last, so that they stop first
 };
 

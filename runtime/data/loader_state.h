@@ -6,17 +6,17 @@
 namespace xlaunch::detail {
 
 /// A loader's position, and the batch that it has lent out.
-class Feed {
+class LoaderState {
  public:
-  Feed(std::shared_ptr<Job> shared_job, std::unique_ptr<Source> batches)
+  LoaderState(std::shared_ptr<Job> shared_job, std::unique_ptr<Source> batches)
       : job(std::move(shared_job)), source(std::move(batches)) {}
-  Feed(const Feed&) = delete;
-  Feed& operator=(const Feed&) = delete;
-  ~Feed() { job->cursor->forget(this); }
+  LoaderState(const LoaderState&) = delete;
+  LoaderState& operator=(const LoaderState&) = delete;
+  ~LoaderState() { job->batch_tracker->forget(this); }
 
   std::shared_ptr<Job> job;
   std::unique_ptr<Source> source;
-  std::optional<Delivery> present;
+  std::optional<DeviceBatch> present;
   std::int64_t epoch = 0;
   std::chrono::duration<double> waited{0};
 };

@@ -82,13 +82,13 @@ Sampler::Share Sampler::share(std::int64_t epoch, std::int64_t batch) const {
   const auto before = [&](std::int64_t rank) {
     return length / takers * std::min(rank, takers) + std::min(rank, length % takers);
   };
-  Share share{.place = {.samples = before(ranks_.rank + 1) - before(ranks_.rank),
-                        .samples_in_update = update_end - update_start,
-                        .opens_update = start == update_start,
-                        .closes_update = start + length == update_end,
-                        .epoch = epoch,
-                        .first_sample = start}};
-  share.indices.resize(share.place.samples);
+  Share share{.info = {.samples = before(ranks_.rank + 1) - before(ranks_.rank),
+                       .samples_in_update = update_end - update_start,
+                       .opens_update = start == update_start,
+                       .closes_update = start + length == update_end,
+                       .epoch = epoch,
+                       .first_sample = start}};
+  share.indices.resize(share.info.samples);
   std::iota(share.indices.begin(), share.indices.end(), start + before(ranks_.rank));
   if (share.indices.empty()) share.indices.assign(micro_batch_size_ > ranks_.size ? 2 : 1, start);
   if (shuffle_) {

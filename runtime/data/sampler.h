@@ -20,7 +20,7 @@ class Sampler {
   };
   struct Share {
     std::vector<std::size_t> indices;
-    BatchPlace place;
+    BatchInfo info;
   };
 
   Sampler(std::int64_t samples, const LoaderOptions& options, Ranks ranks, std::uint64_t seed);

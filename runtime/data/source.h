@@ -7,9 +7,9 @@
 namespace xlaunch::detail {
 
 /// A batch on its way to the device.
-struct Delivery {
-  Delivery(std::any host_batch, BatchPlace batch_place, BatchVisitor visit, c10::Device device)
-      : batch(std::move(host_batch)), place(batch_place), upload(device) {
+struct DeviceBatch {
+  DeviceBatch(std::any host_batch, BatchInfo batch_info, BatchVisitor visit, c10::Device device)
+      : batch(std::move(host_batch)), info(batch_info), upload(device) {
     visit(batch, [this](at::Tensor& tensor) {
       upload.start(tensor);
       if (input) return;
@@ -20,9 +20,9 @@ struct Delivery {
   }
 
   std::any batch;
-  BatchPlace place;
+  BatchInfo info;
   Upload upload;
-  std::optional<Cursor::WeakTensor> input;
+  std::optional<BatchTracker::WeakTensor> input;
 };
 
 /// Where a loader's batches come from.
@@ -34,7 +34,7 @@ class Source {
   virtual ~Source() = default;
 
   /// Nothing once the epoch is over; `start` comes next then.
-  virtual std::optional<Delivery> next() = 0;
+  virtual std::optional<DeviceBatch> next() = 0;
   virtual void start(std::int64_t epoch) = 0;
   /// Whether the epoch is known to have no more batches.
   [[nodiscard]] virtual bool is_used_up() const { return false; }

@@ -21,12 +21,12 @@ class StreamSource : public Source {
         device_(job.device),
         batches_per_update_(job.accumulation_steps) {}
 
-  std::optional<Delivery> next() override {
+  std::optional<DeviceBatch> next() override {
     if (update_.empty()) read_update();
     if (update_.empty()) return std::nullopt;
-    Delivery delivery = std::move(update_.front());
+    DeviceBatch oldest = std::move(update_.front());
     update_.pop_front();
-    return delivery;
+    return oldest;
   }
 
   void start(std::int64_t /*epoch*/) override {
@@ -71,7 +71,7 @@ class StreamSource : public Source {
   }
 
  private:
-  enum Brought : std::uint8_t { kBatches, kSamples, kLacksFiller };
+  enum Field : std::uint8_t { kBatches, kSamples, kLacksFiller };
 
   std::int64_t count_samples(std::any& batch) const {
     std::optional<std::int64_t> rows;
@@ -115,29 +115,29 @@ class StreamSource : public Source {
       samples += rows;
       batches.emplace_back(std::move(batch), rows);
     }
-    const Tally tally =
+    const RankValues gathered =
         world_->agree("the next batch of a stream",
                       {static_cast<double>(batches.size()), static_cast<double>(samples),
                        filler_.has_value() ? 0.0 : 1.0});
-    const auto length = static_cast<std::size_t>(tally.max(kBatches));
-    if (length > 0 && tally.max(kLacksFiller) > 0) lend_filler(tally);
+    const auto length = static_cast<std::size_t>(gathered.max(kBatches));
+    if (length > 0 && gathered.max(kLacksFiller) > 0) share_filler(gathered);
     batches.resize(length, {filler_, 0});
     for (auto& [batch, rows] : batches) {
-      const BatchPlace place{.samples = rows,
-                             .samples_in_update = static_cast<std::int64_t>(tally.sum(kSamples)),
-                             .opens_update = update_.empty(),
-                             .closes_update = update_.size() + 1 == length};
-      update_.emplace_back(std::move(batch), place, data_.visit, device_);
+      const BatchInfo info{.samples = rows,
+                           .samples_in_update = static_cast<std::int64_t>(gathered.sum(kSamples)),
+                           .opens_update = update_.empty(),
+                           .closes_update = update_.size() + 1 == length};
+      update_.emplace_back(std::move(batch), info, data_.visit, device_);
     }
   }
 
   /// A rank whose stream has never given a batch copies the tensors of another's.
-  void lend_filler(const Tally& tally) {
-    int lender = 0;
-    while (tally.at(lender, kLacksFiller) > 0) ++lender;
+  void share_filler(const RankValues& gathered) {
+    int root = 0;
+    while (gathered.at(root, kLacksFiller) > 0) ++root;
     std::vector<at::Tensor> tensors;
     std::ostringstream shapes;
-    if (world_->rank() == lender) {
+    if (world_->rank() == root) {
       data_.visit(filler_, [&](const at::Tensor& tensor) {
         tensors.push_back(tensor.detach().cpu().contiguous());
         shapes << static_cast<int>(tensor.scalar_type()) << ' ' << join(tensor.sizes(), " ")
@@ -145,15 +145,15 @@ class StreamSource : public Source {
       });
     }
     const auto lines =
-        split(trim(world_->gather_texts("the lending of a batch", shapes.str())[lender]), '\n');
+        split(trim(world_->gather_texts("the lending of a batch", shapes.str())[root]), '\n');
     for (std::size_t index = 0; index < lines.size(); ++index) {
       std::istringstream line(lines[index]);
       const std::vector<std::int64_t> numbers(std::istream_iterator<std::int64_t>(line), {});
-      if (world_->rank() != lender) {
+      if (world_->rank() != root) {
         tensors.push_back(
             at::empty(at::IntArrayRef(numbers).slice(1), static_cast<at::ScalarType>(numbers[0])));
       }
-      if (tensors[index].numel() > 0) world_->control().broadcast(tensors[index], lender).wait();
+      if (tensors[index].numel() > 0) world_->control().broadcast(tensors[index], root).wait();
     }
     if (!filler_.has_value()) filler_ = data_.assemble(tensors);
     if (filler_.has_value()) return;
@@ -167,7 +167,7 @@ class StreamSource : public Source {
   std::shared_ptr<Communicator> world_;
   c10::Device device_;
   std::int64_t batches_per_update_;
-  std::deque<Delivery> update_;
+  std::deque<DeviceBatch> update_;
   std::any filler_;
   bool has_ended_ = false;
   std::int64_t batches_in_epoch_ = 0;

@@ -90,19 +90,19 @@ std::optional<c10::Stream> current_stream(c10::Device device) {
   return Streams(device.type()).getStream(device);
 }
 
-LateTensor::LateTensor(const at::Tensor& tensor) : on_host_(tensor) {
+DeferredTensor::DeferredTensor(const at::Tensor& tensor) : on_host_(tensor) {
   if (tensor.is_cpu()) return;
   on_host_ = at::empty(tensor.sizes(), tensor.options().device(c10::kCPU).pinned_memory(true));
   on_host_.copy_(tensor.detach(), /*non_blocking=*/true);
   copied_.emplace(tensor.device());
 }
 
-const at::Tensor& LateTensor::read() const {
+const at::Tensor& DeferredTensor::read() const {
   if (copied_) copied_->block_host();
   return on_host_;
 }
 
-LateNumber::LateNumber(const at::Tensor& tensor) {
+DeferredNumber::DeferredNumber(const at::Tensor& tensor) {
   if (tensor.is_cpu()) {
     value_ = tensor.item<double>();
   } else {

@@ -28,10 +28,10 @@ inline void move_in_place(const at::Tensor& tensor, c10::Device device) {
 std::optional<c10::Stream> current_stream(c10::Device device);
 
 /// A tensor on its way from the device, so that asking for it does not stall the host.
-class LateTensor {
+class DeferredTensor {
  public:
   /// One on the CPU is not copied.
-  explicit LateTensor(const at::Tensor& tensor);
+  explicit DeferredTensor(const at::Tensor& tensor);
 
   /// Waits only for the work that was queued before it was asked for.
   [[nodiscard]] const at::Tensor& read() const;
@@ -42,16 +42,16 @@ class LateTensor {
 };
 
 /// The same for one number, which on the CPU is taken at once.
-class LateNumber {
+class DeferredNumber {
  public:
-  explicit LateNumber(double value) : value_(value) {}
-  explicit LateNumber(const at::Tensor& tensor);
+  explicit DeferredNumber(double value) : value_(value) {}
+  explicit DeferredNumber(const at::Tensor& tensor);
 
   [[nodiscard]] double read() const { return late_ ? late_->read().item<double>() : value_; }
 
  private:
   double value_ = 0;
-  std::optional<LateTensor> late_;
+  std::optional<DeferredTensor> late_;
 };
 
 /// Copies tensors to a device through pinned memory, on a stream of their own, from any thread.

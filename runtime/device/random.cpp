@@ -20,7 +20,7 @@ void seed_generators(c10::Device device, std::uint64_t seed) {
   }
 }
 
-void part_generators(c10::Device device, int rank) {
+void seed_generators_by_rank(c10::Device device, int rank) {
   if (rank == 0) return;
   const std::uint64_t seed = generators(device).front().current_seed();
   seed_generators(device, mix_seed({seed, static_cast<std::uint64_t>(rank)}));

@@ -26,7 +26,7 @@ void seed_generators(c10::Device device, std::uint64_t seed);
 
 /// Gives a rank a stream of its own, derived from the present seed. Rank 0 keeps its stream, and so
 /// draws what a plain program would.
-void part_generators(c10::Device device, int rank);
+void seed_generators_by_rank(c10::Device device, int rank);
 
 /// The state of those generators.
 struct RandomState {

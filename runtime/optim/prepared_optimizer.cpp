@@ -35,7 +35,7 @@ struct OwnOperators {
 };
 
 /// `scale` is the loss scale at which an update overflowed, or 0.
-bool has_overflowed(const LateNumber& scale) {
+bool has_overflowed(const DeferredNumber& scale) {
   if (scale.read() != LossScaler::kSmallestScale) return scale.read() != 0;
   throw std::runtime_error(
       "the gradients are NaN or infinite even at the smallest fp16 loss scale; try --precision "
@@ -53,14 +53,14 @@ Updater::Updater(std::shared_ptr<Job> shared_job, torch::optim::Optimizer& optim
       max_norm_(job->settings.number("training.max_grad_norm")),
       max_value_(job->settings.number("training.max_grad_value")),
       tensors_held_(count_tensors(optimizer)) {
-  window.watcher = stock_use_;
+  accumulation.watcher = stock_use_;
   claim_parameters();
   if (job->engine.registry.layout.sharded != Sharded::kNothing) {
     hand_over_pieces();
   } else {
     follow_replaced_state();  // which may be from before the model moved
   }
-  job->engine.registry.open(window);
+  job->engine.registry.open(accumulation);
   vouch_for_state();
 }
 
@@ -70,7 +70,7 @@ Updater::~Updater() {
   } catch (const std::exception& error) {
     std::cerr << concat("xlaunch: ", error.what(), '\n');
   }
-  job->engine.registry.close(window);
+  job->engine.registry.close(accumulation);
 }
 
 void Updater::claim_parameters() {
@@ -97,7 +97,7 @@ void Updater::claim_parameters() {
     for (const at::Tensor& tensor : group.params()) {
       Parameter* parameter = registry.find(tensor);
       lines.push_back(quote(parameter->name));
-      if (!is_claimed[parameter->number]) window.parameters.push_back(parameter);
+      if (!is_claimed[parameter->number]) accumulation.parameters.push_back(parameter);
       held.push_back(tensor);
       if (is_claimed[parameter->number]) {
         job->warn_once(concat(quote(parameter->name),
@@ -155,14 +155,14 @@ void Updater::follow_replaced_state() {
 }
 
 void Updater::complete_gradients() {
-  window.notice_edits();
+  accumulation.notice_edits();
   job->engine.synchronize();
 }
 
 void Updater::begin_clipping(std::string_view call) {
   complete_gradients();
   if (job->engine.registry.layout.sharded != Sharded::kNothing && !is_stepping)
-    job->engine.drift.meet(concat(call, ", before optimizer.step()"));
+    job->engine.drift.exchange(concat(call, ", before optimizer.step()"));
 }
 
 Scope Updater::stepping() {
@@ -171,7 +171,7 @@ Scope Updater::stepping() {
 }
 
 void Updater::refuse_changed_parameters() {
-  for (Parameter* parameter : window.parameters) {
+  for (Parameter* parameter : accumulation.parameters) {
     if (!parameter->has_reduced) continue;
     refuse_new_tie(*parameter);
     expire_old_views(*parameter);
@@ -229,28 +229,28 @@ void Updater::scale_rates(double factor) {
 void Updater::look_for_overflow(const at::Tensor& norm) {
   if (!job->scaler.is_on() || overflow_.defined()) return;
   const at::Tensor known =
-      norm.defined() ? norm : gradient_norm(window, job->engine.registry.layout, job->device);
+      norm.defined() ? norm : gradient_norm(accumulation, job->engine.registry.layout, job->device);
   overflow_ = known.isfinite().logical_not().to(at::kFloat);
 }
 
 at::Tensor Updater::clip_norm(double max_norm) {
   require_positive("clip_grad_norm", max_norm);
-  if (!job->is_due(window)) return {};
+  if (!job->is_due(accumulation)) return {};
   const OwnOperators own;
   begin_clipping("optimizer.clip_grad_norm()");
-  const at::Tensor norm = gradient_norm(window, job->engine.registry.layout, job->device);
+  const at::Tensor norm = gradient_norm(accumulation, job->engine.registry.layout, job->device);
   look_for_overflow(norm);
-  scale_to_norm(window, norm, max_norm);
+  scale_to_norm(accumulation, norm, max_norm);
   return norm.to(at::kFloat);
 }
 
 void Updater::clip_value(double max_value) {
   require_positive("clip_grad_value", max_value);
-  if (!job->is_due(window)) return;
+  if (!job->is_due(accumulation)) return;
   const OwnOperators own;
   begin_clipping("optimizer.clip_grad_value()");
   look_for_overflow();
-  clamp_gradients(window, max_value);
+  clamp_gradients(accumulation, max_value);
 }
 
 void Updater::clip_by_settings() {
@@ -264,16 +264,16 @@ void Updater::step() {
         "parameters were added to an optimizer after it was prepared; give it all of them first, "
         "and keep frozen those that are to wait");
   }
-  const bool due = job->is_due(window);
+  const bool due = job->is_due(accumulation);
   if (due) update();
-  window.note_step(due);
+  accumulation.note_step(due);
 }
 
 void Updater::update() {
   const OwnOperators own;
   settle();
   job->engine.registry.adopt_replaced();
-  job->engine.registry.residency.require_sharded("optimizer.step()");
+  job->engine.registry.gatherer.require_sharded("optimizer.step()");
   follow_replaced_state();
   complete_gradients();
   begin_update();
@@ -288,9 +288,9 @@ void Updater::update() {
   }
   vouch_for_state();
   share_new_weights();
-  job->engine.drift.note_updated(window);
+  job->engine.drift.note_updated(accumulation);
   ++updates;
-  job->note_update(window);
+  job->note_update(accumulation);
 }
 
 void Updater::step_stock() {
@@ -303,7 +303,7 @@ void Updater::step_stock() {
 }
 
 void Updater::step_unless(const at::Tensor& overflow) {
-  const LateNumber scale(overflow * job->scaler.scale());
+  const DeferredNumber scale(overflow * job->scaler.scale());
   job->scaler.note_update(overflow);
   job->world->mark_device_progress();
   // Only a fused kernel can decide on the device. A scheduler's step cannot be taken back, nor put
@@ -312,13 +312,13 @@ void Updater::step_unless(const at::Tensor& overflow) {
     if (!has_overflowed(scale)) step_stock();
     return;
   }
-  auto take_back = fused_step(stock, overflow);
+  auto undo = fused_step(stock, overflow);
   auto before = learning_rates(stock);
   count_applied_update();
-  unsettled_ = [this, scale, take_back = std::move(take_back), before = std::move(before),
+  unsettled_ = [this, scale, undo = std::move(undo), before = std::move(before),
                 after = learning_rates(stock)] {
     if (!has_overflowed(scale)) return;
-    take_back();
+    undo();
     --applied_updates;
     auto rates = learning_rates(stock);
     for (std::size_t group = 0; group < std::min(rates.size(), after.size()); ++group) {
@@ -343,7 +343,7 @@ at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
   begin_update();
   const Scope in_step = stepping();
   at::Tensor loss = stock.step([&] {
-    window.clear();
+    accumulation.clear();
     const at::Tensor own = closure().detach();
     clip_by_settings();
     // A line search must see the same loss on every rank.
@@ -352,11 +352,11 @@ at::Tensor Updater::step(const std::function<at::Tensor()>& closure) {
     return mean;
   });
   vouch_for_state();
-  job->engine.drift.note_updated(window);
+  job->engine.drift.note_updated(accumulation);
   count_applied_update();
   ++updates;
-  job->note_update(window);
-  window.note_step(true);
+  job->note_update(accumulation);
+  accumulation.note_step(true);
   return loss;
 }
 
@@ -364,7 +364,8 @@ void Updater::share_new_weights() const {
   if (job->engine.registry.layout.sharded == Sharded::kNothing) return;
   const Bucket* last = nullptr;
   for (const Parameter* parameter : job->engine.registry.parameters()) {
-    if (parameter->window != &window || !parameter->has_reduced || parameter->bucket == last)
+    if (parameter->accumulation != &accumulation || !parameter->has_reduced ||
+        parameter->bucket == last)
       continue;
     last = parameter->bucket;
     last->share_shard();
@@ -383,10 +384,10 @@ void Updater::restore_scheduler() {
 }
 
 void Updater::zero_grad() {
-  if (window.steps == 0) {
-    window.clear();
+  if (accumulation.steps == 0) {
+    accumulation.clear();
     overflow_.reset();
-  } else if (window.was_reached) {
+  } else if (accumulation.was_reached) {
     throw std::logic_error(
         "zero_grad() cannot take another loss's gradients back out of an update that is being "
         "accumulated; call optimizer.backward(loss), which reaches that optimizer's parameters "

@@ -39,7 +39,7 @@ class Updater {
 
   std::shared_ptr<Job> job;
   torch::optim::Optimizer& stock;
-  Window window;
+  AccumulationState accumulation;
   bool is_fused = false;
   bool is_stepping = false;  // in a step of ours
   std::int64_t updates = 0;
@@ -69,7 +69,7 @@ class Updater {
   void count_applied_update();
   [[nodiscard]] bool watches_state() const;
 
-  std::shared_ptr<StockUse> stock_use_ = std::make_shared<StockUse>(*this);
+  std::shared_ptr<StockCalls> stock_use_ = std::make_shared<StockCalls>(*this);
   std::size_t number_;
   double max_norm_;
   double max_value_;

@@ -5,12 +5,12 @@
 
 namespace xlaunch::detail {
 
-void Window::clear() {
+void AccumulationState::clear() {
   for (Parameter* parameter : parameters) parameter->bucket->gradients().drop(*parameter);
   forget_counts();
 }
 
-void Window::forget_counts() {
+void AccumulationState::forget_counts() {
   is_spent = false;
   was_reached = false;
   holds_earlier_steps = false;
@@ -20,7 +20,7 @@ void Window::forget_counts() {
   missed_count = 0;
 }
 
-void Window::notice_edits() {
+void AccumulationState::notice_edits() {
   for (const Parameter* parameter : parameters)
     parameter->bucket->gradients().refuse_edits(*parameter, is_spent);
   if (is_spent) clear();
@@ -42,7 +42,8 @@ void Window::notice_edits() {
   if (dropped && !holds_any) forget_counts();
 }
 
-void Window::note_backward(std::optional<double> loss_count, bool reaches, bool is_ours) {
+void AccumulationState::note_backward(std::optional<double> loss_count, bool reaches,
+                                      bool is_ours) {
   if (reaches || is_ours) {
     count += loss_count.value_or(0);
     missed_count = 0;
@@ -54,7 +55,7 @@ void Window::note_backward(std::optional<double> loss_count, bool reaches, bool 
   is_counted = loss_count.has_value();
 }
 
-void Window::note_step(bool updated) {
+void AccumulationState::note_step(bool updated) {
   steps = updated ? 0 : steps + 1;
   is_spent = updated;
   if (updated) spans_steps = std::exchange(holds_earlier_steps, false);
@@ -62,7 +63,7 @@ void Window::note_step(bool updated) {
   count += std::exchange(missed_count, 0);
 }
 
-void Window::set_divisor(double new_divisor) {
+void AccumulationState::set_divisor(double new_divisor) {
   if (divisor != 0 && divisor != new_divisor) {
     for (const Parameter* parameter : parameters) {
       parameter->bucket->gradients().scale(*parameter, divisor / new_divisor);

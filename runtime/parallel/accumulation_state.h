@@ -10,7 +10,7 @@
 namespace xlaunch::detail {
 
 /// The backward passes that go into one optimizer's next update.
-struct Window {
+struct AccumulationState {
   std::vector<Parameter*> parameters;
   std::shared_ptr<GradientWatcher> watcher;  // null without a prepared optimizer
 

@@ -52,9 +52,9 @@ void refuse_shared_memory(const NamedTensors& tensors) {
 }
 
 void refuse_new_tie(const Parameter& parameter) {
-  if (parameter.parted_from.empty()) return;
+  if (parameter.was_tied_to.empty()) return;
   throw std::logic_error(
-      concat(quote(parameter.name), " was given the memory of ", quote(parameter.parted_from),
+      concat(quote(parameter.name), " was given the memory of ", quote(parameter.was_tied_to),
              ", which sharding cannot keep shared; to tie weights, use the one "
              "tensor in both places before prepare(), and to copy them, use copy_()"));
 }

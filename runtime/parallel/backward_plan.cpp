@@ -22,13 +22,13 @@ std::string list_names(const std::vector<const Parameter*>& parameters) {
   return join(names, ", ");
 }
 
-void check_set(ParameterSet& set, const std::vector<bool>& is_used, const Window* only) {
+void check_set(ParameterSet& set, const std::vector<bool>& is_used, const AccumulationState* only) {
   std::vector<const Parameter*> all;
   std::vector<std::size_t> used;
   std::vector<const Parameter*> unused;
   for (const auto& bucket : set.buckets) {
     for (const Parameter& parameter : bucket->parameters()) {
-      const bool is_wanted = only == nullptr || parameter.window == only;
+      const bool is_wanted = only == nullptr || parameter.accumulation == only;
       if (is_used[parameter.number]) {
         used.push_back(all.size());
       } else if (is_wanted && parameter.tensor.requires_grad()) {
@@ -51,29 +51,30 @@ void check_set(ParameterSet& set, const std::vector<bool>& is_used, const Window
 
 }  // namespace
 
-Plan Plan::of(const at::Tensor& loss, const Registry& registry, const Window* only) {
+BackwardPlan BackwardPlan::of(const at::Tensor& loss, const Registry& registry,
+                              const AccumulationState* only) {
   struct Use {
     Parameter* parameter;
     std::uint64_t first;
     std::size_t count;
   };
   std::vector<Use> uses;
-  Plan plan;
+  BackwardPlan plan;
   for (const Leaf& leaf : inspect_graph(loss).leaves) {
     Parameter* parameter = registry.find(leaf.tensor);
     if (parameter == nullptr) plan.unprepared_leaves.push_back(leaf.tensor);
-    if (parameter == nullptr || (only != nullptr && parameter->window != only)) continue;
+    if (parameter == nullptr || (only != nullptr && parameter->accumulation != only)) continue;
     uses.push_back({parameter, leaf.first_use, leaf.uses});
   }
   std::ranges::sort(uses, {}, [](const Use& use) { return use.parameter->number; });
 
   std::size_t hash = 0;
-  std::vector<std::pair<std::uint64_t, Stop>> fills;
+  std::vector<std::pair<std::uint64_t, PendingBucket>> fills;
   for (const Use& use : uses) {
     plan.used.push_back(use.parameter);
     hash = c10::get_hash(hash, use.parameter->number, use.count);
     if (fills.empty() || fills.back().second.bucket != use.parameter->bucket) {
-      fills.emplace_back(use.first, Stop{use.parameter->bucket, 0});
+      fills.emplace_back(use.first, PendingBucket{use.parameter->bucket, 0});
     }
     fills.back().first = std::min(fills.back().first, use.first);
     ++fills.back().second.awaited;
@@ -81,15 +82,15 @@ Plan Plan::of(const at::Tensor& loss, const Registry& registry, const Window* on
   std::ranges::stable_sort(fills, std::greater(), [](const auto& fill) { return fill.first; });
   std::ranges::stable_partition(
       fills, [](const auto& fill) { return !fill.second.bucket->gradients().reduces_last(); });
-  for (const auto& [first_use, stop] : fills) {
-    plan.stops.push_back(stop);
-    hash = c10::get_hash(hash, stop.bucket->parameters().front().number);
+  for (const auto& [first_use, pending] : fills) {
+    plan.buckets_to_reduce.push_back(pending);
+    hash = c10::get_hash(hash, pending.bucket->parameters().front().number);
   }
   plan.fingerprint = c10::twang_mix64(hash) >> 12U;
   return plan;
 }
 
-void check_use(const Plan& plan, const Registry& registry, const Window* only) {
+void check_use(const BackwardPlan& plan, const Registry& registry, const AccumulationState* only) {
   std::vector<bool> is_used;
   for (const auto& set : registry.sets()) {
     if (set->options.find_unused_parameters && !set->options.static_graph) continue;
@@ -102,10 +103,10 @@ void check_use(const Plan& plan, const Registry& registry, const Window* only) {
 }
 
 const Parameter* find_missed_autocast(const at::Tensor& loss, const Registry& registry) {
-  const auto needs_look = [](const Parameter* parameter) {
+  const auto needs_check = [](const Parameter* parameter) {
     return !parameter->was_in_scope && parameter->tensor.requires_grad();
   };
-  if (std::ranges::none_of(registry.parameters(), needs_look)) return nullptr;
+  if (std::ranges::none_of(registry.parameters(), needs_check)) return nullptr;
   std::unordered_map<const Parameter*, bool> is_cast;
   for (const Leaf& leaf : inspect_graph(loss, true).leaves)
     is_cast[registry.find(leaf.tensor)] = leaf.is_cast;

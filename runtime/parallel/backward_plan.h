@@ -5,23 +5,24 @@
 namespace xlaunch::detail {
 
 /// What one backward pass will do on this rank.
-struct Plan {
+struct BackwardPlan {
   /// Looks at the loss's graph. With `only`, other windows' parameters are left out.
-  static Plan of(const at::Tensor& loss, const Registry& registry, const Window* only);
+  static BackwardPlan of(const at::Tensor& loss, const Registry& registry,
+                         const AccumulationState* only);
 
-  struct Stop {
+  struct PendingBucket {
     Bucket* bucket;
     std::size_t awaited;  // gradients still to come
   };
-  std::vector<Parameter*> used;  // by number
-  std::vector<Stop> stops;       // in the order in which the buckets will fill
+  std::vector<Parameter*> used;                  // by number
+  std::vector<PendingBucket> buckets_to_reduce;  // in the order in which the buckets will fill
   /// Ranks whose fingerprints are equal can reduce buckets as they fill. Exact as a double.
   std::uint64_t fingerprint = 0;
   std::vector<at::Tensor> unprepared_leaves;
 };
 
 /// Enforces `find_unused_parameters = false` and `static_graph`.
-void check_use(const Plan& plan, const Registry& registry, const Window* only);
+void check_use(const BackwardPlan& plan, const Registry& registry, const AccumulationState* only);
 
 /// A parameter of a model that this loss has used with no autocast, or null.
 const Parameter* find_missed_autocast(const at::Tensor& loss, const Registry& registry);

@@ -36,12 +36,12 @@ Bucket::Bucket(const NamedTensors& tensors, Layout layout, const BucketOptions& 
   for (const auto& [name, tensor] : tensors) {
     parameters_.push_back({.name = name, .tensor = tensor, .bucket = this, .piece = tensor});
     if (tensor.is_floating_point())
-      parameters_.back().first_sum = LateNumber(tensor.detach().sum());
+      parameters_.back().first_sum = DeferredNumber(tensor.detach().sum());
   }
-  lay_out();
+  assign_offsets();
 }
 
-void Bucket::lay_out() {
+void Bucket::assign_offsets() {
   tensor_options_ = parameters_.front().tensor.options();
   length_ = 0;
   for (Parameter& parameter : parameters_) {
@@ -56,7 +56,7 @@ void Bucket::lay_out() {
   const int shards = is_sharded ? layout_.shards->size() : 1;
   shard_length_ = aligned(std::max<std::int64_t>(1, (length_ + shards - 1) / shards));
   length_ = shard_length_ * shards;
-  if (is_sharded) take_over_weights();
+  if (is_sharded) flatten_weights();
   gradients_ = std::make_unique<BucketGradients>(*this, options_);
 }
 
@@ -79,14 +79,14 @@ void Bucket::follow_resized() {
   }
   layout_.world->require_same("new shapes for " + quote(changed->name), lines);
   for (Parameter& parameter : parameters_) parameter.was_resized |= has_new_shape(parameter);
-  lay_out();
+  assign_offsets();
 }
 
 Bucket::~Bucket() = default;
 
-void Bucket::take_over_weights() {
+void Bucket::flatten_weights() {
   shard_start_ = shard_length_ * layout_.shards->rank();
-  weights_ = new_whole().zero_();
+  weights_ = new_flat_buffer().zero_();
   for (Parameter& parameter : parameters_) {
     views_.push_back(view_in(weights_, parameter));
     views_.back().copy_(parameter.tensor.detach());
@@ -105,7 +105,7 @@ std::string Bucket::describe() const {
   return parameters_.size() == 1 ? first : concat(first, " to ", quote(parameters_.back().name));
 }
 
-at::Tensor Bucket::new_whole() const { return at::empty({length_}, tensor_options_); }
+at::Tensor Bucket::new_flat_buffer() const { return at::empty({length_}, tensor_options_); }
 at::Tensor Bucket::new_shard() const { return at::empty({shard_length_}, tensor_options_); }
 
 at::Tensor Bucket::shard_of(const at::Tensor& whole) const {
@@ -149,7 +149,7 @@ void Bucket::share_shard() const {
 
 void Bucket::store_shard() const { shard_.copy_(shard_of(weights_)); }
 
-bool Bucket::is_in_line(const Parameter& parameter) const {
+bool Bucket::is_in_flat_buffer(const Parameter& parameter) const {
   // is_alias_of would read the memory, which may be freed.
   const at::Tensor& tensor = parameter.tensor;
   return tensor.storage().unsafeGetStorageImpl() == weights_.storage().unsafeGetStorageImpl() &&
@@ -158,25 +158,27 @@ bool Bucket::is_in_line(const Parameter& parameter) const {
 }
 
 bool Bucket::has_replaced() const {
-  const auto in_line = [this](const Parameter& parameter) { return is_in_line(parameter); };
-  return weights_.defined() && !std::ranges::all_of(parameters_, in_line);
+  const auto in_flat_buffer = [this](const Parameter& parameter) {
+    return is_in_flat_buffer(parameter);
+  };
+  return weights_.defined() && !std::ranges::all_of(parameters_, in_flat_buffer);
 }
 
 c10::Storage Bucket::adopt_replaced() {
   const bool was_freed = is_freed(weights_.storage());
-  const at::Tensor line = was_freed ? new_whole() : weights_.clone();
+  const at::Tensor flat_buffer = was_freed ? new_flat_buffer() : weights_.clone();
   for (std::size_t index = 0; index < views_.size(); ++index) {
     const Parameter& parameter = parameters_[index];
     const at::Tensor& old = views_[index];
-    if (!is_in_line(parameter))
-      take_in(parameter, line.as_strided(old.sizes(), old.strides(), parameter.offset));
+    if (!is_in_flat_buffer(parameter))
+      copy_in(parameter, flat_buffer.as_strided(old.sizes(), old.strides(), parameter.offset));
   }
-  c10::Storage old_storage = std::exchange(weights_, line).storage();
+  c10::Storage old_storage = std::exchange(weights_, flat_buffer).storage();
   if (layout_.sharded != Sharded::kParameters) shard_ = shard_of(weights_);
   for (std::size_t index = 0; index < views_.size(); ++index) {
     const Parameter& parameter = parameters_[index];
     at::Tensor& view = views_[index];
-    view = line.as_strided(view.sizes(), view.strides(), parameter.offset).variable_data();
+    view = flat_buffer.as_strided(view.sizes(), view.strides(), parameter.offset).variable_data();
     parameter.tensor.set_data(view);
     parameter.piece.set_data(piece_in(shard_, parameter));
   }
@@ -184,7 +186,7 @@ c10::Storage Bucket::adopt_replaced() {
   return old_storage;
 }
 
-void Bucket::take_in(const Parameter& parameter, const at::Tensor& view) const {
+void Bucket::copy_in(const Parameter& parameter, const at::Tensor& view) const {
   if (has_new_shape(parameter)) {
     throw std::invalid_argument(
         concat(describe_change(parameter),

@@ -13,7 +13,7 @@ namespace xlaunch::detail {
 
 class Bucket;
 class BucketGradients;
-struct Window;
+struct AccumulationState;
 
 /// A parameter's place in its bucket, and the state of its gradient.
 struct Parameter {
@@ -23,7 +23,7 @@ struct Parameter {
   std::int64_t offset = 0;
   /// What an optimizer updates: `tensor`, or this rank's flat piece of it when anything is sharded.
   at::Tensor piece;
-  Window* window = nullptr;
+  AccumulationState* accumulation = nullptr;
   std::size_t number = 0;  // the same on every rank
 
   bool has_local = false;    // a gradient that the other ranks have not seen
@@ -36,17 +36,17 @@ struct Parameter {
   at::ScalarType type = at::kFloat;
   bool was_resized = false;  // since its optimizer last looked
   /// Its sum when it was prepared. One that began with an infinity, as a mask does, may keep it.
-  LateNumber first_sum{0.0};
+  DeferredNumber first_sum{0.0};
   /// The parameter whose memory it was given, and which it no longer shares under sharding.
-  std::string parted_from;
+  std::string was_tied_to;
   /// What it had before sharding, for as long as views of that are still right.
   std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> old_memory;
-  EditStamp old_memory_stamp;
+  ChangeDetector old_memory_changes;
   /// A forward pass with gradients has had its model's scope, or it is in no model.
   bool was_in_scope = false;
 
   // For DriftCheck.
-  EditStamp stamp;
+  ChangeDetector changes;
   std::int64_t edits = 0;
   bool awaits_check = false;
   bool is_edited_since_pass = false;
@@ -79,7 +79,7 @@ class Bucket {
   [[nodiscard]] std::string describe() const;
 
   /// A new, uninitialised line, or a rank's run of one.
-  [[nodiscard]] at::Tensor new_whole() const;
+  [[nodiscard]] at::Tensor new_flat_buffer() const;
   [[nodiscard]] at::Tensor new_shard() const;
   [[nodiscard]] at::Tensor shard_of(const at::Tensor& whole) const;
   /// The parameter's part of a line, in its shape; and its part of a shard, flat and perhaps empty.
@@ -103,14 +103,14 @@ class Bucket {
   /// Takes in their values. The line moves to new storage, as the program may mean to put the old
   /// values back; the old storage is returned.
   c10::Storage adopt_replaced();
-  [[nodiscard]] bool is_in_line(const Parameter& parameter) const;
+  [[nodiscard]] bool is_in_flat_buffer(const Parameter& parameter) const;
   /// Where nothing is sharded, lays the bucket out again if a shape or a type has changed.
   void follow_resized();
 
  private:
-  void lay_out();
-  void take_over_weights();
-  void take_in(const Parameter& parameter, const at::Tensor& view) const;
+  void assign_offsets();
+  void flatten_weights();
+  void copy_in(const Parameter& parameter, const at::Tensor& view) const;
 
   Layout layout_;
   BucketOptions options_;

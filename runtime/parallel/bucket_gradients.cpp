@@ -17,14 +17,14 @@ BucketGradients::BucketGradients(Bucket& bucket, const BucketOptions& options)
     : bucket_(bucket), layout_(bucket.layout()), options_(options) {
   const at::Tensor& sample = bucket.parameters().front().tensor;
   if (sample.is_complex() || sample.element_size() <= 2) options_.compression.reset();
-  published_.resize(bucket.parameters().size());
+  grads_.resize(bucket.parameters().size());
 }
 
 std::size_t BucketGradients::index_of(const Parameter& parameter) const {
   return &parameter - bucket_.parameters().data();
 }
 
-bool BucketGradients::line_is_transient() const { return layout_.sharded >= Sharded::kGradients; }
+bool BucketGradients::is_transient() const { return layout_.sharded >= Sharded::kGradients; }
 
 bool BucketGradients::is_partial(const Parameter& parameter) const {
   return layout_.sharded != Sharded::kNothing || parameter.has_local;
@@ -41,40 +41,40 @@ void BucketGradients::make_exclusive() {
     views_[0] = views_[0].clone();
 }
 
-void BucketGradients::need_line() {
+void BucketGradients::allocate_flat_buffer() {
   make_exclusive();
   if (!views_.empty()) return;
   if (options_.adopts_gradient) {
     views_.push_back(at::empty_like(bucket_.parameters().front().tensor));
     return;
   }
-  line_ = bucket_.new_whole();
-  if (!line_is_transient()) line_.zero_();
+  flat_ = bucket_.new_flat_buffer();
+  if (!is_transient()) flat_.zero_();
   for (const Parameter& parameter : bucket_.parameters()) {
-    views_.push_back(Bucket::view_in(line_, parameter));
+    views_.push_back(Bucket::view_in(flat_, parameter));
   }
-  if (layout_.sharded == Sharded::kOptimizerState) need_shard(bucket_.shard_of(line_));
+  if (layout_.sharded == Sharded::kOptimizerState) set_shard(bucket_.shard_of(flat_));
 }
 
-void BucketGradients::need_shard(at::Tensor shard) {
+void BucketGradients::set_shard(at::Tensor shard) {
   shard_ = std::move(shard);
   for (const Parameter& parameter : bucket_.parameters()) {
     pieces_.push_back(bucket_.piece_in(shard_, parameter).variable_data());
   }
 }
 
-void BucketGradients::withdraw(Parameter& parameter) {
-  const at::Tensor published = std::exchange(parameter.tensor.mutable_grad(), at::Tensor());
-  if (is_partial(parameter) || !published.defined() || !parameter.has_reduced) return;
+void BucketGradients::unset_grad(Parameter& parameter) {
+  const at::Tensor last_set = std::exchange(parameter.tensor.mutable_grad(), at::Tensor());
+  if (is_partial(parameter) || !last_set.defined() || !parameter.has_reduced) return;
   const at::Tensor& view = views_[index_of(parameter)];
-  if (published.is_same(view)) return;
-  view.copy_(published);  // a copy of ours, or the program's own, and perhaps changed since
+  if (last_set.is_same(view)) return;
+  view.copy_(last_set);  // a copy of ours, or the program's own, and perhaps changed since
 }
 
 void BucketGradients::unreduce(Parameter& parameter) {
-  if (!parameter.has_reduced || line_is_transient()) return;
+  if (!parameter.has_reduced || is_transient()) return;
   if (layout_.sharded == Sharded::kOptimizerState) {
-    bucket_.zero_foreign(line_, parameter);
+    bucket_.zero_foreign(flat_, parameter);
   } else if (layout_.world->rank() != 0) {
     views_[index_of(parameter)].zero_();
   }
@@ -96,7 +96,7 @@ void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, doub
     parameter.has_local = true;
     return;
   }
-  need_line();
+  allocate_flat_buffer();
   unreduce(parameter);
   at::Tensor& view = views_[index_of(parameter)];
   if (is_scaled) {
@@ -116,12 +116,12 @@ void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, doub
 
 void BucketGradients::scale(const Parameter& parameter, double factor) {
   if (!parameter.has_local && !parameter.has_reduced) return;
-  (line_is_transient() ? pieces_ : views_)[index_of(parameter)].mul_(factor);
+  (is_transient() ? pieces_ : views_)[index_of(parameter)].mul_(factor);
 }
 
 void BucketGradients::drop(Parameter& parameter) {
-  if (nan_.defined() && published_[index_of(parameter)].defined() &&
-      published_[index_of(parameter)]._version() != 0)
+  if (nan_.defined() && grads_[index_of(parameter)].defined() &&
+      grads_[index_of(parameter)]._version() != 0)
     nan_.reset();
   parameter.has_local = false;
   parameter.has_reduced = false;
@@ -129,58 +129,57 @@ void BucketGradients::drop(Parameter& parameter) {
     views_.clear();
     may_be_shared_ = false;
   }
-  publish(parameter);
+  set_grad(parameter);
 }
 
 void BucketGradients::start_reduction() {
-  need_line();
+  allocate_flat_buffer();
   for (Parameter& parameter : bucket_.parameters()) {
-    parameter.is_incoming =
-        parameter.is_incoming || (parameter.has_reduced && !line_is_transient());
+    parameter.is_incoming = parameter.is_incoming || (parameter.has_reduced && !is_transient());
     unreduce(parameter);
     if (!parameter.has_local) views_[index_of(parameter)].zero_();
   }
   if (options_.adopts_gradient) {
-    landing_ = views_[0];
+    output_ = views_[0];
     if (layout_.world->size() > 1)
-      reduction_ = layout_.world->data().all_reduce(in_memory_order(landing_));
+      reduction_ = layout_.world->data().all_reduce(in_memory_order(output_));
     return;
   }
-  const at::Tensor sent = options_.compression ? line_.to(*options_.compression) : line_;
+  const at::Tensor sent = options_.compression ? flat_.to(*options_.compression) : flat_;
   if (layout_.sharded == Sharded::kNothing) {
-    landing_ = sent;
+    output_ = sent;
     reduction_ = layout_.world->data().all_reduce(sent);
     return;
   }
-  if (!shard_.defined()) need_shard(bucket_.new_shard().zero_());
+  if (!shard_.defined()) set_shard(bucket_.new_shard().zero_());
   // The first reduction of an update can go straight into the shard.
-  const bool direct = line_is_transient() && !options_.compression &&
+  const bool direct = is_transient() && !options_.compression &&
                       std::ranges::none_of(bucket_.parameters(), &Parameter::has_reduced);
-  landing_ = direct ? shard_ : bucket_.shard_of(sent);
-  if (!line_is_transient() && !options_.compression) landing_ = shard_;
-  reduction_ = layout_.shards->data().reduce_scatter(landing_, sent);
-  if (line_is_transient()) {
+  output_ = direct ? shard_ : bucket_.shard_of(sent);
+  if (!is_transient() && !options_.compression) output_ = shard_;
+  reduction_ = layout_.shards->data().reduce_scatter(output_, sent);
+  if (is_transient()) {
     views_.clear();
-    line_.reset();
+    flat_.reset();
   }
 }
 
 void BucketGradients::finish_reduction() {
-  if (!landing_.defined()) return;
-  const at::Tensor reduced = std::exchange(landing_, at::Tensor());
+  if (!output_.defined()) return;
+  const at::Tensor reduced = std::exchange(output_, at::Tensor());
   reduction_.wait();
   if (layout_.replicas) layout_.replicas->data().all_reduce(reduced).wait();
-  absorb(reduced);
+  add_to_shard(reduced);
   for (Parameter& parameter : bucket_.parameters()) {
     parameter.has_reduced = parameter.has_reduced || parameter.is_incoming;
     parameter.has_local = false;
   }
 }
 
-void BucketGradients::absorb(const at::Tensor& reduced) {
-  const at::Tensor& home = layout_.sharded == Sharded::kNothing ? line_ : shard_;
+void BucketGradients::add_to_shard(const at::Tensor& reduced) {
+  const at::Tensor& home = layout_.sharded == Sharded::kNothing ? flat_ : shard_;
   if (options_.adopts_gradient || reduced.is_same(home)) return;
-  if (!line_is_transient()) {
+  if (!is_transient()) {
     home.copy_(reduced);
     return;
   }
@@ -192,10 +191,10 @@ void BucketGradients::absorb(const at::Tensor& reduced) {
   }
 }
 
-void BucketGradients::publish(Parameter& parameter) {
+void BucketGradients::set_grad(Parameter& parameter) {
   const std::size_t index = index_of(parameter);
   at::Tensor& gradient = parameter.tensor.mutable_grad();
-  const auto& watcher = parameter.window->watcher;
+  const auto& watcher = parameter.accumulation->watcher;
   make_exclusive();
   if (!parameter.has_local && !parameter.has_reduced) {
     gradient.reset();
@@ -207,38 +206,38 @@ void BucketGradients::publish(Parameter& parameter) {
   } else {
     // One NaN, expanded, takes no room and makes any use of `.grad()` show at once.
     if (!nan_.defined()) nan_ = at::scalar_tensor(NAN, parameter.tensor.options());
-    const auto stand_in = [&](const at::Tensor& like) {
+    const auto placeholder = [&](const at::Tensor& like) {
       return watched(nan_.expand(like.sizes()).variable_data(), watcher, parameter,
-                     GradientKind::kStandIn);
+                     GradientKind::kPlaceholder);
     };
-    gradient = stand_in(parameter.tensor);
+    gradient = placeholder(parameter.tensor);
     if (layout_.sharded != Sharded::kNothing) {
       parameter.piece.mutable_grad() =
           parameter.has_reduced ? watched(pieces_[index], watcher, parameter, GradientKind::kPiece)
-                                : stand_in(parameter.piece);
+                                : placeholder(parameter.piece);
     }
   }
-  published_[index] = gradient;
+  grads_[index] = gradient;
 }
 
 bool BucketGradients::was_dropped(const Parameter& parameter) const {
   if (parameter.has_reduced && !parameter.piece.grad().defined()) return true;
-  return published_[index_of(parameter)].defined() && !parameter.tensor.grad().defined();
+  return grads_[index_of(parameter)].defined() && !parameter.tensor.grad().defined();
 }
 
 void BucketGradients::refuse_edits(const Parameter& parameter, bool is_spent) const {
   const at::Tensor& gradient = parameter.tensor.grad();
   if (!gradient.defined()) return;
-  const at::Tensor& published = published_[index_of(parameter)];
-  const bool is_live = published.defined() && !is_spent;
-  if (!is_live && !gradient.is_same(published)) {
+  const at::Tensor& last_set = grads_[index_of(parameter)];
+  const bool is_live = last_set.defined() && !is_spent;
+  if (!is_live && !gradient.is_same(last_set)) {
     throw std::logic_error(
         concat("the gradient of ", quote(parameter.name),
                " was set by the program, so the ranks would not share it; to apply a gradient g, "
                "call runtime.backward((parameter * g.detach()).sum())"));
   }
   if (is_live && is_partial(parameter) &&
-      (!gradient.is_same(published) || gradient._version() != 0)) {
+      (!gradient.is_same(last_set) || gradient._version() != 0)) {
     throw std::logic_error(concat("the sharded or unfinished gradient of ", quote(parameter.name),
                                   " cannot be changed through .grad(); use the prepared "
                                   "optimizer's zero_grad() and clipping, or a tensor hook"));
@@ -248,9 +247,9 @@ void BucketGradients::refuse_edits(const Parameter& parameter, bool is_spent) co
 at::Tensor BucketGradients::whole(const Parameter& parameter) const {
   if (!parameter.has_reduced) return {};
   if (layout_.sharded == Sharded::kNothing) return parameter.tensor.grad().clone();
-  const at::Tensor line = bucket_.new_whole();
-  layout_.shards->data().all_gather(line, shard_).wait();
-  return Bucket::view_in(line, parameter).clone();
+  const at::Tensor flat_buffer = bucket_.new_flat_buffer();
+  layout_.shards->data().all_gather(flat_buffer, shard_).wait();
+  return Bucket::view_in(flat_buffer, parameter).clone();
 }
 
 }  // namespace xlaunch::detail

@@ -14,7 +14,7 @@ class BucketGradients {
   BucketGradients(Bucket& bucket, const BucketOptions& options);
 
   /// Makes `.grad()` undefined, so that autograd hands over this pass's gradient alone.
-  void withdraw(Parameter& parameter);
+  void unset_grad(Parameter& parameter);
   /// Adds the gradient times `factor`, and times `inverse_scale` if that is defined.
   void add(Parameter& parameter, const at::Tensor& gradient, double factor,
            const at::Tensor& inverse_scale);
@@ -28,7 +28,7 @@ class BucketGradients {
   void finish_reduction();
 
   /// Sets `.grad()` of the parameter and of its piece.
-  void publish(Parameter& parameter);
+  void set_grad(Parameter& parameter);
   /// Whether the program has dropped a gradient that is held, as a stock zero_grad() does.
   [[nodiscard]] bool was_dropped(const Parameter& parameter) const;
   /// Throws if the program has set `.grad()` in a way that an update would not follow.
@@ -38,29 +38,29 @@ class BucketGradients {
 
  private:
   [[nodiscard]] std::size_t index_of(const Parameter& parameter) const;
-  [[nodiscard]] bool line_is_transient() const;
+  [[nodiscard]] bool is_transient() const;
   /// Whether this rank holds only a shard of the gradient, or only some terms of its sum.
   [[nodiscard]] bool is_partial(const Parameter& parameter) const;
-  void need_line();
-  void need_shard(at::Tensor shard);
+  void allocate_flat_buffer();
+  void set_shard(at::Tensor shard);
   [[nodiscard]] bool can_adopt(const Parameter& parameter, const at::Tensor& gradient) const;
   /// Copies an adopted gradient whose memory something else still holds.
   void make_exclusive();
   /// Leaves the reduced gradient on one rank only, so that the next sum counts it once.
   void unreduce(Parameter& parameter);
-  void absorb(const at::Tensor& reduced);
+  void add_to_shard(const at::Tensor& reduced);
 
   Bucket& bucket_;
   const Layout& layout_;
   BucketOptions options_;
-  at::Tensor line_;
+  at::Tensor flat_;
   std::vector<at::Tensor> views_;
   bool may_be_shared_ = false;
   at::Tensor shard_;
   std::vector<at::Tensor> pieces_;
   at::Tensor nan_;
-  std::vector<at::Tensor> published_;
-  at::Tensor landing_;  // where the reduction under way puts its result
+  std::vector<at::Tensor> grads_;
+  at::Tensor output_;  // where the reduction under way puts its result
   Pending reduction_;
 };
 

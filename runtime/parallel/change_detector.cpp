@@ -11,9 +11,9 @@ bool owns_memory(const at::Tensor& tensor) {
   return !is_freed(tensor.storage()) && tensor.storage().data_ptr().get_context() != nullptr;
 }
 
-bool EditStamp::renew(const at::Tensor& tensor) {
+bool ChangeDetector::poll(const at::Tensor& tensor) {
   if (!tensor.has_storage()) return false;
-  const EditStamp before = *this;
+  const ChangeDetector before = *this;
   version_ = tensor.is_inference() ? 0 : tensor._version();
   storage_ = tensor.storage().unsafeGetStorageImpl();
   const bool is_readable =

@@ -10,10 +10,10 @@ namespace xlaunch::detail {
 ///
 /// A write through `.data()` or a pointer leaves no version behind. On the CPU it shows if it has
 /// changed several of a few sampled elements, which a flipped bit does not.
-class EditStamp {
+class ChangeDetector {
  public:
   /// Whether the tensor has been changed since the last call. The first gives false.
-  bool renew(const at::Tensor& tensor);
+  bool poll(const at::Tensor& tensor);
 
  private:
   std::int64_t version_ = 0;

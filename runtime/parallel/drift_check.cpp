@@ -14,7 +14,7 @@
 namespace xlaunch::detail {
 namespace {
 
-enum BallotIndex : std::uint8_t { kProgressHash, kHasEdits };
+enum SummaryField : std::uint8_t { kProgressHash, kHasEdits };
 
 constexpr std::string_view kWeightCauses =
     "The usual causes are a change to a parameter or its .grad() on some ranks only; a layer that "
@@ -47,7 +47,7 @@ bool is_edited_since_pass(const ParameterSet& set) {
 DriftCheck::DriftCheck(Registry& registry, bool is_wanted)
     : registry_(registry), world_(*registry.layout.world), is_on_(is_wanted && world_.size() > 1) {
   if (!is_on_) return;
-  registry.residency.before_resharding = [](Parameter& parameter) {
+  registry.gatherer.before_resharding = [](Parameter& parameter) {
     const at::Tensor now = fingerprint(parameter.tensor);
     at::Tensor& sum = parameter.edit_fingerprints;
     sum = sum.defined() ? sum + now : now;
@@ -63,17 +63,17 @@ void DriftCheck::before_update(std::size_t optimizer, std::int64_t updates,
                                std::vector<double> rates) {
   if (!is_on_) return;
   optimizers_[optimizer] = {updates, std::move(rates)};
-  if (passes_put_off_ == 0 && registry_.layout.sharded == Sharded::kNothing) {
+  if (passes_deferred_ == 0 && registry_.layout.sharded == Sharded::kNothing) {
     notice_edits();
     return;
   }
-  meet("optimizer.step()");
+  exchange("optimizer.step()");
   sample_if_due();
 }
 
-void DriftCheck::note_updated(const Window& window) const {
+void DriftCheck::note_updated(const AccumulationState& accumulation) const {
   if (!is_on_) return;
-  for (Parameter* parameter : window.parameters) parameter->stamp.renew(parameter->tensor);
+  for (Parameter* parameter : accumulation.parameters) parameter->changes.poll(parameter->tensor);
 }
 
 void DriftCheck::note_resumed() {
@@ -85,19 +85,19 @@ void DriftCheck::note_unprepared_leaves(const std::vector<at::Tensor>& leaves) {
   if (!is_on_) return;
   if (leaves.size() > most_unprepared_leaves_) {
     most_unprepared_leaves_ = leaves.size();
-    passes_to_look_ = 2;  // this one, and the next, whose forward pass is still to come
+    passes_to_inspect_ = 2;  // this one, and the next, whose forward pass is still to come
   }
   std::erase_if(leaves_, [](const auto& entry) { return entry.second.tensor.expired(); });
   for (const at::Tensor& leaf : leaves) {
     auto& seen = leaves_.try_emplace(leaf.unsafeGetTensorImpl(), WeakTensor(leaf.getIntrusivePtr()))
                      .first->second;
-    if (seen.stamp.renew(leaf) && trained_leaf_.empty())
+    if (seen.changes.poll(leaf) && trained_leaf_.empty())
       trained_leaf_ = concat(leaf.scalar_type(), leaf.sizes());
   }
 }
 
 bool DriftCheck::wants_unprepared() const {
-  return is_on_ && (passes_to_look_ > 0 || is_scheduled(passes_ + 1));
+  return is_on_ && (passes_to_inspect_ > 0 || is_scheduled(passes_ + 1));
 }
 
 bool DriftCheck::notice_edits() {
@@ -105,11 +105,12 @@ bool DriftCheck::notice_edits() {
   for (Parameter* parameter : registry_.parameters()) {
     if (is_gathered(*parameter)) {
       parameter->awaits_check = parameter->edit_fingerprints.defined();
-    } else if (parameter->stamp.renew(parameter->tensor)) {
+    } else if (parameter->changes.poll(parameter->tensor)) {
       parameter->is_edited_since_pass = true;
       // Elsewhere a difference stays to be found, so a moving average need not be read each time.
-      const bool would_be_overwritten = registry_.layout.sharded != Sharded::kNothing &&
-                                        parameter->window != registry_.windows().front();
+      const bool would_be_overwritten =
+          registry_.layout.sharded != Sharded::kNothing &&
+          parameter->accumulation != registry_.accumulations().front();
       if (is_scheduled(++parameter->edits) || would_be_overwritten) parameter->awaits_check = true;
     }
     any = any || parameter->awaits_check;
@@ -117,38 +118,38 @@ bool DriftCheck::notice_edits() {
   return any;
 }
 
-DriftCheck::Ballot DriftCheck::ballot() {
+DriftCheck::Summary DriftCheck::summary() {
   if (!is_on_) return {};
   std::size_t hash = c10::get_hash(step_, batch_[0], batch_[1]);
   for (const auto& [updates, rates] : optimizers_) hash = c10::get_hash(hash, updates, rates);
   const bool has_edits = notice_edits();
-  return {as_exact_number(hash), has_edits || passes_to_look_ == 1 ? 1.0 : 0.0};
+  return {as_exact_number(hash), has_edits || passes_to_inspect_ == 1 ? 1.0 : 0.0};
 }
 
-void DriftCheck::after_backward(const Tally& tally, std::size_t first, bool closes_update) {
-  constexpr int kMostPassesPutOff = 4;
+void DriftCheck::after_backward(const RankValues& gathered, std::size_t first, bool closes_update) {
+  constexpr int kMostPassesDeferred = 4;
   if (!is_on_) return;
   has_trained_ = true;
-  count_ballots(tally, first);
+  compare_summaries(gathered, first);
   for (Parameter* parameter : registry_.parameters()) parameter->is_edited_since_pass = false;
   if (!closes_update) return;
   is_complete_due_ = is_scheduled(++passes_) || is_complete_due_;
-  if (passes_to_look_ > 0) --passes_to_look_;
+  if (passes_to_inspect_ > 0) --passes_to_inspect_;
   // The update is waited for, as a program may disturb the weights for a pass and put them back.
-  if (is_complete_due_ || are_edits_due_) ++passes_put_off_;
-  if (registry_.optimizers() == 0 || passes_put_off_ > kMostPassesPutOff) sample_if_due();
+  if (is_complete_due_ || are_edits_due_) ++passes_deferred_;
+  if (registry_.optimizers() == 0 || passes_deferred_ > kMostPassesDeferred) sample_if_due();
 }
 
-void DriftCheck::meet(std::string_view action) {
+void DriftCheck::exchange(std::string_view action) {
   if (!is_on_) return;
   // Under hybrid, a rank that has gone on to a forward pass waits in its own group only.
   if (registry_.layout.replicas) registry_.layout.shards->agree(action);
-  count_ballots(world_.agree(action, ballot()), 0);
+  compare_summaries(world_.agree(action, summary()), 0);
 }
 
-void DriftCheck::count_ballots(const Tally& tally, std::size_t first) {
-  compare_progress(tally, first);
-  are_edits_due_ = are_edits_due_ || tally.max(first + kHasEdits) > 0;
+void DriftCheck::compare_summaries(const RankValues& gathered, std::size_t first) {
+  compare_progress(gathered, first);
+  are_edits_due_ = are_edits_due_ || gathered.max(first + kHasEdits) > 0;
   compare_samples(false);
 }
 
@@ -160,7 +161,7 @@ void DriftCheck::sample_if_due() {
 void DriftCheck::check(std::string_view action, Occasion occasion) {
   if (!is_on_) return;
   note_batch(-1, -1);
-  count_ballots(world_.agree(action, ballot()), 0);
+  compare_summaries(world_.agree(action, summary()), 0);
   take_samples(true, occasion);
   compare_samples(true);
 }
@@ -204,10 +205,10 @@ struct DriftCheck::Fingerprints {
 };
 
 void DriftCheck::take_samples(bool is_complete, Occasion occasion) {
-  const Scope untouched = Residency::ignore_touches();
+  const Scope untouched = ParameterGatherer::ignore_touches();
   const auto edited = share_edits();
   is_complete_due_ = are_edits_due_ = false;
-  passes_put_off_ = 0;
+  passes_deferred_ = 0;
   Fingerprints taken{registry_.layout, occasion == Occasion::kResult};
   for (const auto& set : registry_.sets()) {
     const bool is_excused = taken.is_result && world_.rank() == 0 && is_edited_since_pass(*set);
@@ -237,8 +238,9 @@ void DriftCheck::queue_sample(const NamedTensors& fingerprints, bool is_complete
     names.push_back(name);
     values.push_back(value);
   }
-  samples_.push_back({step_, is_complete, holder, std::move(names),
-                      LateTensor(values.empty() ? at::zeros({0}, at::kLong) : at::stack(values))});
+  samples_.push_back(
+      {step_, is_complete, holder, std::move(names),
+       DeferredTensor(values.empty() ? at::zeros({0}, at::kLong) : at::stack(values))});
 }
 
 void DriftCheck::compare_samples(bool waits) {
@@ -256,14 +258,15 @@ void DriftCheck::compare(const Sample& sample) {
                          sample.names.size());
   std::size_t hash = 0;
   for (const std::int64_t value : values) hash = c10::hash_combine(hash, value);
-  const Tally tally = world_.agree("the comparison of weights",
-                                   {static_cast<double>(sample.holder), as_exact_number(hash)});
+  const RankValues gathered = world_.agree(
+      "the comparison of weights", {static_cast<double>(sample.holder), as_exact_number(hash)});
   std::map<double, double> hash_by_holder;
   bool all_agree = true;
   for (int rank = 0; rank < world_.size(); ++rank) {
     all_agree =
-        all_agree && tally.at(rank, 1) ==
-                         hash_by_holder.emplace(tally.at(rank, 0), tally.at(rank, 1)).first->second;
+        all_agree &&
+        gathered.at(rank, 1) ==
+            hash_by_holder.emplace(gathered.at(rank, 0), gathered.at(rank, 1)).first->second;
   }
   if (all_agree) return;
 
@@ -277,7 +280,7 @@ void DriftCheck::compare(const Sample& sample) {
   for (int rank = 0; rank < world_.size(); ++rank) {
     const auto lines = split(trim(texts[rank]), '\n');
     for (std::size_t line = 0; line + 1 < lines.size(); line += 2) {
-      const std::pair key(tally.at(rank, 0), lines[line]);
+      const std::pair key(gathered.at(rank, 0), lines[line]);
       auto& by_rank = found[key];
       by_rank[rank] = lines[line + 1];
       if (by_rank.begin()->second != lines[line + 1] && std::ranges::count(differing, key) == 0)
@@ -293,8 +296,8 @@ void DriftCheck::compare(const Sample& sample) {
        by_rank, sample.step, weights_agreed_at_, kWeightCauses);
 }
 
-void DriftCheck::compare_progress(const Tally& tally, std::size_t first) {
-  if (tally.same(first + kProgressHash)) {
+void DriftCheck::compare_progress(const RankValues& gathered, std::size_t first) {
+  if (gathered.same(first + kProgressHash)) {
     progress_agreed_at_ = step_;
     return;
   }
@@ -326,7 +329,7 @@ void DriftCheck::compare_progress(const Tally& tally, std::size_t first) {
 void DriftCheck::fail(const std::string& what, const std::vector<std::string>& by_rank,
                       std::int64_t step, std::int64_t agreed_at, std::string_view causes) {
   is_on_ = false;  // a program that catches this has been told
-  registry_.residency.before_resharding = nullptr;
+  registry_.gatherer.before_resharding = nullptr;
   throw DriftError(concat("the ranks have drifted apart: ", what, " differs at update ", step,
                           ", and last agreed at update ", agreed_at),
                    by_rank,

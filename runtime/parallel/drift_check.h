@@ -18,7 +18,7 @@ namespace xlaunch::detail {
 class DriftCheck {
  public:
   /// What a rank brings to an exchange.
-  using Ballot = std::array<double, 2>;
+  using Summary = std::array<double, 2>;
   enum class Occasion : std::uint8_t {
     kTraining,
     /// No training follows, so rank 0 is left out for a model that it has changed since.
@@ -33,7 +33,7 @@ class DriftCheck {
   /// update can overwrite a difference. Collective.
   void before_update(std::size_t optimizer, std::int64_t updates, std::vector<double> rates);
   /// After it, so that its own changes are not taken for the program's.
-  void note_updated(const Window& window) const;
+  void note_updated(const AccumulationState& accumulation) const;
   void note_step(std::int64_t step) { step_ = step; }
   /// The ranks have loaded this step, so they agree at it, and the schedule starts again.
   void note_resumed();
@@ -45,12 +45,12 @@ class DriftCheck {
   /// Whether a forward pass should bring `ParameterSet::unprepared` up to date.
   [[nodiscard]] bool wants_unprepared() const;
 
-  [[nodiscard]] Ballot ballot();
+  [[nodiscard]] Summary summary();
   /// Acts on the ballots, which start at `first`. Collective.
-  void after_backward(const Tally& tally, std::size_t first, bool closes_update);
+  void after_backward(const RankValues& gathered, std::size_t first, bool closes_update);
   /// An exchange of its own, so that a rank which leaves a call out is named, and not waited for
   /// in a collective on the device. Collective.
-  void meet(std::string_view action);
+  void exchange(std::string_view action);
   /// Compares everything now. Collective.
   void check(std::string_view action, Occasion occasion);
   /// Whether the ranks have trained together, so that there is a result to check.
@@ -67,7 +67,7 @@ class DriftCheck {
     bool is_complete;
     int holder;
     std::vector<std::string> names;
-    LateTensor fingerprints;
+    DeferredTensor fingerprints;
   };
 
   struct Fingerprints;
@@ -76,11 +76,11 @@ class DriftCheck {
   struct SeenLeaf {
     explicit SeenLeaf(WeakTensor leaf) : tensor(std::move(leaf)) {}
     WeakTensor tensor;
-    EditStamp stamp;
+    ChangeDetector changes;
   };
 
   bool notice_edits();
-  void count_ballots(const Tally& tally, std::size_t first);
+  void compare_summaries(const RankValues& gathered, std::size_t first);
   void sample_if_due();
   /// For each parameter, whether any rank has changed it.
   [[nodiscard]] std::vector<std::uint8_t> share_edits();
@@ -88,7 +88,7 @@ class DriftCheck {
   void queue_sample(const NamedTensors& fingerprints, bool is_complete, int holder);
   void compare_samples(bool waits);
   void compare(const Sample& sample);
-  void compare_progress(const Tally& tally, std::size_t first);
+  void compare_progress(const RankValues& gathered, std::size_t first);
   [[noreturn]] void fail(const std::string& what, const std::vector<std::string>& by_rank,
                          std::int64_t step, std::int64_t agreed_at, std::string_view causes);
 
@@ -104,12 +104,12 @@ class DriftCheck {
 
   std::int64_t passes_ = 0;  // that closed an update
   std::size_t most_unprepared_leaves_ = 0;
-  int passes_to_look_ = 0;
+  int passes_to_inspect_ = 0;
   std::unordered_map<const void*, SeenLeaf> leaves_;
   std::string trained_leaf_;
   bool is_complete_due_ = false;
   bool are_edits_due_ = false;
-  int passes_put_off_ = 0;  // since either fell due
+  int passes_deferred_ = 0;  // since either fell due
   std::deque<Sample> samples_;
   std::int64_t weights_agreed_at_ = 0;
 };

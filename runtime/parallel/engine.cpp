@@ -15,15 +15,15 @@ namespace xlaunch::detail {
 namespace {
 
 // The numbers that each rank brings before a pass. Two for each window follow them.
-enum Brought : std::uint8_t {
-  kFingerprint = Engine::kRider + 1,
+enum Field : std::uint8_t {
+  kFingerprint = Engine::kPiggyback + 1,
   kWeight,
   kCount,
   kHadFiller,
   kResizedBuffers,
   kDrift
 };
-constexpr std::size_t kWindows = kDrift + std::tuple_size_v<DriftCheck::Ballot>;
+constexpr std::size_t kAccumulations = kDrift + std::tuple_size_v<DriftCheck::Summary>;
 
 }  // namespace
 
@@ -31,47 +31,49 @@ Engine::Engine(Layout layout, bool checks_drift)
     : registry(std::move(layout), [this](Parameter& parameter) { take_gradient(parameter); }),
       drift(registry, checks_drift) {}
 
-std::optional<Tally> Engine::backward(const BackwardRequest& request) {
+std::optional<RankValues> Engine::backward(const BackwardRequest& request) {
   if (pass_ != nullptr) throw std::logic_error("backward cannot be called during a backward pass");
   Pass pass{.request = request};
   make_plan(pass);
-  open_windows(pass);
+  begin_accumulating(pass);
   for (const auto& set : registry.sets()) {
     for (const auto& bucket : set->buckets) bucket->follow_resized();
   }
   drift.note_unprepared_leaves(pass.plan.unprepared_leaves);
   had_filler_ = had_filler_ || request.is_filler;
-  const auto publish = c10::make_scope_exit([this] {
+  const auto set_grad = c10::make_scope_exit([this] {
     pass_ = nullptr;
     for (Parameter* parameter : registry.parameters()) {
       parameter->is_awaited = false;
       parameter->is_incoming = false;
-      parameter->bucket->gradients().publish(*parameter);
+      parameter->bucket->gradients().set_grad(*parameter);
     }
   });
   for (Parameter* parameter : registry.parameters())
-    parameter->bucket->gradients().withdraw(*parameter);
+    parameter->bucket->gradients().unset_grad(*parameter);
 
-  std::optional<Tally> tally;
-  if (request.closes_update || registry.layout.sharded >= Sharded::kGradients) tally = confer(pass);
-  has_unreduced_ = !tally;
+  std::optional<RankValues> gathered;
+  if (request.closes_update || registry.layout.sharded >= Sharded::kGradients)
+    gathered = exchange_plans(pass);
+  has_unreduced_ = !gathered;
   run_autograd(pass);
-  if (!tally) return tally;
+  if (!gathered) return gathered;
 
-  while (pass.started < pass.plan.stops.size()) start_next(pass);
-  for (const auto& stop : pass.plan.stops) stop.bucket->gradients().finish_reduction();
-  if (request.closes_update) share_buffers(*tally);
-  drift.after_backward(*tally, kDrift, request.closes_update);
-  return tally;
+  while (pass.started < pass.plan.buckets_to_reduce.size()) start_next(pass);
+  for (const auto& pending : pass.plan.buckets_to_reduce)
+    pending.bucket->gradients().finish_reduction();
+  if (request.closes_update) share_buffers(*gathered);
+  drift.after_backward(*gathered, kDrift, request.closes_update);
+  return gathered;
 }
 
-void Engine::share_buffers(const Tally& tally) {
+void Engine::share_buffers(const RankValues& gathered) {
   // From the first rank that had samples in every micro-batch.
   int root = 0;
-  while (root < registry.layout.world->size() && tally.at(root, kHadFiller) > 0) ++root;
+  while (root < registry.layout.world->size() && gathered.at(root, kHadFiller) > 0) ++root;
   had_filler_ = false;
   for (const auto& set : registry.sets()) {
-    if (tally.max(kResizedBuffers) > 0) set->compare_buffer_shapes();
+    if (gathered.max(kResizedBuffers) > 0) set->compare_buffer_shapes();
     if (set->options.broadcast_buffers)
       set->broadcast_buffers(root % registry.layout.world->size());
   }
@@ -92,7 +94,7 @@ void Engine::make_plan(Pass& pass) {
     pass.plan = *static_plan_;
     return;
   }
-  pass.plan = Plan::of(request.loss, registry, request.only);
+  pass.plan = BackwardPlan::of(request.loss, registry, request.only);
   if (request.has_weight()) check_use(pass.plan, registry, request.only);
   if (may_reuse && request.has_weight()) {
     static_plan_ = pass.plan;
@@ -101,61 +103,63 @@ void Engine::make_plan(Pass& pass) {
   }
 }
 
-void Engine::open_windows(const Pass& pass) const {
+void Engine::begin_accumulating(const Pass& pass) const {
   const BackwardRequest& request = pass.request;
-  for (Window* window : registry.windows()) {
-    window->notice_edits();
-    if (!request.loss.defined() || (request.only != nullptr && request.only != window)) continue;
-    const bool reaches = std::ranges::any_of(
-        pass.plan.used, [&](const Parameter* parameter) { return parameter->window == window; });
-    const bool has_optimizer = window != registry.windows().front();
-    if (reaches && has_optimizer && window->is_counted == !request.count) {
+  for (AccumulationState* accumulation : registry.accumulations()) {
+    accumulation->notice_edits();
+    if (!request.loss.defined() || (request.only != nullptr && request.only != accumulation))
+      continue;
+    const bool reaches = std::ranges::any_of(pass.plan.used, [&](const Parameter* parameter) {
+      return parameter->accumulation == accumulation;
+    });
+    const bool has_optimizer = accumulation != registry.accumulations().front();
+    if (reaches && has_optimizer && accumulation->is_counted == !request.count) {
       throw std::invalid_argument(
           "one update cannot mix losses with and without a count; give every loss a count, or "
           "add the losses up and call backward once");
     }
-    window->note_backward(request.count, reaches,
-                          request.only != nullptr || registry.optimizers() <= 1);
+    accumulation->note_backward(request.count, reaches,
+                                request.only != nullptr || registry.optimizers() <= 1);
   }
 }
 
-Tally Engine::confer(Pass& pass) {
+RankValues Engine::exchange_plans(Pass& pass) {
   const BackwardRequest& request = pass.request;
   for (Parameter* parameter : pass.plan.used) parameter->is_incoming = true;
   const bool holds_more = std::ranges::any_of(
       registry.parameters(),
       [](const Parameter* parameter) { return parameter->has_local && !parameter->is_incoming; });
-  std::vector<double> numbers(kWindows);
-  numbers[kRider] = request.rider;
+  std::vector<double> numbers(kAccumulations);
+  numbers[kPiggyback] = request.piggyback;
   numbers[kFingerprint] = holds_more ? -1 : static_cast<double>(pass.plan.fingerprint);
   numbers[kWeight] = request.has_weight() ? 1 : 0;
   numbers[kCount] = request.count.value_or(0);
   numbers[kHadFiller] = had_filler_ ? 1 : 0;
   numbers[kResizedBuffers] =
       std::ranges::any_of(registry.sets(), &ParameterSet::has_resized_buffers) ? 1 : 0;
-  std::ranges::copy(drift.ballot(), numbers.begin() + kDrift);
-  for (const Window* window : registry.windows()) {
-    numbers.push_back(window->is_counted == true ? 1 : 0);
-    numbers.push_back(window->count + window->missed_count);
+  std::ranges::copy(drift.summary(), numbers.begin() + kDrift);
+  for (const AccumulationState* accumulation : registry.accumulations()) {
+    numbers.push_back(accumulation->is_counted == true ? 1 : 0);
+    numbers.push_back(accumulation->count + accumulation->missed_count);
   }
-  Tally tally =
+  RankValues gathered =
       registry.layout.world->agree(request.count ? "backward with a count" : "backward", numbers);
 
-  std::size_t index = kWindows;
-  for (Window* window : registry.windows()) {
-    if (tally.max(index) > 0) {
-      window->is_counted = true;
-      window->set_divisor(tally.sum(index + 1) > 0 ? tally.sum(index + 1) : 1);
+  std::size_t index = kAccumulations;
+  for (AccumulationState* accumulation : registry.accumulations()) {
+    if (gathered.max(index) > 0) {
+      accumulation->is_counted = true;
+      accumulation->set_divisor(gathered.sum(index + 1) > 0 ? gathered.sum(index + 1) : 1);
     }
     index += 2;
   }
-  if (tally.sum(kCount) > 0) typical_count = tally.sum(kCount);
-  pass.overlaps = tally.same(kFingerprint) && !holds_more && tally.max(kWeight) > 0;
-  if (!pass.overlaps) share_who_has_what(pass);
-  return tally;
+  if (gathered.sum(kCount) > 0) typical_count = gathered.sum(kCount);
+  pass.overlaps = gathered.same(kFingerprint) && !holds_more && gathered.max(kWeight) > 0;
+  if (!pass.overlaps) exchange_used_parameters(pass);
+  return gathered;
 }
 
-void Engine::share_who_has_what(Pass& pass) {
+void Engine::exchange_used_parameters(Pass& pass) {
   const auto& parameters = registry.parameters();
   const at::Tensor flags = at::zeros({std::ssize(parameters) + 1}, at::kByte);
   auto* has = flags.data_ptr<std::uint8_t>();
@@ -164,12 +168,13 @@ void Engine::share_who_has_what(Pass& pass) {
     has[parameter->number] = parameter->has_local || gets_one ? 1 : 0;
   }
   registry.layout.world->control().all_reduce(flags, Reduce::kMax).wait();
-  auto& stops = pass.plan.stops;
-  stops.clear();
+  auto& buckets_to_reduce = pass.plan.buckets_to_reduce;
+  buckets_to_reduce.clear();
   for (Parameter* parameter : parameters) {
     parameter->is_incoming = has[parameter->number] != 0;
-    if (parameter->is_incoming && (stops.empty() || stops.back().bucket != parameter->bucket)) {
-      stops.push_back({parameter->bucket, 0});
+    if (parameter->is_incoming &&
+        (buckets_to_reduce.empty() || buckets_to_reduce.back().bucket != parameter->bucket)) {
+      buckets_to_reduce.push_back({parameter->bucket, 0});
     }
   }
 }
@@ -181,13 +186,13 @@ void Engine::run_autograd(Pass& pass) {
   for (Parameter* parameter : pass.plan.used) {
     parameter->is_awaited = true;
     if (request.only != nullptr) inputs.push_back(parameter->tensor);
-    if (request.count && parameter->window->divisor == 0)
-      parameter->window->divisor = typical_count;
+    if (request.count && parameter->accumulation->divisor == 0)
+      parameter->accumulation->divisor = typical_count;
   }
   if (request.only != nullptr && inputs.empty()) return;
-  for (const auto& stop : pass.plan.stops) {
-    if (!stop.bucket->gradients().reduces_last())
-      pass.stop_of.emplace(stop.bucket, pass.stop_of.size());
+  for (const auto& pending : pass.plan.buckets_to_reduce) {
+    if (!pending.bucket->gradients().reduces_last())
+      pass.position_of.emplace(pending.bucket, pass.position_of.size());
   }
 
   // The weight goes on the loss, not on the gradients, as those of one rank's loss may flow to
@@ -204,7 +209,7 @@ void Engine::run_autograd(Pass& pass) {
   }
   pass_ = &pass;
   {
-    const Scope gathering = registry.residency.gather_on_touch(Residency::Phase::kBackward);
+    const Scope gathering = registry.gatherer.gather_on_use(ParameterGatherer::Phase::kBackward);
     const Scope one_thread = backward_on_this_thread();
     request.loss.backward(
         seed, request.retain_graph, false,
@@ -230,26 +235,27 @@ void Engine::take_gradient(Parameter& parameter) {
                                   "; for activation checkpointing, use xlaunch::recompute"));
   }
   const at::NoGradGuard no_grad;
-  const Scope untouched = Residency::ignore_touches();
+  const Scope untouched = ParameterGatherer::ignore_touches();
   // Without weight the gradient may be NaN, so it is left out and not multiplied by zero.
   if (pass.request.has_weight()) {
-    const double divisor = pass.request.count ? parameter.window->divisor : 1;
+    const double divisor = pass.request.count ? parameter.accumulation->divisor : 1;
     parameter.bucket->gradients().add(parameter, gradient, pass.factor / divisor,
                                       pass.inverse_scale);
   }
   if (!pass.overlaps || parameter.bucket->gradients().reduces_last()) return;
-  auto& stops = pass.plan.stops;
-  --stops[pass.stop_of.at(parameter.bucket)].awaited;
-  while (pass.started < pass.stop_of.size() && stops[pass.started].awaited == 0) start_next(pass);
+  auto& buckets_to_reduce = pass.plan.buckets_to_reduce;
+  --buckets_to_reduce[pass.position_of.at(parameter.bucket)].awaited;
+  while (pass.started < pass.position_of.size() && buckets_to_reduce[pass.started].awaited == 0)
+    start_next(pass);
 }
 
 void Engine::start_next(Pass& pass) const {
-  const auto& stops = pass.plan.stops;
+  const auto& buckets_to_reduce = pass.plan.buckets_to_reduce;
   // Sharded gradients save memory only if the whole lines do not pile up.
   if (pass.started > 0 && registry.layout.sharded >= Sharded::kGradients) {
-    stops[pass.started - 1].bucket->gradients().finish_reduction();
+    buckets_to_reduce[pass.started - 1].bucket->gradients().finish_reduction();
   }
-  stops[pass.started++].bucket->gradients().start_reduction();
+  buckets_to_reduce[pass.started++].bucket->gradients().start_reduction();
 }
 
 }  // namespace xlaunch::detail

@@ -15,9 +15,9 @@ struct BackwardRequest {
   bool closes_update = true;  // the same on every rank
   bool retain_graph = false;
   bool is_filler = false;
-  Window* only = nullptr;
+  AccumulationState* only = nullptr;
   /// A number for the other ranks, which rides on the engine's own exchange.
-  double rider = 0;
+  double piggyback = 0;
 
   [[nodiscard]] bool has_weight() const { return count.value_or(share) > 0; }
 };
@@ -29,12 +29,12 @@ struct BackwardRequest {
 /// learn who has which gradient, and reduce after the pass.
 class Engine {
  public:
-  static constexpr std::size_t kRider = 0;  // its index in the tally
+  static constexpr std::size_t kPiggyback = 0;  // its index in the tally
 
   Engine(Layout layout, bool checks_drift);
 
   /// Returns the tally if the ranks communicated.
-  std::optional<Tally> backward(const BackwardRequest& request);
+  std::optional<RankValues> backward(const BackwardRequest& request);
   /// Reduces whatever the ranks still hold apart. Collective.
   void synchronize();
 
@@ -47,30 +47,30 @@ class Engine {
  private:
   struct Pass {
     const BackwardRequest& request;
-    Plan plan;
+    BackwardPlan plan;
     bool is_static = false;
     // These two lead from a gradient as autograd gives it, to count * gradient.
     double factor = 1;
     at::Tensor inverse_scale;
     bool overlaps = false;
     std::size_t started = 0;  // stops whose reduction has begun
-    std::unordered_map<const Bucket*, std::size_t> stop_of;
+    std::unordered_map<const Bucket*, std::size_t> position_of;
   };
 
   void make_plan(Pass& pass);
-  void open_windows(const Pass& pass) const;
-  Tally confer(Pass& pass);
-  void share_who_has_what(Pass& pass);
+  void begin_accumulating(const Pass& pass) const;
+  RankValues exchange_plans(Pass& pass);
+  void exchange_used_parameters(Pass& pass);
   void run_autograd(Pass& pass);
   void take_gradient(Parameter& parameter);
   void start_next(Pass& pass) const;
-  void share_buffers(const Tally& tally);
+  void share_buffers(const RankValues& gathered);
 
   Pass* pass_ = nullptr;
   bool has_unreduced_ = false;
   bool had_filler_ = false;  // in this update
 
-  std::optional<Plan> static_plan_;
+  std::optional<BackwardPlan> static_plan_;
   std::size_t static_version_ = 0;
 };
 

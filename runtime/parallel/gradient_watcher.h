@@ -17,8 +17,8 @@ struct Parameter;
 
 enum class GradientKind : std::uint8_t {
   kWhole,
-  kPiece,    // this rank's part
-  kStandIn,  // NaN, in place of one that is sharded or unfinished
+  kPiece,        // this rank's part
+  kPlaceholder,  // NaN, in place of one that is sharded or unfinished
 };
 
 struct GradientUse {

@@ -22,7 +22,8 @@ Layout Layout::from_settings(const Settings& settings, const std::shared_ptr<Com
   const auto group =
       by_node ? node_rank : world->rank() / settings.integer("training.hybrid_group_size");
   layout.shards = world->split(static_cast<int>(group));
-  const Tally sizes = world->agree("hybrid sharding", {static_cast<double>(layout.shards->size())});
+  const RankValues sizes =
+      world->agree("hybrid sharding", {static_cast<double>(layout.shards->size())});
   if (!sizes.same(0) ||
       (!by_node && layout.shards->size() != settings.integer("training.hybrid_group_size"))) {
     throw UsageError(

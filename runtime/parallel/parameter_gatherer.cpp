@@ -14,7 +14,7 @@
 namespace xlaunch::detail {
 namespace {
 
-using Unit = Residency::Unit;
+using Unit = ParameterGatherer::Unit;
 
 /// The dispatcher is one for the process, so the storages that it looks for are too.
 struct Owners {
@@ -30,22 +30,23 @@ Owners& owners() {
 const c10::Storage& storage_of(const Unit& unit) { return unit.bucket->weights().storage(); }
 
 /// Of the parameters that are in the unit's memory, or of those that have been replaced.
-void show_changes(const Unit& unit, bool in_line) {
-  if (!unit.residency->before_resharding) return;
-  const Scope untouched = Residency::ignore_touches();
+void report_changes(const Unit& unit, bool in_flat_buffer) {
+  if (!unit.gatherer->before_resharding) return;
+  const Scope untouched = ParameterGatherer::ignore_touches();
   for (Parameter& parameter : unit.bucket->parameters()) {
-    if (unit.bucket->is_in_line(parameter) == in_line) unit.residency->before_resharding(parameter);
+    if (unit.bucket->is_in_flat_buffer(parameter) == in_flat_buffer)
+      unit.gatherer->before_resharding(parameter);
   }
 }
 
 void release(Unit& unit) {
   try {
-    unit.arrival.wait();  // memory may not be freed under a prefetch
+    unit.all_gather.wait();  // memory may not be freed under a prefetch
   } catch (const std::exception&) {
     return;  // the group is broken, and the next collective will say so
   }
   if (std::exchange(unit.is_changed, false)) {
-    show_changes(unit, true);
+    report_changes(unit, true);
     unit.bucket->store_shard();
   }
   free_storage(storage_of(unit));
@@ -72,14 +73,14 @@ void refill_cast(const Unit& unit, const c10::Storage& storage) {
 
 }  // namespace
 
-void Residency::manage(Bucket& bucket) {
+void ParameterGatherer::manage(Bucket& bucket) {
   const std::scoped_lock lock(owners().mutex);
-  Unit& unit = units_.emplace_back(Unit{.residency = this, .bucket = &bucket});
+  Unit& unit = units_.emplace_back(Unit{.gatherer = this, .bucket = &bucket});
   owners().units[storage_of(unit).unsafeGetStorageImpl()] = &unit;
   free_storage(storage_of(unit));
 }
 
-void Residency::forget(const Bucket& bucket) {
+void ParameterGatherer::forget(const Bucket& bucket) {
   const std::scoped_lock lock(owners().mutex);
   const auto unit = std::ranges::find(units_, &bucket, &Unit::bucket);
   if (unit == units_.end()) return;
@@ -90,7 +91,7 @@ void Residency::forget(const Bucket& bucket) {
   current_ = nullptr;
 }
 
-Scope Residency::gather_on_touch(Phase phase) {
+Scope ParameterGatherer::gather_on_use(Phase phase) {
   if (units_.empty()) return Scope([] {});
   ++depth_;
   return Scope([this, was_watching = watch_touches(true), outer = std::exchange(phase_, phase)] {
@@ -103,11 +104,11 @@ Scope Residency::gather_on_touch(Phase phase) {
   });
 }
 
-Scope Residency::ignore_touches() {
+Scope ParameterGatherer::ignore_touches() {
   return Scope([was_watching = watch_touches(false)] { watch_touches(was_watching); });
 }
 
-Scope Residency::keep_whole(const std::vector<Bucket*>& buckets) {
+Scope ParameterGatherer::keep_whole(const std::vector<Bucket*>& buckets) {
   std::vector<Unit*> kept;
   for (Unit& unit : units_) {
     if (std::ranges::find(buckets, unit.bucket) == buckets.end()) continue;
@@ -125,14 +126,14 @@ Scope Residency::keep_whole(const std::vector<Bucket*>& buckets) {
   });
 }
 
-void Residency::require_sharded(std::string_view action) const {
+void ParameterGatherer::require_sharded(std::string_view action) const {
   if (depth_ == 0 && resident_.empty()) return;
   throw std::logic_error(concat(action,
                                 " cannot be called inside model.scope() or "
                                 "model.whole_parameters(); end that scope first"));
 }
 
-void Residency::adopt_replaced(Bucket& bucket) {
+void ParameterGatherer::adopt_replaced(Bucket& bucket) {
   const std::scoped_lock lock(owners().mutex);
   const auto found = owners().units.find(bucket.weights().storage().unsafeGetStorageImpl());
   if (found == owners().units.end()) {
@@ -140,34 +141,34 @@ void Residency::adopt_replaced(Bucket& bucket) {
     return;
   }
   Unit& unit = *found->second;
-  unit.arrival.wait();  // a prefetch reads the shard, and writes the old storage
-  show_changes(unit, false);
+  unit.all_gather.wait();  // a prefetch reads the shard, and writes the old storage
+  report_changes(unit, false);
   owners().units.erase(bucket.adopt_replaced().unsafeGetStorageImpl());
   owners().units[storage_of(unit).unsafeGetStorageImpl()] = &unit;
-  if (unit.pins == 0 && &unit != unit.residency->current_ &&
-      std::erase(unit.residency->resident_, &unit) > 0)
+  if (unit.pins == 0 && &unit != unit.gatherer->current_ &&
+      std::erase(unit.gatherer->resident_, &unit) > 0)
     release(unit);
 }
 
-bool Residency::is_borrowed(const at::Tensor& tensor) {
+bool ParameterGatherer::is_gathered_view(const at::Tensor& tensor) {
   const std::scoped_lock lock(owners().mutex);
   return tensor.has_storage() && owners().units.contains(tensor.storage().unsafeGetStorageImpl());
 }
 
-Unit* Residency::pin(const c10::Storage& storage) {
+Unit* ParameterGatherer::pin(const c10::Storage& storage) {
   const std::scoped_lock lock(owners().mutex);
   const auto found = owners().units.find(storage.unsafeGetStorageImpl());
   if (found == owners().units.end()) return nullptr;
   Unit& unit = *found->second;
   const Scope untouched = ignore_touches();
   const at::NoGradGuard no_grad;
-  if (unit.pins == 0 && &unit != unit.residency->current_) unit.residency->switch_to(unit);
+  if (unit.pins == 0 && &unit != unit.gatherer->current_) unit.gatherer->switch_to(unit);
   if (is_freed(storage)) refill_cast(unit, storage);
   ++unit.pins;
   return &unit;
 }
 
-void Residency::note_cast(Unit& unit, const at::Tensor& source, const at::Tensor& cast) {
+void ParameterGatherer::note_cast(Unit& unit, const at::Tensor& source, const at::Tensor& cast) {
   const std::scoped_lock lock(owners().mutex);
   if (!source.is_alias_of(unit.bucket->weights()) || cast.is_alias_of(source) || cast.numel() == 0)
     return;
@@ -176,7 +177,7 @@ void Residency::note_cast(Unit& unit, const at::Tensor& source, const at::Tensor
   owners().units[cast.storage().unsafeGetStorageImpl()] = &unit;
 }
 
-void Residency::switch_to(Unit& unit) {
+void ParameterGatherer::switch_to(Unit& unit) {
   try {
     shards_->agree(concat("the gathering of ", unit.bucket->describe()));
   } catch (const MismatchError& error) {
@@ -194,12 +195,12 @@ void Residency::switch_to(Unit& unit) {
     if (wanted == nullptr || !is_freed(storage_of(*wanted))) continue;
     allocate_storage(storage_of(*wanted));
     resident_.push_back(wanted);
-    wanted->arrival = wanted->bucket->gather_weights();
+    wanted->all_gather = wanted->bucket->gather_weights();
   }
-  unit.arrival.wait();
+  unit.all_gather.wait();
 }
 
-void Residency::release_all_but(const Unit* kept, const Unit* also_kept) {
+void ParameterGatherer::release_all_but(const Unit* kept, const Unit* also_kept) {
   std::erase_if(resident_, [&](Unit* unit) {
     if (unit == kept || unit == also_kept || unit->pins > 0) return false;
     release(*unit);

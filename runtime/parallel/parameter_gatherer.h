@@ -13,7 +13,7 @@ namespace xlaunch::detail {
 ///
 /// C++ modules have no hooks, so it watches operators (touch_watch.h). When one is about to read a
 /// unit, that unit is gathered, so is the one that came next last time, and the others are freed.
-class Residency {
+class ParameterGatherer {
  public:
   enum class Phase : std::uint8_t { kForward, kBackward };
 
@@ -26,23 +26,23 @@ class Residency {
       at::ScalarType type;
       std::vector<std::int64_t> strides;
     };
-    Residency* residency;
+    ParameterGatherer* gatherer;
     Bucket* bucket;
-    Pending arrival;
+    Pending all_gather;
     int pins = 0;
     bool is_changed = false;
     std::array<Unit*, 2> successor{};  // by phase
     std::vector<Cast> casts;
   };
 
-  explicit Residency(std::shared_ptr<Communicator> shards) : shards_(std::move(shards)) {}
+  explicit ParameterGatherer(std::shared_ptr<Communicator> shards) : shards_(std::move(shards)) {}
 
   /// Frees the bucket's weights, and gathers them on demand from now on.
   void manage(Bucket& bucket);
   void forget(const Bucket& bucket);
 
   /// Operators in this scope find their parameters whole. Nothing stays once the outermost ends.
-  Scope gather_on_touch(Phase phase);
+  Scope gather_on_use(Phase phase);
   static Scope ignore_touches();
   /// These buckets stay whole through the scope, and keep any changes. Collective.
   Scope keep_whole(const std::vector<Bucket*>& buckets);
@@ -56,7 +56,7 @@ class Residency {
   /// Calls the bucket's own, and follows it to its new storage if it is a unit.
   static void adopt_replaced(Bucket& bucket);
   /// Whether the tensor would lose its memory at the end of the scope.
-  static bool is_borrowed(const at::Tensor& tensor);
+  static bool is_gathered_view(const at::Tensor& tensor);
 
   /// For the watch: if a unit owns the storage, makes it readable and returns the unit, pinned.
   static Unit* pin(const c10::Storage& storage);

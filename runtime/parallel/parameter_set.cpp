@@ -55,12 +55,12 @@ void broadcast(const Communicator& world, const NamedTensors& tensors, double ca
     std::vector<at::Tensor> flat;
     // Through variable_data(), a graph that saved the tensor does not see it as changed.
     for (const auto& entry : run) flat.push_back(entry.second.variable_data().reshape(-1));
-    const at::Tensor line = at::cat(flat);
-    if (line.numel() > 0) world.data().broadcast(line, root).wait();
+    const at::Tensor flat_buffer = at::cat(flat);
+    if (flat_buffer.numel() > 0) world.data().broadcast(flat_buffer, root).wait();
     if (world.rank() == root) continue;
     std::int64_t offset = 0;
     for (const auto& [name, tensor] : run) {
-      overwrite(tensor, line.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+      overwrite(tensor, flat_buffer.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
       offset += tensor.numel();
     }
   }
@@ -171,11 +171,11 @@ void ParameterSet::compare_buffer_shapes() {
     hashes.push_back(static_cast<std::uint32_t>(
         std::hash<std::string>{}(concat(tensor.scalar_type(), tensor.sizes()))));
   }
-  const Tally tally = world_->agree("the comparison of buffers' shapes", hashes);
+  const RankValues gathered = world_->agree("the comparison of buffers' shapes", hashes);
   shared_shapes_.clear();
   std::size_t index = 0;
   for (auto& entry : std::exchange(shared_buffers_, {})) {
-    if (!tally.same(index++)) continue;
+    if (!gathered.same(index++)) continue;
     shared_shapes_.emplace_back(entry.second.scalar_type(), entry.second.sizes().vec());
     shared_buffers_.push_back(std::move(entry));
   }

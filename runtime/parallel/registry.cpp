@@ -12,7 +12,7 @@ namespace xlaunch::detail {
 
 Registry::Registry(Layout job_layout, std::function<void(Parameter&)> on_gradient)
     : layout(std::move(job_layout)),
-      residency(layout.shards),
+      gatherer(layout.shards),
       on_gradient_(std::move(on_gradient)) {}
 
 Registry::~Registry() {
@@ -43,12 +43,12 @@ std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
   auto set = std::make_shared<ParameterSet>(fresh, buffers, set_layout, options);
   for (const auto& bucket : set->buckets) {
     for (Parameter& parameter : bucket->parameters()) {
-      parameter.window = &unclaimed_;
+      parameter.accumulation = &unclaimed_;
       parameter.was_in_scope = !is_model;
       parameter.tensor.mutable_grad().reset();
       on_gradient(parameter.tensor, [this, &parameter] { on_gradient_(parameter); });
     }
-    if (set_layout.sharded == Sharded::kParameters) residency.manage(*bucket);
+    if (set_layout.sharded == Sharded::kParameters) gatherer.manage(*bucket);
   }
   sets_.push_back(set);
   reindex();
@@ -56,7 +56,7 @@ std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
        ++index) {
     Parameter& parameter = *find(fresh[index].second);
     parameter.old_memory = old_memory[index];
-    parameter.old_memory_stamp.renew(parameter.tensor);
+    parameter.old_memory_changes.poll(parameter.tensor);
   }
   return set;
 }
@@ -75,8 +75,8 @@ void Registry::adopt_replaced() {
   for (const auto& set : sets_) set->return_to_device();
   if (layout.sharded == Sharded::kNothing) return;
   for (Parameter* parameter : parameters_) {
-    if (!parameter->old_memory || !parameter->bucket->is_in_line(*parameter)) continue;
-    if (parameter->old_memory->expired() || parameter->old_memory_stamp.renew(parameter->tensor))
+    if (!parameter->old_memory || !parameter->bucket->is_in_flat_buffer(*parameter)) continue;
+    if (parameter->old_memory->expired() || parameter->old_memory_changes.poll(parameter->tensor))
       expire_old_views(*parameter);
   }
   std::vector<Bucket*> replaced;
@@ -86,55 +86,55 @@ void Registry::adopt_replaced() {
     }
   }
   if (replaced.empty()) return;
-  const Scope untouched = Residency::ignore_touches();
+  const Scope untouched = ParameterGatherer::ignore_touches();
   note_new_ties();
-  for (Bucket* bucket : replaced) Residency::adopt_replaced(*bucket);
+  for (Bucket* bucket : replaced) ParameterGatherer::adopt_replaced(*bucket);
 }
 
 void Registry::note_new_ties() {
   const auto is_replaced = [](const Parameter* parameter) {
-    return !parameter->bucket->is_in_line(*parameter);
+    return !parameter->bucket->is_in_flat_buffer(*parameter);
   };
   std::vector<at::Tensor> tensors;
   for (Parameter* parameter : parameters_) {
     tensors.push_back(parameter->tensor);
     if (!is_replaced(parameter)) continue;
-    parameter->parted_from.clear();
+    parameter->was_tied_to.clear();
     parameter->old_memory.reset();
   }
   for (const auto& [one, other] : find_overlaps(tensors)) {
     for (const auto& [taker, giver] : {std::pair(one, other), {other, one}}) {
       Parameter* parameter = parameters_[taker];
       if (!is_replaced(parameter)) continue;
-      parameter->parted_from = parameters_[giver]->name;
+      parameter->was_tied_to = parameters_[giver]->name;
       // Otherwise it may be borrowing the values for an evaluation, so only an update is refused.
       if (is_freed(parameter->tensor.storage())) refuse_new_tie(*parameter);
     }
   }
 }
 
-void Registry::open(Window& window) {
-  for (const Parameter* parameter : window.parameters) {
-    if (parameter->window == &unclaimed_) continue;
+void Registry::open(AccumulationState& accumulation) {
+  for (const Parameter* parameter : accumulation.parameters) {
+    if (parameter->accumulation == &unclaimed_) continue;
     throw std::invalid_argument(concat(quote(parameter->name),
                                        " already belongs to a prepared optimizer; give each "
                                        "parameter to one, or destroy the other first"));
   }
-  for (Parameter* parameter : window.parameters) parameter->window = &window;
-  windows_.push_back(&window);
+  for (Parameter* parameter : accumulation.parameters) parameter->accumulation = &accumulation;
+  accumulations_.push_back(&accumulation);
   reindex();
 }
 
-void Registry::close(Window& window) {
-  window.clear();
-  for (Parameter* parameter : window.parameters) parameter->window = &unclaimed_;
-  std::erase(windows_, &window);
+void Registry::close(AccumulationState& accumulation) {
+  accumulation.clear();
+  for (Parameter* parameter : accumulation.parameters) parameter->accumulation = &unclaimed_;
+  std::erase(accumulations_, &accumulation);
   reindex();
 }
 
 void Registry::forget(const ParameterSet& set) {
   for (const auto& bucket : set.buckets) {
-    residency.forget(*bucket);
+    gatherer.forget(*bucket);
     for (const Parameter& parameter : bucket->parameters()) on_gradient(parameter.tensor, nullptr);
   }
 }
@@ -143,7 +143,7 @@ void Registry::forget_abandoned_sets() {
   // Another model may have tied its weights to these.
   const auto is_held = [this](const Parameter& parameter) {
     const std::size_t ours = parameter.piece.is_same(parameter.tensor) ? 2 : 1;
-    return parameter.window != &unclaimed_ || parameter.tensor.use_count() > ours;
+    return parameter.accumulation != &unclaimed_ || parameter.tensor.use_count() > ours;
   };
   std::erase_if(sets_, [&](const auto& set) {
     const bool abandoned = set.use_count() == 1 && set->owner && set->owner->expired() &&
@@ -168,7 +168,7 @@ void Registry::reindex() {
         parameters_.push_back(&parameter);
         by_tensor_[parameter.tensor.unsafeGetTensorImpl()] = &parameter;
         by_tensor_[parameter.piece.unsafeGetTensorImpl()] = &parameter;
-        if (parameter.window == &unclaimed_) unclaimed_.parameters.push_back(&parameter);
+        if (parameter.accumulation == &unclaimed_) unclaimed_.parameters.push_back(&parameter);
       }
     }
   }

@@ -30,20 +30,22 @@ class Registry {
   void adopt_replaced();
 
   /// The window must be closed before it is destroyed.
-  void open(Window& window);
-  void close(Window& window);
+  void open(AccumulationState& accumulation);
+  void close(AccumulationState& accumulation);
 
   [[nodiscard]] const std::vector<std::shared_ptr<ParameterSet>>& sets() const { return sets_; }
   /// By number.
   [[nodiscard]] const std::vector<Parameter*>& parameters() const { return parameters_; }
   /// First that of the parameters with no prepared optimizer, then the optimizers'.
-  [[nodiscard]] const std::vector<Window*>& windows() const { return windows_; }
-  [[nodiscard]] std::size_t optimizers() const { return windows_.size() - 1; }
+  [[nodiscard]] const std::vector<AccumulationState*>& accumulations() const {
+    return accumulations_;
+  }
+  [[nodiscard]] std::size_t optimizers() const { return accumulations_.size() - 1; }
   /// Rises whenever parameters come or go.
   [[nodiscard]] std::size_t version() const { return version_; }
 
   const Layout layout;
-  Residency residency;
+  ParameterGatherer gatherer;
 
  private:
   void note_new_ties();
@@ -55,8 +57,8 @@ class Registry {
   std::vector<std::shared_ptr<ParameterSet>> sets_;
   std::vector<Parameter*> parameters_;
   std::unordered_map<const void*, Parameter*> by_tensor_;
-  Window unclaimed_;
-  std::vector<Window*> windows_{&unclaimed_};
+  AccumulationState unclaimed_;
+  std::vector<AccumulationState*> accumulations_{&unclaimed_};
   std::size_t version_ = 0;
 };
 

@@ -18,13 +18,13 @@ bool autocast_is_on() {
          !excluded.has(c10::DispatchKey::AutocastCUDA);
 }
 
-using Pinned = c10::SmallVector<Residency::Unit*, 4>;
+using Pinned = c10::SmallVector<ParameterGatherer::Unit*, 4>;
 
 void pin_argument(const c10::IValue& value, bool is_written, Pinned& pinned) {
   if (value.isList()) {
     for (const c10::IValue& item : value.toListRef()) pin_argument(item, is_written, pinned);
   } else if (value.isTensor() && value.toTensor().has_storage()) {
-    Residency::Unit* unit = Residency::pin(value.toTensor().storage());
+    ParameterGatherer::Unit* unit = ParameterGatherer::pin(value.toTensor().storage());
     if (unit == nullptr) return;
     pinned.push_back(unit);
     unit->is_changed = unit->is_changed || is_written;
@@ -35,7 +35,7 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Pinned pinned;
   const auto unpin = c10::make_scope_exit([&] {
-    for (Residency::Unit* unit : pinned) --unit->pins;
+    for (ParameterGatherer::Unit* unit : pinned) --unit->pins;
   });
   const auto& arguments = op.schema().arguments();
   const std::size_t first = stack->size() - arguments.size();
@@ -57,9 +57,10 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const bool casts_parameter =
       operators_under_autocast > 0 && pinned.size() == 1 && op.schema().name() == "aten::to";
   const at::Tensor source = casts_parameter ? (*stack)[first].toTensor() : at::Tensor();
-  const Scope untouched = Residency::ignore_touches();
+  const Scope untouched = ParameterGatherer::ignore_touches();
   op.redispatchBoxed(below, stack);
-  if (casts_parameter) Residency::note_cast(*pinned.front(), source, stack->back().toTensor());
+  if (casts_parameter)
+    ParameterGatherer::note_cast(*pinned.front(), source, stack->back().toTensor());
 }
 
 }  // namespace

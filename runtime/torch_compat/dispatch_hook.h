@@ -11,7 +11,7 @@ constexpr auto kWatchKey = c10::DispatchKey::DeferredInit;
 void install_watch();
 
 /// While this is on, every operator that this thread (or a backward pass that it starts) runs has
-/// its inputs pinned by Residency first. Returns whether it was on.
+/// its inputs pinned by ParameterGatherer first. Returns whether it was on.
 bool watch_touches(bool on);
 
 }  // namespace xlaunch::detail

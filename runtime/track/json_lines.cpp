@@ -19,7 +19,7 @@ class JsonLines : public Sink {
  public:
   explicit JsonLines(const std::filesystem::path& file) : file_(file) {}
 
-  void write(const Line& line) override {
+  void write(const MetricRow& line) override {
     // Not a json::Object, which would sort the names.
     std::string text = R"({"step":)" + json::write(line.step);
     for (const auto& [name, value] : line.values)

@@ -65,19 +65,19 @@ void MetricLog::add(const std::vector<Metric>& metrics, double weight) {
     }
     // An undefined tensor is the norm of an update that is not yet due.
     if (weight == 0 || (tensor != nullptr && !tensor->defined())) continue;
-    entries_.push_back(
-        {step_, metric.name,
-         tensor == nullptr ? LateNumber(std::get<double>(metric.value)) : LateNumber(*tensor),
-         weight, is_in_doubt_});
+    entries_.push_back({step_, metric.name,
+                        tensor == nullptr ? DeferredNumber(std::get<double>(metric.value))
+                                          : DeferredNumber(*tensor),
+                        weight, is_step_open_});
   }
   world_->mark_device_progress();
 }
 
-void MetricLog::settle_step(std::int64_t step) {
+void MetricLog::resolve_step(std::int64_t step) {
   step_ = step;
-  if (!std::exchange(is_in_doubt_, false)) return;
+  if (!std::exchange(is_step_open_, false)) return;
   for (Entry& entry : entries_) {
-    if (std::exchange(entry.is_in_doubt, false)) entry.step = step;
+    if (std::exchange(entry.is_step_open, false)) entry.step = step;
   }
 }
 
@@ -95,7 +95,7 @@ void MetricLog::unpack(std::string_view packed, std::vector<Entry>& entries) {
     PackedValue value{};
     std::memcpy(&value, packed.data(), sizeof value);
     const std::string_view name = packed.substr(sizeof value, value.name_length);
-    entries.push_back({value.step, std::string(name), LateNumber(value.value), value.weight});
+    entries.push_back({value.step, std::string(name), DeferredNumber(value.value), value.weight});
     packed.remove_prefix(sizeof value + name.size());
   }
 }
@@ -110,7 +110,7 @@ std::string MetricLog::take_before(std::int64_t step) {
 
 void MetricLog::rewind(std::int64_t step, std::int64_t lines, const std::string& unwritten_values) {
   step_ = step;
-  is_in_doubt_ = false;
+  is_step_open_ = false;
   lines_ = lines;
   must_trim_ = true;
   spares_earlier_ = false;
@@ -134,7 +134,7 @@ void MetricLog::write(const std::vector<std::string>& packed) {
   }
   lines_ += std::ssize(steps);
   for (const auto& [step, means] : steps) {
-    Line line{.step = step};
+    MetricRow line{.step = step};
     for (const Mean& mean : means) line.values.emplace_back(mean.name, mean.value);
     for (const auto& sink : sinks_) sink->write(line);
   }
@@ -145,7 +145,7 @@ void MetricLog::flush(std::string_view action) {
 }
 
 void MetricLog::clear_progress() {
-  for (const auto& sink : sinks_) sink->make_way();
+  for (const auto& sink : sinks_) sink->clear_line();
 }
 
 }  // namespace xlaunch::detail

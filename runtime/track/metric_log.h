@@ -21,9 +21,9 @@ class MetricLog {
 
   /// The update that values belong to from now on.
   void set_step(std::int64_t step) { step_ = step; }
-  /// Values from now on may belong to the next step; `settle_step` will say which.
-  void doubt_step() { is_in_doubt_ = true; }
-  void settle_step(std::int64_t step);
+  /// Values from now on may belong to the next step; `resolve_step` will say which.
+  void leave_step_open() { is_step_open_ = true; }
+  void resolve_step(std::int64_t step);
   void add(const std::vector<Metric>& metrics, double weight);
 
   /// This rank's values for earlier updates, packed for `write`.
@@ -47,9 +47,9 @@ class MetricLog {
   struct Entry {
     std::int64_t step;
     std::string name;
-    LateNumber value;
+    DeferredNumber value;
     double weight;
-    bool is_in_doubt = false;
+    bool is_step_open = false;
   };
   static std::string pack(std::span<const Entry> entries);
   static void unpack(std::string_view packed, std::vector<Entry>& entries);
@@ -58,7 +58,7 @@ class MetricLog {
   std::shared_ptr<Communicator> world_;
   bool is_open_ = false;
   std::int64_t step_ = 0;
-  bool is_in_doubt_ = false;
+  bool is_step_open_ = false;
   std::int64_t lines_ = 0;
   bool must_trim_ = false;  // put off until the first line, as a resume may yet come
   bool spares_earlier_ = false;

@@ -33,7 +33,7 @@ class Progress : public Sink {
     if (is_on_screen_) std::cerr << '\n';
   }
 
-  void write(const Line& line) override {
+  void write(const MetricRow& line) override {
     const auto now = Clock::now();
     const bool is_first = !first_;
     if (is_first) first_ = {now, line.step};
@@ -49,7 +49,7 @@ class Progress : public Sink {
     is_on_screen_ = on_terminal_;
   }
 
-  void make_way() override {
+  void clear_line() override {
     if (std::exchange(is_on_screen_, false)) std::cerr << concat('\r', kEraseRest);
   }
 
@@ -66,7 +66,8 @@ class Progress : public Sink {
     return now - shown_.time >= std::chrono::minutes(1);
   }
 
-  [[nodiscard]] std::string describe(const Line& line, Moment first, Clock::time_point now) const {
+  [[nodiscard]] std::string describe(const MetricRow& line, Moment first,
+                                     Clock::time_point now) const {
     constexpr std::int64_t kWidth = 16;
     std::ostringstream text;
     if (total_ > 0 && on_terminal_) {

@@ -9,7 +9,7 @@
 namespace xlaunch::detail {
 
 /// One update's metrics, over all ranks.
-struct Line {
+struct MetricRow {
   std::int64_t step = 0;
   std::vector<std::pair<std::string, double>> values;
 };
@@ -22,12 +22,12 @@ class Sink {
   Sink& operator=(const Sink&) = delete;
   virtual ~Sink() = default;
 
-  virtual void write(const Line& line) = 0;
+  virtual void write(const MetricRow& line) = 0;
   /// Comes before the first line, and after a resume: of what an earlier run wrote, only so many
   /// stay.
   virtual void keep_first(std::int64_t /*lines*/) {}
   /// Something else is about to be printed.
-  virtual void make_way() {}
+  virtual void clear_line() {}
 };
 
 std::unique_ptr<Sink> open_json_lines(const std::filesystem::path& file);

@@ -47,7 +47,7 @@ class EventFile : public Sink {
     append_event(field(kFileVersion, Wire::kSized, "brain.Event:2"));
   }
 
-  void write(const Line& line) override {
+  void write(const MetricRow& line) override {
     constexpr unsigned kStep = 2;
     constexpr unsigned kSummary = 5;
     constexpr unsigned kValue = 1;

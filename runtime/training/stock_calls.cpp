@@ -63,19 +63,19 @@ void note_zeroing(const Parameter& parameter, const at::Tensor& zeroed) {
 
 }  // namespace
 
-bool StockUse::wants_whole_gradients() const {
+bool StockCalls::wants_whole_gradients() const {
   // Other optimizers show a step in their state.
   return updater_.updates == 0 && !was_stepped_ && is_stateless_sgd(updater_.stock);
 }
 
-std::optional<at::Tensor> StockUse::on_use(const GradientUse& use) {
-  if (use.kind == GradientKind::kStandIn) return use_stand_in(use);
+std::optional<at::Tensor> StockCalls::on_use(const GradientUse& use) {
+  if (use.kind == GradientKind::kPlaceholder) return use_placeholder(use);
   if (is_sgd_step(updater_.stock, use.op, use.arguments, use.parameter.piece)) note_stock_step();
   if (use.kind == GradientKind::kPiece) use_piece(use);
   return std::nullopt;
 }
 
-void StockUse::use_piece(const GradientUse& use) {
+void StockCalls::use_piece(const GradientUse& use) {
   const Layout& layout = use.parameter.bucket->layout();
   if (layout.shards->size() == 1) return;
   if (is_measuring(use)) measured_piece_at_ = layout.world->agreements();
@@ -87,10 +87,10 @@ void StockUse::use_piece(const GradientUse& use) {
       "parameters, or call optimizer.clip_grad_norm()"));
 }
 
-std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
+std::optional<at::Tensor> StockCalls::use_placeholder(const GradientUse& use) {
   const Parameter& parameter = use.parameter;
-  const bool is_spent = updater_.window.is_spent;
-  const bool is_due = !is_spent && updater_.job->is_due(updater_.window);
+  const bool is_spent = updater_.accumulation.is_spent;
+  const bool is_due = !is_spent && updater_.job->is_due(updater_.accumulation);
   if (is_measuring(use)) {
     has_measured_ = true;
     if (!is_due && !is_spent) return std::nullopt;
@@ -122,39 +122,39 @@ std::optional<at::Tensor> StockUse::use_stand_in(const GradientUse& use) {
       "read a gradient with model.gradient(), and change one with a tensor hook"));
 }
 
-void StockUse::clip(const GradientUse& use) {
+void StockCalls::clip(const GradientUse& use) {
   updater_.job->engine.synchronize();
   if (is_clamping(use)) updater_.look_for_overflow();
   clip_piece(use);
 }
 
-void StockUse::before_backward() {
+void StockCalls::before_backward() {
   look_for_stock_step();
   state_steps_ = steps_in_state(updater_.stock);
   has_measured_ = false;
   measured_piece_at_.reset();
 }
 
-void StockUse::look_for_stock_step() {
+void StockCalls::look_for_stock_step() {
   if (state_steps_ && steps_in_state(updater_.stock) == *state_steps_ + 1) note_stock_step();
 }
 
-void StockUse::note_stock_step() {
+void StockCalls::note_stock_step() {
   if (updater_.is_stepping) return;
   was_stepped_ = true;
   state_steps_.reset();
-  for (Parameter* parameter : updater_.window.parameters) {
+  for (Parameter* parameter : updater_.accumulation.parameters) {
     if (parameter->tensor.requires_grad()) expire_old_views(*parameter);
   }
   if (const std::string what = updater_.needs_own_step(); !what.empty())
     require_prepared_steps(what);
 }
 
-void StockUse::require_prepared_steps(std::string_view what) {
+void StockCalls::require_prepared_steps(std::string_view what) {
   look_for_stock_step();
   if (!was_stepped_) return;
   throw std::logic_error(concat("the stock optimizer of ",
-                                quote(updater_.window.parameters.front()->name),
+                                quote(updater_.accumulation.parameters.front()->name),
                                 " was stepped directly, which leaves out ", what,
                                 "; call step() on the one that runtime.prepare() returned"));
 }

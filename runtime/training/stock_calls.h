@@ -8,9 +8,9 @@ class Updater;
 
 /// Follows, or refuses by name, what a program does to a prepared optimizer's gradients through
 /// libtorch's own calls: `clip_grad_norm_`, `clip_grad_value_` and the stock `step()`.
-class StockUse : public GradientWatcher {
+class StockCalls : public GradientWatcher {
  public:
-  explicit StockUse(Updater& updater) : updater_(updater) {}
+  explicit StockCalls(Updater& updater) : updater_(updater) {}
 
   std::optional<at::Tensor> on_use(const GradientUse& use) override;
   [[nodiscard]] bool wants_whole_gradients() const override;
@@ -20,7 +20,7 @@ class StockUse : public GradientWatcher {
   void forget_state() { state_steps_.reset(); }
 
  private:
-  std::optional<at::Tensor> use_stand_in(const GradientUse& use);
+  std::optional<at::Tensor> use_placeholder(const GradientUse& use);
   void clip(const GradientUse& use);
   void use_piece(const GradientUse& use);
   void look_for_stock_step();

@@ -35,8 +35,8 @@ std::vector<std::string> run_ranks(int size, const std::function<void(Transport&
   std::vector<std::unique_ptr<Segment>> segments(size);
   segments[0] = Segment::create(size);
   for (int rank = 1; rank < size; ++rank) {
-    segments[rank] = Segment::join(segments[0]->ticket(), rank, size);
-    REQUIRE(&segments[rank]->desk(0) == &segments[0]->desk(0));
+    segments[rank] = Segment::join(segments[0]->handle(), rank, size);
+    REQUIRE(&segments[rank]->region(0) == &segments[0]->region(0));
   }
   std::vector<std::string> errors(size);
   std::vector<std::thread> threads;

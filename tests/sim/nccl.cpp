@@ -75,13 +75,14 @@ Tensor reduce_rows(const Tensor& rows, const ReduceOp& op) {
   return result;
 }
 
-xlaunch::detail::BackendHandle open_wire(const xlaunch::detail::Meeting& meeting) {
+xlaunch::detail::BackendHandle open_wire(const xlaunch::detail::Rendezvous& rendezvous) {
   using xlaunch::detail::shm::Segment;
-  auto segment = meeting.rank == 0 ? Segment::create(meeting.size) : nullptr;
+  auto segment = rendezvous.rank == 0 ? Segment::create(rendezvous.size) : nullptr;
   if (segment) {
-    meeting.store->set("ticket", segment->ticket());
+    rendezvous.store->set("ticket", segment->handle());
   } else {
-    segment = Segment::join(meeting.store->get_to_str("ticket"), meeting.rank, meeting.size);
+    segment =
+        Segment::join(rendezvous.store->get_to_str("ticket"), rendezvous.rank, rendezvous.size);
   }
   return xlaunch::detail::make_shm_backend(std::move(segment), kForEver);
 }
@@ -120,10 +121,10 @@ void inject(NcclFault fault) { next_fault = fault; }
 /// the sender's does.
 class ProcessGroupNCCL::Communicator {
  public:
-  Communicator(const xlaunch::detail::Meeting& meeting, c10::Device gpu)
+  Communicator(const xlaunch::detail::Rendezvous& rendezvous, c10::Device gpu)
       : stream(new_stream(gpu, "NCCL's stream")),
-        watchdog_(meeting.rank, stream, meeting.timeout),
-        wire_(open_wire(meeting)) {}
+        watchdog_(rendezvous.rank, stream, rendezvous.timeout),
+        wire_(open_wire(rendezvous)) {}
 
   void set_timeout(std::chrono::milliseconds timeout) { watchdog_.set_timeout(timeout); }
 
@@ -236,8 +237,8 @@ void ProcessGroupNCCL::eagerConnectSingleDevice(at::Device gpu) {
   }
   TORCH_CHECK_WITH(DistBackendError, std::ssize(places) == size_,
                    nccl_error("invalid usage", "ncclInvalidUsage", "Duplicate GPU detected"));
-  communicator_ =
-      std::make_unique<Communicator>(xlaunch::detail::Meeting{store_, rank_, size_, timeout_}, gpu);
+  communicator_ = std::make_unique<Communicator>(
+      xlaunch::detail::Rendezvous{store_, rank_, size_, timeout_}, gpu);
 }
 
 void ProcessGroupNCCL::setTimeout(std::chrono::milliseconds timeout) {

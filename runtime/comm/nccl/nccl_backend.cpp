@@ -11,10 +11,11 @@ using NcclGroup = c10d::nccl2::ProcessGroupNCCL;
 
 namespace xlaunch::detail {
 
-BackendHandle make_nccl_backend(const Meeting& meeting, c10::Device device) {
+BackendHandle make_nccl_backend(const Rendezvous& rendezvous, c10::Device device) {
   auto options = NcclGroup::Options::create();
-  options->timeout = meeting.timeout;
-  auto nccl = c10::make_intrusive<NcclGroup>(meeting.store, meeting.rank, meeting.size, options);
+  options->timeout = rendezvous.timeout;
+  auto nccl =
+      c10::make_intrusive<NcclGroup>(rendezvous.store, rendezvous.rank, rendezvous.size, options);
   // Connect now, so that a failure shows at start-up.
   nccl->setBoundDeviceId(device);
   nccl->eagerConnectSingleDevice(device);

@@ -4,7 +4,7 @@
 
 namespace xlaunch::detail {
 
-BackendHandle make_nccl_backend(const Meeting& /*meeting*/, c10::Device /*device*/) {
+BackendHandle make_nccl_backend(const Rendezvous& /*rendezvous*/, c10::Device /*device*/) {
   throw UsageError(
       "this program was built without NCCL; build it against a CUDA libtorch with nccl.h at hand "
       "(scripts/build.sh --cuda), or run with --backend gloo");

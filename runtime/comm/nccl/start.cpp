@@ -39,14 +39,14 @@ auto call_within(std::chrono::duration<double> timeout, Call call) {
 std::string answer_key(int rank) { return concat("answered/", rank); }
 
 /// The ranks that neither finish the start-up nor give up on it, with their hosts; or "".
-std::string find_silent_ranks(const Meeting& meeting,
+std::string find_silent_ranks(const Rendezvous& rendezvous,
                               const std::function<std::string(int)>& host_of) {
-  meeting.store->set(answer_key(meeting.rank), "yes");
+  rendezvous.store->set(answer_key(rendezvous.rank), "yes");
   const auto deadline = std::chrono::steady_clock::now() + kTimeToAnswer;
   std::vector<int> silent;
   std::set<std::string> hosts;
-  for (int rank = 0; rank < meeting.size; ++rank) {
-    const auto has_answered = [&] { return meeting.store->check({answer_key(rank)}); };
+  for (int rank = 0; rank < rendezvous.size; ++rank) {
+    const auto has_answered = [&] { return rendezvous.store->check({answer_key(rank)}); };
     while (!has_answered() && std::chrono::steady_clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
     if (has_answered()) continue;
@@ -58,23 +58,23 @@ std::string find_silent_ranks(const Meeting& meeting,
 
 }  // namespace
 
-BackendHandle start_nccl(const Meeting& meeting, c10::Device device,
+BackendHandle start_nccl(const Rendezvous& rendezvous, c10::Device device,
                          std::chrono::duration<double> timeout,
                          const std::function<std::string(int)>& host_of) {
   static std::once_flag configured;
   std::call_once(configured, configure_c10d);
-  const auto backend = call_within(timeout, [meeting, device] {
+  const auto backend = call_within(timeout, [rendezvous, device] {
     const c10::DeviceGuard on_our_device(device);
-    return make_nccl_backend(meeting, device);
+    return make_nccl_backend(rendezvous, device);
   });
   if (backend) {
-    meeting.store->set(answer_key(meeting.rank), "yes");
+    rendezvous.store->set(answer_key(rendezvous.rank), "yes");
     return *backend;
   }
   // The store gives no answer while rank 0, which serves it and NCCL's first key, is the one
   // missing.
-  const std::string silent = call_within(2 * kTimeToAnswer, [meeting, host_of] {
-                               return find_silent_ranks(meeting, host_of);
+  const std::string silent = call_within(2 * kTimeToAnswer, [rendezvous, host_of] {
+                               return find_silent_ranks(rendezvous, host_of);
                              }).value_or("rank 0");
   const std::string in_time = concat("within ", timeout.count(), " s");
   constexpr const char* kIfSlow = "if that is only slowness, raise --join-timeout";

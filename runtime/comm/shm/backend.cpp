@@ -19,8 +19,8 @@ using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 constexpr std::size_t kBackgroundBytes = std::size_t{256} * 1024;
 
 /// Shared with the works, which may outlive their backend.
-struct Lanes {
-  Lanes(std::unique_ptr<shm::Segment> segment, std::chrono::milliseconds timeout)
+struct Queues {
+  Queues(std::unique_ptr<shm::Segment> segment, std::chrono::milliseconds timeout)
       : transport(std::move(segment), timeout) {}
 
   Transport transport;
@@ -70,14 +70,14 @@ class ShmBackend : public c10d::Backend {
  public:
   ShmBackend(std::unique_ptr<shm::Segment> segment, std::chrono::milliseconds timeout)
       : Backend(segment->rank(), segment->size()),
-        lanes_(std::make_shared<Lanes>(std::move(segment), timeout)) {}
+        queues_(std::make_shared<Queues>(std::move(segment), timeout)) {}
   ShmBackend(const ShmBackend&) = delete;
   ShmBackend& operator=(const ShmBackend&) = delete;
-  ~ShmBackend() override { lanes_->transport.abort(); }
+  ~ShmBackend() override { queues_->transport.abort(); }
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d's signature
   const std::string getBackendName() const override { return "shm"; }
-  void abort() override { lanes_->transport.abort(); }
+  void abort() override { queues_->transport.abort(); }
 
   WorkPtr barrier(const c10d::BarrierOptions& /*options*/) override {
     return collective({}, [](Transport& transport) { transport.barrier({.name = {"barrier"}}); });
@@ -142,14 +142,14 @@ class ShmBackend : public c10d::Backend {
 
   WorkPtr send(Tensors& tensors, int to, int tag) override {
     return submit(
-        lanes_->sends, tensors, true,
+        queues_->sends, tensors, true,
         [call = call_of("message", only(tensors), tag), data = bytes_of(only(tensors)),
          to = checked_rank(to)](Transport& transport) { transport.send(call, data, to); });
   }
 
   WorkPtr recv(Tensors& tensors, int from, int tag) override {
     return submit(
-        lanes_->receives, tensors, true,
+        queues_->receives, tensors, true,
         [call = call_of("message", only(tensors), tag), data = bytes_of(only(tensors)),
          from = checked_rank(from)](Transport& transport) { transport.receive(call, data, from); });
   }
@@ -172,20 +172,20 @@ class ShmBackend : public c10d::Backend {
         size_ > 1 && !tensors.empty() && tensors[0].nbytes() >= kBackgroundBytes &&
         // Otherwise the thread would only take turns with the caller on its one core.
         (at::get_num_threads() > 1 || cores_ >= 2 * size_);
-    return submit(lanes_->collectives, std::move(tensors), in_background, std::move(run));
+    return submit(queues_->collectives, std::move(tensors), in_background, std::move(run));
   }
 
   /// `tensors` are kept alive until `run` is over.
   template <typename Run>
   WorkPtr submit(shm::TaskQueue& queue, Tensors tensors, bool in_background, Run run) {
-    const auto ticket = queue.submit([&transport = lanes_->transport, kept = std::move(tensors),
+    const auto ticket = queue.submit([&transport = queues_->transport, kept = std::move(tensors),
                                       run = std::move(run)] { run(transport); },
                                      in_background);
-    return c10::make_intrusive<shm::QueuedWork>(std::shared_ptr<shm::TaskQueue>(lanes_, &queue),
+    return c10::make_intrusive<shm::QueuedWork>(std::shared_ptr<shm::TaskQueue>(queues_, &queue),
                                                 ticket);
   }
 
-  std::shared_ptr<Lanes> lanes_;
+  std::shared_ptr<Queues> queues_;
   int cores_ = cores_in_affinity_mask();
 };
 

@@ -57,8 +57,8 @@ std::unique_ptr<Segment> Segment::create(int size) {
   return segment;
 }
 
-std::unique_ptr<Segment> Segment::join(const std::string& ticket, int rank, int size) {
-  const std::string path = ticket.substr(0, ticket.find(' '));
+std::unique_ptr<Segment> Segment::join(const std::string& handle, int rank, int size) {
+  const std::string path = handle.substr(0, handle.find(' '));
   const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
   if (descriptor < 0) fail("open " + path);
   auto segment = std::make_unique<Segment>(descriptor, rank, size);
@@ -66,7 +66,7 @@ std::unique_ptr<Segment> Segment::join(const std::string& ticket, int rank, int 
   struct stat status{};
   std::uint64_t token = 0;
   if (fstat(descriptor, &status) != 0 || std::cmp_not_equal(status.st_size, segment->bytes()) ||
-      pread(descriptor, &token, sizeof token, 0) < 0 || concat(path, ' ', token) != ticket) {
+      pread(descriptor, &token, sizeof token, 0) < 0 || concat(path, ' ', token) != handle) {
     throw std::runtime_error(path + " is not rank 0's shared memory");
   }
   segment->map_and_lock();
@@ -81,11 +81,13 @@ void Segment::map_and_lock() {
   if (size_ > 1 && fcntl(descriptor_, F_OFD_SETLK, &lock) != 0) fail("lock shared memory");
 }
 
-std::string Segment::ticket() const {
+std::string Segment::handle() const {
   return concat("/proc/", getpid(), "/fd/", descriptor_, ' ', token());
 }
 
-Desk& Segment::desk(int rank) const { return reinterpret_cast<Desk*>(memory_ + kCacheLine)[rank]; }
+RankRegion& Segment::region(int rank) const {
+  return reinterpret_cast<RankRegion*>(memory_ + kCacheLine)[rank];
+}
 
 bool Segment::is_present(int rank) const {
   auto lock = lock_of(rank);
@@ -93,7 +95,7 @@ bool Segment::is_present(int rank) const {
 }
 
 std::size_t Segment::bytes() const {
-  return kCacheLine + sizeof(Desk) * static_cast<std::size_t>(size_);
+  return kCacheLine + sizeof(RankRegion) * static_cast<std::size_t>(size_);
 }
 
 std::uint64_t& Segment::token() const { return *reinterpret_cast<std::uint64_t*>(memory_); }

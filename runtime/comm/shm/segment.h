@@ -13,7 +13,7 @@ inline constexpr std::size_t kCacheLine = 64;
 inline constexpr std::size_t kSlotBytes = std::size_t{512} * 1024;
 
 /// A word that other processes can sleep on.
-struct alignas(kCacheLine) Signal {
+struct alignas(kCacheLine) Futex {
   std::atomic<std::uint32_t> value;
   std::atomic<std::uint32_t> sleepers;
 };
@@ -35,11 +35,11 @@ struct Slot {
 };
 
 /// The part of the segment that one rank fills.
-struct Desk {
-  Signal rounds;  // how many rounds it has posted
+struct RankRegion {
+  Futex rounds;  // how many rounds it has posted
   std::array<Slot, 2> slots;
-  Signal addressee;  // 1 + the rank that `outbox` is for, or 0 when it is empty
-  Slot outbox;
+  Futex receiver;  // 1 + the rank that `outbox` is for, or 0 when it is empty
+  Slot message;
 };
 
 /// Memory shared by the ranks of a group. It has no name in any file system, so no kind of death
@@ -48,17 +48,17 @@ class Segment {
  public:
   /// Rank 0 creates it, and the others join with its `ticket()`. Both throw std::runtime_error.
   static std::unique_ptr<Segment> create(int size);
-  static std::unique_ptr<Segment> join(const std::string& ticket, int rank, int size);
+  static std::unique_ptr<Segment> join(const std::string& handle, int rank, int size);
 
   Segment(int descriptor, int rank, int size);
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
   ~Segment();
 
-  [[nodiscard]] std::string ticket() const;
+  [[nodiscard]] std::string handle() const;
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
-  [[nodiscard]] Desk& desk(int rank) const;
+  [[nodiscard]] RankRegion& region(int rank) const;
   /// False once that rank has closed the segment or died.
   [[nodiscard]] bool is_present(int rank) const;
 

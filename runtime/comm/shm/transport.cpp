@@ -24,17 +24,17 @@ constexpr std::size_t kTwoRoundBytes = std::size_t{32} * 1024;
 // After a longer one, this process was suspended, which counts towards no time-out.
 constexpr std::chrono::milliseconds kLongestSleep{250};
 
-void publish(Signal& signal, std::uint32_t value) {
+void publish(Futex& futex, std::uint32_t value) {
   // Sequentially consistent, like the sleeper's side: one of the two must see the other.
-  signal.value.store(value);
-  if (signal.sleepers.load() != 0) syscall(SYS_futex, &signal.value, FUTEX_WAKE, INT_MAX);
+  futex.value.store(value);
+  if (futex.sleepers.load() != 0) syscall(SYS_futex, &futex.value, FUTEX_WAKE, INT_MAX);
 }
 
-void sleep_while(Signal& signal, std::uint32_t value) {
+void sleep_while(Futex& futex, std::uint32_t value) {
   const timespec between_checks{.tv_sec = 0, .tv_nsec = 20'000'000};
-  signal.sleepers.fetch_add(1);
-  syscall(SYS_futex, &signal.value, FUTEX_WAIT, value, &between_checks);
-  signal.sleepers.fetch_sub(1);
+  futex.sleepers.fetch_add(1);
+  syscall(SYS_futex, &futex.value, FUTEX_WAIT, value, &between_checks);
+  futex.sleepers.fetch_sub(1);
 }
 
 /// Spinning would take the core from the very rank that is awaited, if they have to share.
@@ -64,22 +64,22 @@ Transport::Transport(std::unique_ptr<Segment> segment, std::chrono::milliseconds
       spin_(spin_time(size_)) {}
 
 template <typename Ready>
-void Transport::await(Signal& signal, const Ready& ready, int peer, const Call& call) const {
-  if (ready(signal.value.load())) return;
+void Transport::await(Futex& futex, const Ready& ready, int peer, const Call& call) const {
+  if (ready(futex.value.load())) return;
   const auto start = Clock::now();
   while (Clock::now() - start < spin_) {
-    if (ready(signal.value.load())) return;
+    if (ready(futex.value.load())) return;
     sched_yield();
   }
   Clock::duration waited{0};
-  for (auto seen = signal.value.load(); !ready(seen); seen = signal.value.load()) {
+  for (auto seen = futex.value.load(); !ready(seen); seen = futex.value.load()) {
     const auto fell_asleep = Clock::now();
-    sleep_while(signal, seen);
+    sleep_while(futex, seen);
     waited += std::min<Clock::duration>(Clock::now() - fell_asleep, kLongestSleep);
-    if (ready(signal.value.load())) return;
+    if (ready(futex.value.load())) return;
     if (aborted_) throw PeerError("the group was closed");
     // The peer may have posted just before it left.
-    if (!segment_->is_present(peer) && !ready(signal.value.load())) {
+    if (!segment_->is_present(peer) && !ready(futex.value.load())) {
       throw PeerError(concat("rank ", peer, " ended without joining this ", call.name.data()));
     }
     if (waited > timeout_) {
@@ -91,20 +91,22 @@ void Transport::await(Signal& signal, const Ready& ready, int peer, const Call& 
 }
 
 std::byte* Transport::next_slot() const {
-  return segment_->desk(rank_).slots[(rounds_ + 1) % 2].data.data();
+  return segment_->region(rank_).slots[(rounds_ + 1) % 2].data.data();
 }
 
-const Slot& Transport::posted_by(int rank) const { return segment_->desk(rank).slots[rounds_ % 2]; }
+const Slot& Transport::posted_by(int rank) const {
+  return segment_->region(rank).slots[rounds_ % 2];
+}
 
 void Transport::round(const Call& call) {
-  Desk& own = segment_->desk(rank_);
+  RankRegion& own = segment_->region(rank_);
   own.slots[++rounds_ % 2].call = call;
   publish(own.rounds, rounds_);
   bool same = true;
   for (int peer = 0; peer < size_; ++peer) {
     // A peer is never more than one round behind.
     const auto has_posted = [this](std::uint32_t rounds) { return rounds != rounds_ - 1; };
-    await(segment_->desk(peer).rounds, has_posted, peer, call);
+    await(segment_->region(peer).rounds, has_posted, peer, call);
     same = same && posted_by(peer).call == call;
   }
   if (same) return;
@@ -187,31 +189,31 @@ void Transport::reduce_scatter(const Call& call, std::span<std::byte> part,
 }
 
 void Transport::send(const Call& call, std::span<const std::byte> data, int to) {
-  Desk& own = segment_->desk(rank_);
+  RankRegion& own = segment_->region(rank_);
   for_each_chunk(data.size(), kSlotBytes, [&](std::size_t offset, std::size_t bytes) {
-    if (const auto reader = own.addressee.value.load(); reader != 0) {
-      const auto is_empty = [](std::uint32_t addressee) { return addressee == 0; };
-      await(own.addressee, is_empty, static_cast<int>(reader) - 1, call);
+    if (const auto reader = own.receiver.value.load(); reader != 0) {
+      const auto is_empty = [](std::uint32_t receiver) { return receiver == 0; };
+      await(own.receiver, is_empty, static_cast<int>(reader) - 1, call);
     }
-    own.outbox.call = call;
-    copy_bytes(own.outbox.data.data(), data.data() + offset, bytes);
-    publish(own.addressee, to + 1);
+    own.message.call = call;
+    copy_bytes(own.message.data.data(), data.data() + offset, bytes);
+    publish(own.receiver, to + 1);
   });
 }
 
 void Transport::receive(const Call& call, std::span<std::byte> data, int from) {
-  Desk& sender = segment_->desk(from);
-  const auto is_mine = [mine = static_cast<std::uint32_t>(rank_) + 1](std::uint32_t addressee) {
-    return addressee == mine;
+  RankRegion& sender = segment_->region(from);
+  const auto is_mine = [mine = static_cast<std::uint32_t>(rank_) + 1](std::uint32_t receiver) {
+    return receiver == mine;
   };
   for_each_chunk(data.size(), kSlotBytes, [&](std::size_t offset, std::size_t bytes) {
-    await(sender.addressee, is_mine, from, call);
-    if (sender.outbox.call != call) {
-      throw std::runtime_error(concat("rank ", from, " sent a ", sender.outbox.call.describe(),
+    await(sender.receiver, is_mine, from, call);
+    if (sender.message.call != call) {
+      throw std::runtime_error(concat("rank ", from, " sent a ", sender.message.call.describe(),
                                       ", but rank ", rank_, " expects a ", call.describe()));
     }
-    copy_bytes(data.data() + offset, sender.outbox.data.data(), bytes);
-    publish(sender.addressee, 0);
+    copy_bytes(data.data() + offset, sender.message.data.data(), bytes);
+    publish(sender.receiver, 0);
   });
 }
 

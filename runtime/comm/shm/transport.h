@@ -44,7 +44,7 @@ class Transport {
                      Reduction reduction) const;
   void all_reduce_in_two_rounds(const Call& call, std::span<std::byte> chunk, Reduction reduction);
   template <typename Ready>
-  void await(Signal& signal, const Ready& ready, int peer, const Call& call) const;
+  void await(Futex& futex, const Ready& ready, int peer, const Call& call) const;
 
   std::unique_ptr<Segment> segment_;
   int rank_;

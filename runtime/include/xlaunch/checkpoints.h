@@ -8,7 +8,7 @@
 namespace xlaunch {
 
 namespace detail {
-class Keeper;
+struct CheckpointsState;
 }
 
 struct CheckpointOptions {
@@ -82,7 +82,7 @@ class Checkpoints {
   void keep_number(const std::string& name, std::function<std::int64_t()> get,
                    std::function<void(std::int64_t)> set);
 
-  std::unique_ptr<detail::Keeper> keeper_;
+  std::unique_ptr<detail::CheckpointsState> state_;
 };
 
 }  // namespace xlaunch

@@ -18,8 +18,8 @@ class Store;
 namespace xlaunch {
 
 namespace detail {
+class BatchTracker;
 class Communicator;
-class Cursor;
 
 template <typename T>
 concept Number = std::is_arithmetic_v<T>;
@@ -81,7 +81,8 @@ class Group {
   [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend() const;
 
  protected:
-  Group(std::shared_ptr<detail::Communicator> ranks, std::shared_ptr<const detail::Cursor> cursor);
+  Group(std::shared_ptr<detail::Communicator> ranks,
+        std::shared_ptr<const detail::BatchTracker> batch_tracker);
 
  private:
   [[nodiscard]] int checked(int rank) const;
@@ -91,7 +92,7 @@ class Group {
   [[nodiscard]] std::vector<std::int64_t> gather_number(std::int64_t value) const;
 
   std::shared_ptr<detail::Communicator> ranks_;
-  std::shared_ptr<const detail::Cursor> cursor_;
+  std::shared_ptr<const detail::BatchTracker> batch_tracker_;
 };
 
 }  // namespace xlaunch

@@ -31,7 +31,7 @@ at::Generator sample_generator(std::size_t index);
 
 namespace detail {
 struct Job;
-class Feed;
+class LoaderState;
 }  // namespace detail
 
 /// What every loader can do. Copies share their position.
@@ -63,7 +63,8 @@ class LoaderBase {
 
  private:
   friend class Checkpoints;
-  std::shared_ptr<detail::Feed> feed_;
+  std::shared_ptr<detail::Job> job_;
+  std::shared_ptr<detail::LoaderState> state_;
 };
 
 /// This rank's share of each micro-batch, on its device. Every rank gets as many batches.

@@ -18,7 +18,7 @@ namespace xlaunch {
 
 namespace detail {
 struct Job;
-class Updater;
+struct UpdateState;
 
 /// A number, or a tensor of one element.
 template <typename T>
@@ -110,7 +110,8 @@ class Optimizer {
 
  private:
   friend class Checkpoints;
-  std::shared_ptr<detail::Updater> updater_;
+  std::shared_ptr<detail::Job> job_;
+  std::shared_ptr<detail::UpdateState> state_;
 };
 
 /// A `ReduceLROnPlateauScheduler` that sees the same metric on every rank, and that checkpoints can
