@@ -23,21 +23,15 @@ void write_torchrun_error_file(const std::string& path, const std::string& messa
   std::ofstream(path) << json::write(error);
 }
 
-std::string name_gpu(c10::Device device) {
-  const auto visible =
-      split(lookup(current_environment(), "CUDA_VISIBLE_DEVICES").value_or(""), ',');
-  if (std::ssize(visible) <= device.index()) return device.str();
-  return concat(device, " (", visible[device.index()], " in CUDA_VISIBLE_DEVICES)");
-}
-
 std::string explain_out_of_memory(const std::string& from_allocator, const Job& job) {
   double bytes = 0;
   for (const Parameter* parameter : job.engine.registry.parameters())
     bytes += static_cast<double>(parameter->tensor.nbytes());
-  const std::string sharding = job.settings.text("training.sharding");
-  std::vector<std::string> for_activations = {concat(
-      "raise --accumulation-steps from ", job.accumulation_steps, " at the same global batch")};
-  if (!job.autocast.is_on) for_activations.emplace_back("use --precision bf16");
+  const std::string sharding = job.setup.settings.text("training.sharding");
+  std::vector<std::string> for_activations = {concat("raise --accumulation-steps from ",
+                                                     job.step.accumulation_steps,
+                                                     " at the same global batch")};
+  if (!job.step.autocast.is_on) for_activations.emplace_back("use --precision bf16");
   for_activations.emplace_back("wrap blocks in xlaunch::recompute");
   std::string for_parameters = "use --sharding zero3";
   if (job.world->size() == 1) {
@@ -47,7 +41,7 @@ std::string explain_out_of_memory(const std::string& from_allocator, const Job& 
         "lower --bucket-cap-mb, build the model with runtime.shard(), or use more GPUs";
   }
   return concat(
-      name_gpu(job.device), " is out of memory.\n", from_allocator,
+      job.world->device().describe(), " is out of memory.\n", from_allocator,
       "\nThe prepared parameters take ", std::fixed, std::setprecision(1), bytes / (1U << 20U),
       " MiB whole, and their gradients and Adam's state three times ", "that; the job has ",
       job.world->size(), " rank(s) under ", sharding, ".\nIf those fill the GPU, ", for_parameters,
@@ -57,10 +51,11 @@ std::string explain_out_of_memory(const std::string& from_allocator, const Job& 
 std::string explain(const std::exception& error, const Job* job) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
   std::string message = from_torch ? from_torch->what_without_backtrace() : error.what();
-  if (dynamic_cast<const c10::OutOfMemoryError*>(&error) && job && !job->device.is_cpu())
+  if (dynamic_cast<const c10::OutOfMemoryError*>(&error) && job &&
+      job->world->device().capabilities.has_own_memory)
     return explain_out_of_memory(message, *job);
   const auto says = [&](const char* words) { return message.find(words) != std::string::npos; };
-  // What libtorch says of a write to a view of the stand-in for a partial gradient.
+  // What libtorch says of a write to a view of the placeholder for a partial gradient.
   if (says("more than one element of the written-to tensor")) {
     return message +
            " If this is a stock clip_grad_norm_ or another change to a sharded or unfinished "
@@ -89,7 +84,7 @@ void report_failure(const std::exception& error, const Job* job) {
   if (const auto file = lookup(environment, "TORCHELASTIC_ERROR_FILE"); file && !status_file) {
     write_torchrun_error_file(*file, message);
   }
-  // Under xlaunch, the launcher names the cause, and its echoes would only hide it.
+  // Under xlaunch, the launcher names the cause, and the other ranks' errors would only hide it.
   if (!caused_by_peer || !status_file) {
     std::cerr << concat("xlaunch: rank ", lookup(environment, "RANK").value_or("0"), ": ", message,
                         '\n');
@@ -97,6 +92,7 @@ void report_failure(const std::exception& error, const Job* job) {
 }
 
 void report_uncaught_failures(const std::shared_ptr<const Job>& job) {
+  // Process-wide, as the handler is.
   static auto* const latest_job = new std::weak_ptr<const Job>;
   *latest_job = job;
   static const std::terminate_handler earlier = std::set_terminate([] {

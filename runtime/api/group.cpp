@@ -6,6 +6,7 @@
 #include <array>
 
 #include "lib/base/text.h"
+#include "runtime/comm/gather_with_grad.h"
 #include "runtime/comm/rows.h"
 #include "runtime/data/batch_tracker.h"
 
@@ -37,11 +38,6 @@ void in_place(const at::Tensor& tensor, const Change& change) {
   if (!dense.is_same(target)) target.copy_(dense);
 }
 
-/// Gloo sends and receives host memory only.
-bool needs_staging(const detail::Channel& channel, const at::Tensor& tensor) {
-  return !tensor.is_cpu() && channel.name() == "gloo";
-}
-
 }  // namespace
 
 Group::Group(std::shared_ptr<detail::Communicator> ranks,
@@ -50,9 +46,9 @@ Group::Group(std::shared_ptr<detail::Communicator> ranks,
 
 int Group::rank() const { return ranks_->rank(); }
 int Group::size() const { return ranks_->size(); }
-const std::string& Group::backend_name() const { return ranks_->data().name(); }
+const std::string& Group::backend_name() const { return ranks_->data().capabilities().name; }
 const c10::intrusive_ptr<c10d::Backend>& Group::backend() const {
-  return ranks_->hand_out_backend();
+  return ranks_->backend_for_program();
 }
 
 int Group::checked(int rank) const {
@@ -111,6 +107,11 @@ at::Tensor Group::all_gather(const at::Tensor& tensor) const {
   return gather_rows(*ranks_, tensor).rows;
 }
 
+at::Tensor Group::all_gather_with_grad(const at::Tensor& tensor) const {
+  return gather_with_grad(ranks_, detail::rows_unless(batch_tracker_->acknowledge_filler(), tensor),
+                          [batches = batch_tracker_] { return batches->loss_is_discarded; });
+}
+
 std::vector<std::string> Group::all_gather(const std::string& text) const {
   return ranks_->gather_texts("all_gather of strings", text);
 }
@@ -145,18 +146,14 @@ void Group::send(const at::Tensor& tensor, int to) const {
   const auto& channel = ranks_->channel_for(tensor);
   const at::Tensor dense = tensor.detach().contiguous();
   ranks_->announce_message(describe(tensor), to);
-  channel.send(needs_staging(channel, dense) ? dense.cpu() : dense, to).wait();
+  channel.send(dense, to).wait();
 }
 
 void Group::receive_(const at::Tensor& tensor, int from) const {
   if (checked(from) == rank()) throw std::invalid_argument("a rank cannot receive from itself");
   const auto& channel = ranks_->channel_for(tensor);
   ranks_->expect_message(describe(tensor), from);
-  in_place(tensor, [&](const at::Tensor& dense) {
-    const at::Tensor landing = needs_staging(channel, dense) ? dense.cpu() : dense;
-    channel.receive(landing, from).wait();
-    if (!landing.is_same(dense)) dense.copy_(landing);
-  });
+  in_place(tensor, [&](const at::Tensor& dense) { channel.receive(dense, from).wait(); });
 }
 
 Group Group::split(int color) const { return {ranks_->split(color), batch_tracker_}; }

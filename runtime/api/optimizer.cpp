@@ -1,11 +1,10 @@
 #include "xlaunch/optimizer.h"
 
-#include <torch/optim/optimizer.h>
-#include <torch/optim/schedulers/lr_scheduler.h>
-
-#include "runtime/optim/prepared_optimizer.h"
+#include "runtime/api/job.h"
 
 namespace xlaunch {
+
+using detail::TrainingStep;
 
 double detail::as_number(const at::Tensor& value) {
   if (value.defined() && value.numel() == 1) return value.item<double>();
@@ -13,57 +12,53 @@ double detail::as_number(const at::Tensor& value) {
 }
 
 Optimizer::Optimizer(const std::shared_ptr<detail::Job>& job, torch::optim::Optimizer& optimizer)
-    : updater_(std::make_shared<detail::Updater>(job, optimizer)) {}
+    : job_(job), state_(&job->step.add_optimizer(optimizer), [job](detail::UpdateState* state) {
+        job->step.remove_optimizer(*state);
+      }) {}
 
 void Optimizer::backward(const at::Tensor& loss, const BackwardOptions& options) const {
-  updater_->job->backward(loss, options, &updater_->accumulation);
+  job_->step.backward(loss, options, state_.get());
 }
 
-void Optimizer::step() const { updater_->step(); }
+void Optimizer::step() const { job_->step.step(*state_); }
 at::Tensor Optimizer::step(const std::function<at::Tensor()>& closure) const {
-  return updater_->step(closure);
+  return job_->step.step(*state_, closure);
 }
-void Optimizer::zero_grad() const { updater_->zero_grad(); }
+void Optimizer::zero_grad() const { TrainingStep::zero_grad(*state_); }
 at::Tensor Optimizer::clip_grad_norm(double max_norm) const {
-  return updater_->clip_norm(max_norm);
+  return job_->step.clip_norm(*state_, max_norm);
 }
-void Optimizer::clip_grad_value(double max_value) const { updater_->clip_value(max_value); }
+void Optimizer::clip_grad_value(double max_value) const {
+  job_->step.clip_value(*state_, max_value);
+}
 
 void Optimizer::set_schedule(Schedule schedule) const {
-  updater_->settle();
-  updater_->scheduler = nullptr;
-  updater_->advance_schedule = [&updater = *updater_, schedule = std::move(schedule)] {
-    updater.scale_rates(schedule(updater.applied_updates));
-  };
-  updater_->restart_from_set_rates();
-  updater_->advance_schedule();
+  TrainingStep::resolve_overflow(*state_);
+  state_->optimizer.rates.set_schedule(std::move(schedule), state_->applied_updates);
 }
 
 void Optimizer::set_schedule(torch::optim::LRScheduler& scheduler) const {
-  updater_->settle();
-  updater_->scheduler = &scheduler;
-  updater_->restore_scheduler();
-  updater_->advance_schedule = [&scheduler] { scheduler.step(); };
+  TrainingStep::resolve_overflow(*state_);
+  state_->optimizer.rates.set_scheduler(scheduler);
 }
 
-bool Optimizer::update_is_due() const { return updater_->job->is_due(updater_->accumulation); }
-std::int64_t Optimizer::updates() const { return updater_->updates; }
+bool Optimizer::update_is_due() const { return job_->step.is_due(state_->accumulation); }
+std::int64_t Optimizer::updates() const { return state_->updates; }
 
 std::int64_t Optimizer::skipped_updates() const {
-  updater_->settle();
-  return updater_->updates - updater_->applied_updates;
+  TrainingStep::resolve_overflow(*state_);
+  return state_->updates - state_->applied_updates;
 }
 
 double Optimizer::learning_rate(std::size_t group) const {
-  updater_->settle();
-  return updater_->stock.param_groups().at(group).options().get_lr();
+  return (*this)->param_groups().at(group).options().get_lr();
 }
 
-bool Optimizer::is_fused() const { return updater_->is_fused; }
+bool Optimizer::is_fused() const { return state_->optimizer.is_fused; }
 
 torch::optim::Optimizer* Optimizer::operator->() const {
-  updater_->settle();
-  return &updater_->stock;
+  TrainingStep::resolve_overflow(*state_);
+  return &state_->optimizer.stock;
 }
 
 }  // namespace xlaunch

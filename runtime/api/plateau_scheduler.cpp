@@ -11,7 +11,7 @@ namespace xlaunch {
 PlateauScheduler::PlateauScheduler(std::shared_ptr<detail::Job> job,
                                    torch::optim::ReduceLROnPlateauScheduler& scheduler)
     : job_(std::move(job)), scheduler_(&scheduler) {
-  job_->plateau_schedulers.insert(&scheduler);
+  job_->step.plateau_schedulers.insert(&scheduler);
 }
 
 double PlateauScheduler::step_with(double metric, double count) const {

@@ -18,17 +18,25 @@ std::string owner_text(std::string_view pid, const WorkerPlace& place) {
                 place.master_port, ',', place.run_id, ',', place.status_file);
 }
 
+/// The id of the process that has claimed the place in these variables.
+std::optional<std::string> owner_of(const Environment& environment) {
+  const auto owner = lookup(environment, kOwnerVariable);
+  if (!owner) return std::nullopt;
+  std::string pid = owner->substr(0, owner->find(','));
+  try {
+    if (*owner == owner_text(pid, read_worker_place(environment))) return pid;
+  } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): the owner's were valid
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
+bool is_claimed(const Environment& environment) { return owner_of(environment).has_value(); }
+
 bool is_child_of_rank(const Environment& environment) {
-  const auto owner = lookup(environment, kOwnerVariable);
-  if (!owner) return false;
-  const std::string pid = owner->substr(0, owner->find(','));
-  try {
-    return pid != concat(getpid()) && *owner == owner_text(pid, read_worker_place(environment));
-  } catch (const UsageError&) {
-    return false;  // the owner's variables were valid, so these are others
-  }
+  const auto pid = owner_of(environment);
+  return pid && *pid != concat(getpid());
 }
 
 WorkerPlace claim_place(const Environment& environment) {

@@ -9,6 +9,9 @@ namespace xlaunch::detail {
 /// Takes the place that the variables give. A descendant of its owner runs alone instead.
 WorkerPlace claim_place(const Environment& environment);
 
+/// Whether a runtime has taken the place already, in this process or one that it descends from.
+bool is_claimed(const Environment& environment);
+
 /// Whether the variables are those of a rank that this process descends from.
 bool is_child_of_rank(const Environment& environment);
 

@@ -18,10 +18,7 @@ int run(const std::function<void(Runtime&)>& program) {
   } catch (const detail::Preempted&) {
     return kExitPreempted;
   } catch (const std::exception& error) {
-    if (runtime) {
-      runtime->job_->is_over = true;
-      runtime->job_->log.clear_progress();
-    }
+    if (runtime) runtime->job_->abandon();
     detail::report_failure(error, runtime ? runtime->job_.get() : nullptr);
     return dynamic_cast<const UsageError*>(&error) ? kExitUsage : kExitFailure;
   }

@@ -16,15 +16,24 @@ namespace xlaunch {
 using detail::Job;
 using detail::Setup;
 
-Runtime::Runtime() : Runtime(Job::connect(Setup::from_environment())) {}
+namespace {
+
+template <typename Connect>
+std::shared_ptr<Job> start_job(const Connect& connect) {
+  const Setup setup = Setup::from_environment();
+  return std::make_shared<Job>(setup, std::invoke(connect, setup));
+}
+
+}  // namespace
+
+Runtime::Runtime() : Runtime(start_job(&Setup::connect)) {}
 
 Runtime::Runtime(const c10::intrusive_ptr<c10d::Backend>& backend,
                  const c10::intrusive_ptr<c10d::Store>& store, c10::Device device)
-    : Runtime(Job::adopt(Setup::from_environment(), backend, store, device)) {}
+    : Runtime(start_job([&](const Setup& setup) { return setup.adopt(backend, store, device); })) {}
 
-Runtime::Runtime(std::shared_ptr<Job> job)
-    : Group(job->world, job->batch_tracker), job_(std::move(job)) {
-  if (!job_->device.is_cpu()) detail::report_uncaught_failures(job_);
+Runtime::Runtime(std::shared_ptr<Job> job) : Group(job->world, job->batches), job_(std::move(job)) {
+  if (job_->world->device().capabilities.is_asynchronous) detail::report_uncaught_failures(job_);
 }
 
 Runtime::~Runtime() {
@@ -40,14 +49,14 @@ Runtime::~Runtime() {
   }
 }
 
-int Runtime::local_rank() const { return job_->place.local_rank; }
-c10::Device Runtime::device() const { return job_->device; }
-std::int64_t Runtime::accumulation_steps() const { return job_->accumulation_steps; }
+int Runtime::local_rank() const { return job_->setup.place.local_rank; }
+c10::Device Runtime::device() const { return job_->world->device().id; }
+std::int64_t Runtime::accumulation_steps() const { return job_->step.accumulation_steps; }
 
 std::string Runtime::setting(std::string_view key) const {
   std::vector<std::string> keys;
   for (const SettingSpec& spec : settings_table()) {
-    if (spec.for_runtime && spec.key == key) return job_->settings.text(key);
+    if (spec.for_runtime && spec.key == key) return job_->setup.settings.text(key);
     if (spec.for_runtime) keys.emplace_back(spec.key);
   }
   throw std::invalid_argument(
@@ -55,26 +64,25 @@ std::string Runtime::setting(std::string_view key) const {
 }
 
 void Runtime::backward(const at::Tensor& loss, const BackwardOptions& options) {
-  job_->backward(loss, options, nullptr);
+  job_->step.backward(loss, options, nullptr);
 }
 
 Scope Runtime::no_sync() {
-  ++job_->no_sync_depth;
-  return Scope([job = job_] { --job->no_sync_depth; });
+  ++job_->step.no_sync_depth;
+  return Scope([job = job_] { --job->step.no_sync_depth; });
 }
 
 at::Tensor Runtime::gather_for_metrics(const at::Tensor& rows, double padding) const {
-  const at::Tensor own =
-      detail::rows_unless(job_->batch_tracker->acknowledge_filler(), rows.detach());
+  const at::Tensor own = detail::rows_unless(job_->batches->acknowledge_filler(), rows.detach());
   return all_gather(detail::pad_to_widest(*job_->world, own, padding));
 }
 
 at::Tensor Runtime::sum_for_metrics(const at::Tensor& value) const {
   const at::Tensor own = value.scalar_type() == at::kBool ? value.to(at::kLong) : value;
-  return all_reduce(job_->batch_tracker->acknowledge_filler() ? at::zeros_like(own) : own);
+  return all_reduce(job_->batches->acknowledge_filler() ? at::zeros_like(own) : own);
 }
 
-bool Runtime::is_filler() const { return job_->batch_tracker->acknowledge_filler(); }
+bool Runtime::is_filler() const { return job_->batches->acknowledge_filler(); }
 
 void Runtime::open_log(const std::filesystem::path& folder, const LogOptions& options) {
   job_->log.open(folder, options);
@@ -83,7 +91,7 @@ void Runtime::open_log(const std::filesystem::path& folder, const LogOptions& op
 void Runtime::log(const std::vector<Metric>& metrics, std::optional<double> count) {
   if (count && (!std::isfinite(*count) || *count < 0))
     throw std::invalid_argument(concat("log takes a count from 0 up, not ", *count));
-  const detail::BatchInfo* batch = job_->batch_tracker->batch();
+  const detail::BatchInfo* batch = job_->batches->batch();
   const double weight = count.value_or(batch == nullptr ? 1 : static_cast<double>(batch->samples));
   job_->log.add(metrics, is_filler() ? 0 : weight);
 }

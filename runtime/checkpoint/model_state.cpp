@@ -16,7 +16,7 @@ struct Listing {
     std::map<const void*, std::string> first_names;
     for (const auto& [own_name, tensor] : tensors) {
       const std::string full_name = concat(model, '/', own_name);
-      const auto [first, is_new] = first_names.emplace(tensor.unsafeGetTensorImpl(), full_name);
+      const auto [first, is_new] = first_names.emplace(id_of(tensor), full_name);
       if (is_new) {
         distinct.emplace_back(full_name, tensor);
       } else {
@@ -86,9 +86,8 @@ void load_values(const Stored& stored, const std::string& name, Parameter& param
   load_piece(stored, name, parameter, parameter.piece);
 }
 
-Stateful model_part(Job& job, const std::string& name,
-                    const std::function<NamedTensors()>& tensors) {
-  Registry& registry = job.engine.registry;
+Stateful model_state(const std::string& name, Registry& registry,
+                     const std::function<NamedTensors()>& tensors) {
   std::map<std::string, std::vector<std::int64_t>> first_shapes;
   for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
     if (registry.find(tensor) == nullptr) first_shapes[full_name] = tensor.sizes().vec();
@@ -96,14 +95,14 @@ Stateful model_part(Job& job, const std::string& name,
   const auto has_grown = [first_shapes](const std::string& full_name, const at::Tensor& tensor) {
     return first_shapes.contains(full_name) && tensor.sizes() != first_shapes.at(full_name);
   };
-  const auto save = [&job, name, tensors, has_grown](Snapshot& snapshot) {
+  const auto save = [&registry, name, tensors, has_grown](Snapshot& snapshot) {
     const Listing listing(name, tensors());
     snapshot.manifest.aliases.insert(listing.aliases.begin(), listing.aliases.end());
     for (const auto& [full_name, tensor] : listing.distinct) {
-      if (const Parameter* parameter = job.engine.registry.find(tensor)) {
+      if (const Parameter* parameter = registry.find(tensor)) {
         save_values(snapshot, full_name, *parameter);
-      } else if (job.world->rank() == 0) {
-        snapshot.add_own(full_name, tensor, job.engine.registry.may_hold_nan(tensor));
+      } else if (registry.layout.world->rank() == 0) {
+        snapshot.add_own(full_name, tensor, registry.may_hold_nan(tensor));
         if (has_grown(full_name, tensor)) snapshot.manifest.state[full_name] = "resized";
       }
     }

@@ -7,7 +7,6 @@
 #include "lib/base/text.h"
 #include "runtime/checkpoint/stateful.h"
 #include "runtime/checkpoint/tensor_types.h"
-#include "runtime/optim/prepared_optimizer.h"
 #include "runtime/torch_compat/optimizer_state.h"
 #include "runtime/torch_compat/optimizer_step.h"
 
@@ -15,27 +14,27 @@ namespace xlaunch::detail {
 namespace {
 
 /// Parameters go by their position in the optimizer, as they do in libtorch and PyTorch.
-class OptimizerPart {
+class OptimizerSerializer {
  public:
-  OptimizerPart(std::string name, std::shared_ptr<Updater> updater,
-                std::function<bool(const at::Tensor&)> is_saved, bool takes_new_rates)
+  OptimizerSerializer(std::string name, PreparedOptimizer& optimizer, const Communicator& world,
+                      std::function<bool(const at::Tensor&)> is_saved, bool takes_new_rates)
       : name_(std::move(name)),
-        updater_(std::move(updater)),
+        optimizer_(optimizer),
+        world_(world),
         is_saved_(std::move(is_saved)),
         takes_new_rates_(takes_new_rates),
-        stock_state_(stock_state(updater_->stock)),
-        state_(stock_state_ ? stock_state_.get() : dynamic_cast<Elementwise*>(&updater_->stock)) {
-    if (state_ != nullptr || can_archive(updater_->stock)) return;
+        stock_state_(stock_state(optimizer_.stock)),
+        state_(stock_state_ ? stock_state_.get() : dynamic_cast<Elementwise*>(&optimizer_.stock)) {
+    if (state_ != nullptr || can_archive(optimizer_.stock)) return;
     throw UsageError(concat("the state of ", type(),
                             " cannot be saved; derive it from xlaunch::Elementwise too, "
                             "or override its save() and load()"));
   }
 
   void save(Snapshot& snapshot) const {
-    updater_->settle();
     json::Value& state = snapshot.manifest.state[name_] = json::Object{{"numbers", json::Object()}};
     std::size_t position = 0;
-    for (const Parameter* parameter : updater_->accumulation.parameters) {
+    for (const Parameter* parameter : optimizer_.parameters) {
       const std::string prefix = concat(name_, '/', position);
       if (!is_saved_(parameter->tensor)) save_values(snapshot, prefix, *parameter);
       if (state_ != nullptr && parameter->piece.numel() > 0) {
@@ -46,20 +45,17 @@ class OptimizerPart {
       }
       ++position;
     }
-    if (updater_->job->world->rank() != 0) return;
+    if (world_.rank() != 0) return;
     if (state_ == nullptr)
-      snapshot.add_own(name_ + "/archive", bytes_tensor(to_archive(updater_->stock)));
+      snapshot.add_own(name_ + "/archive", bytes_tensor(to_archive(optimizer_.stock)));
     state["type"] = type();
     state["parameters"] = position;
-    state["updates"] = updater_->updates;
-    state["applied_updates"] = updater_->applied_updates;
-    state["has_updated_in_step"] = updater_->accumulation.has_updated_in_step;
-    state["spans_steps"] = updater_->accumulation.spans_steps;
-    state["given_rates"] = updater_->given_rates;
-    state["base_rates"] = updater_->base_rates;
-    state["scheduled_rates"] = updater_->scheduled_rates;
-    state["rates"] = learning_rates(updater_->stock);
-    if (updater_->scheduler != nullptr) state["scheduler_steps"] = steps_of(*updater_->scheduler);
+    state["given_rates"] = optimizer_.rates.given;
+    state["base_rates"] = optimizer_.rates.base;
+    state["scheduled_rates"] = optimizer_.rates.scheduled;
+    state["rates"] = learning_rates(optimizer_.stock);
+    if (optimizer_.rates.scheduler != nullptr)
+      state["scheduler_steps"] = steps_of(*optimizer_.rates.scheduler);
   }
 
   void check(const Stored& stored) const {
@@ -73,12 +69,12 @@ class OptimizerPart {
     const std::string there =
         describe(is_stock ? theirs : type(), state.at("parameters").get<std::size_t>(),
                  state.at("rates").items().size());
-    const std::string here = describe(type(), updater_->accumulation.parameters.size(),
-                                      learning_rates(updater_->stock).size());
+    const std::string here =
+        describe(type(), optimizer_.parameters.size(), learning_rates(optimizer_.stock).size());
     if (there != here) stored.refuse(concat(name_, " is ", there, " there, and ", here, " here"));
     check_weights(stored);
     std::size_t position = 0;
-    for (const Parameter* parameter : updater_->accumulation.parameters) {
+    for (const Parameter* parameter : optimizer_.parameters) {
       const std::string prefix = concat(name_, '/', position++);
       for (const std::string& key : stored.names_under(prefix + '/')) {
         const std::string full_name = concat(prefix, '/', key);
@@ -99,14 +95,13 @@ class OptimizerPart {
 
   void load(const Stored& stored) const {
     const json::Value& state = stored.manifest().state.at(name_);
-    updater_->settle();
+
     load_weights(stored);
-    updater_->accumulation.clear();
-    updater_->accumulation.steps = 0;
-    updater_->stock.state().clear();
-    restart_state(updater_->stock);  // Adagrad wants state even for an empty piece
+
+    optimizer_.stock.state().clear();
+    restart_state(optimizer_.stock);  // Adagrad wants state even for an empty piece
     std::size_t position = 0;
-    for (const Parameter* parameter : updater_->accumulation.parameters) {
+    for (const Parameter* parameter : optimizer_.parameters) {
       const std::string prefix = concat(name_, '/', position);
       ParameterState kept;
       if (const std::string key = concat(position++); state.at("numbers").contains(key))
@@ -121,25 +116,20 @@ class OptimizerPart {
       state_->set_state(parameter->piece, kept);
     }
     if (state_ == nullptr)
-      from_archive(updater_->stock, tensor_bytes(stored.whole(name_ + "/archive")),
-                   updater_->job->device);
-    updater_->vouch_for_state();
-    updater_->updates = state.at("updates").get<std::int64_t>();
-    updater_->applied_updates = state.at("applied_updates").get<std::int64_t>();
-    updater_->accumulation.has_updated_in_step = state.at("has_updated_in_step").get<bool>();
-    updater_->accumulation.spans_steps = state.at("spans_steps").get<bool>();
+      from_archive(optimizer_.stock, tensor_bytes(stored.whole(name_ + "/archive")),
+                   world_.device().id);
+    optimizer_.record_state();
     load_rates(state);
-    if (!state.contains("scheduler_steps")) return;
-    updater_->saved_scheduler_steps = state.at("scheduler_steps").get<unsigned>();
-    updater_->restore_scheduler();
+    if (state.contains("scheduler_steps"))
+      optimizer_.rates.restore_scheduler_steps(state.at("scheduler_steps").get<unsigned>());
   }
 
  private:
-  /// Those that no model's part holds.
+  /// Those that no model in the checkpoint holds.
   [[nodiscard]] std::vector<std::pair<std::string, Parameter*>> own_weights() const {
     std::vector<std::pair<std::string, Parameter*>> own;
     std::size_t position = 0;
-    for (Parameter* parameter : updater_->accumulation.parameters) {
+    for (Parameter* parameter : optimizer_.parameters) {
       if (!is_saved_(parameter->tensor)) own.emplace_back(concat(name_, '/', position), parameter);
       ++position;
     }
@@ -155,7 +145,7 @@ class OptimizerPart {
     const auto given_then = state.at("given_rates").get<std::vector<double>>();
     for (std::size_t group = 0; group < rates.size(); ++group) {
       const double then = given_then.at(group);
-      double& now = updater_->given_rates.at(group);
+      double& now = optimizer_.rates.given.at(group);
       if (now == then) continue;
       if (takes_new_rates_) {
         const auto rescale = [&](double& rate) { rate = then == 0 ? now : rate / then * now; };
@@ -164,26 +154,27 @@ class OptimizerPart {
         if (group < scheduled.size()) rescale(scheduled[group]);
         continue;
       }
-      if (updater_->job->world->rank() == 0) {
+      if (world_.rank() == 0) {
         std::cerr << concat("xlaunch: ", name_,
                             " goes on from the checkpoint's learning rate, not from ", now,
                             "; to change it, set CheckpointOptions::take_new_rates\n");
       }
       now = then;
     }
-    if (!base_rates.empty()) updater_->base_rates = base_rates;
-    updater_->scheduled_rates = base_rates.empty() ? std::vector<double>() : scheduled;
-    updater_->loaded_rates = rates;
-    set_learning_rates(updater_->stock, rates);
+    if (!base_rates.empty()) optimizer_.rates.base = base_rates;
+    optimizer_.rates.scheduled = base_rates.empty() ? std::vector<double>() : scheduled;
+    optimizer_.rates.loaded = rates;
+    set_learning_rates(optimizer_.stock, rates);
   }
 
   [[nodiscard]] std::string type() const {
-    const torch::optim::Optimizer& stock = updater_->stock;
+    const torch::optim::Optimizer& stock = optimizer_.stock;
     return c10::demangle(typeid(stock).name());
   }
 
   std::string name_;
-  std::shared_ptr<Updater> updater_;
+  PreparedOptimizer& optimizer_;
+  const Communicator& world_;
   std::function<bool(const at::Tensor&)> is_saved_;
   bool takes_new_rates_;
   std::unique_ptr<Elementwise> stock_state_;
@@ -192,16 +183,18 @@ class OptimizerPart {
 
 }  // namespace
 
-Stateful optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
-                        const std::function<bool(const at::Tensor&)>& is_saved,
-                        bool takes_new_rates) {
-  const auto part = std::make_shared<OptimizerPart>(name, updater, is_saved, takes_new_rates);
+Stateful optimizer_state(const std::string& name, PreparedOptimizer& optimizer,
+                         const Communicator& world,
+                         const std::function<bool(const at::Tensor&)>& is_saved,
+                         bool takes_new_rates) {
+  const auto serializer =
+      std::make_shared<OptimizerSerializer>(name, optimizer, world, is_saved, takes_new_rates);
   return {name,
-          std::bind_front(&OptimizerPart::save, part),
-          std::bind_front(&OptimizerPart::check, part),
-          std::bind_front(&OptimizerPart::load, part),
-          std::bind_front(&OptimizerPart::check_weights, part),
-          std::bind_front(&OptimizerPart::load_weights, part)};
+          std::bind_front(&OptimizerSerializer::save, serializer),
+          std::bind_front(&OptimizerSerializer::check, serializer),
+          std::bind_front(&OptimizerSerializer::load, serializer),
+          std::bind_front(&OptimizerSerializer::check_weights, serializer),
+          std::bind_front(&OptimizerSerializer::load_weights, serializer)};
 }
 
 }  // namespace xlaunch::detail

@@ -153,8 +153,8 @@ void Shelf::begin_save(Snapshot snapshot, std::int64_t step, std::optional<doubl
                          });
   snapshot.manifest.step = step;
   snapshot.manifest.metric = metric;
-  world_->mark_device_progress();
-  snapshot.freeze(staging_);
+  world_->device().flush();
+  snapshot.freeze(staging_, world_->device());
   save_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot), begun]() mutable {
     write_and_commit(snapshot, begun);
   });

@@ -1,7 +1,6 @@
 #include "runtime/checkpoint/snapshot.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <iomanip>
 
@@ -56,27 +55,27 @@ void Snapshot::require_finite(const std::string& name) {
   if (!runs_.empty() && runs_.back().name == name) runs_.back().must_be_finite = true;
 }
 
-void Snapshot::freeze(at::Tensor& staging) {
+void Snapshot::freeze(at::Tensor& staging, Device& device) {
   std::int64_t bytes = 0;
-  std::optional<c10::Device> device;
+
   for (const Run& run : runs_) {
     bytes += padded_bytes(run.values);
-    if (!run.values.is_cpu()) device = run.values.device();
   }
   if (!staging.defined() || staging.numel() < bytes) {
     staging.reset();
     // With room to spare, as the log and the program's own values vary in length.
-    staging =
-        at::empty({bytes + bytes / 64}, at::dtype(at::kByte).pinned_memory(device.has_value()));
+    staging = at::empty({bytes + bytes / 64},
+                        at::dtype(at::kByte).pinned_memory(device.capabilities.has_own_memory));
   }
   std::int64_t offset = 0;
   for (Run& run : runs_) {
     const at::Tensor place =
         staging.narrow(0, offset, static_cast<std::int64_t>(run.values.nbytes()));
     offset += padded_bytes(run.values);
-    run.values = place.view(run.values.scalar_type()).copy_(run.values, /*non_blocking=*/true);
+    run.values = place.view(run.values.scalar_type())
+                     .copy_(run.values, /*non_blocking=*/run.values.device() == device.id);
   }
-  if (device) c10::impl::VirtualGuardImpl(device->type()).getStream(*device).synchronize();
+  device.synchronize();
 }
 
 void Snapshot::write(const std::filesystem::path& folder) {

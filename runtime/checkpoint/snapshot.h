@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "lib/checkpoint/manifest.h"
+#include "runtime/device/device.h"
 
 namespace xlaunch::detail {
 
@@ -26,7 +27,7 @@ class Snapshot {
   void require_finite(const std::string& name);
 
   /// Copies the values into `staging`, which grows as needed, so that training can change theirs.
-  void freeze(at::Tensor& staging);
+  void freeze(at::Tensor& staging, Device& device);
   /// Writes this rank's file, on any thread. Refuses NaN, so that a ruined run cannot push the good
   /// checkpoints out.
   void write(const std::filesystem::path& folder);

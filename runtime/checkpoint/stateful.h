@@ -1,40 +1,47 @@
 #pragma once
 
-#include "runtime/api/job.h"
 #include "runtime/checkpoint/snapshot.h"
 #include "runtime/checkpoint/stored.h"
+#include "runtime/data/loader_state.h"
+#include "runtime/optim/prepared_optimizer.h"
+#include "runtime/track/metric_log.h"
 
 namespace xlaunch::detail {
 
-class LoaderState;
-class Updater;
-
 /// One thing that a checkpoint holds. Everything that it stores is under its name.
 struct Stateful {
+  using Load = std::function<void(const Stored&)>;
+
   std::string name;
   std::function<void(Snapshot&)> save;
-  /// Runs for all parts before any is loaded, so that a checkpoint that does not fit changes
-  /// nothing.
-  std::function<void(const Stored&)> check;
-  std::function<void(const Stored&)> load;
+  /// Runs for all before any is loaded, so that a checkpoint that does not fit changes nothing.
+  Load check;
+  Load load;
   /// What `load_best_weights` does in place of the two above.
-  std::function<void(const Stored&)> check_weights;
-  std::function<void(const Stored&)> load_weights;
+  Load check_weights;
+  Load load_weights;
 };
 
-/// The update count, the loss scale, the random streams and the log.
-Stateful run_part(Job& job);
 /// `tensors` lists them anew each time, as the program may replace a layer.
-Stateful model_part(Job& job, const std::string& name,
-                    const std::function<NamedTensors()>& tensors);
-/// `is_saved` says whether a model's part has the parameter's values.
-Stateful optimizer_part(const std::string& name, const std::shared_ptr<Updater>& updater,
-                        const std::function<bool(const at::Tensor&)>& is_saved,
-                        bool takes_new_rates);
+Stateful model_state(const std::string& name, Registry& registry,
+                     const std::function<NamedTensors()>& tensors);
+/// `is_saved` says whether a model in the checkpoint has the parameter's values.
+Stateful optimizer_state(const std::string& name, PreparedOptimizer& optimizer,
+                         const Communicator& world,
+                         const std::function<bool(const at::Tensor&)>& is_saved,
+                         bool takes_new_rates);
 /// `is_kept_by_program` says whether anything in the checkpoints could hold a stream's position.
-Stateful loader_part(const std::string& name, const std::shared_ptr<LoaderState>& feed,
-                     const std::function<bool()>& is_kept_by_program);
-Stateful plateau_part(const std::string& name, torch::optim::ReduceLROnPlateauScheduler& scheduler);
+Stateful loader_state(const std::string& name, const std::shared_ptr<LoaderState>& loader,
+                      const Communicator& world, const std::function<bool()>& is_kept_by_program);
+Stateful scheduler_state(const std::string& name, torch::optim::LRScheduler& scheduler);
+Stateful plateau_state(const std::string& name,
+                       torch::optim::ReduceLROnPlateauScheduler& scheduler);
+/// A variable of the program's, as a tensor. Rank 0's is saved.
+Stateful value_state(const std::string& own_name, const Communicator& world, MetricLog& log,
+                     const std::function<at::Tensor()>& get,
+                     const std::function<void(const at::Tensor&)>& set);
+Stateful per_rank_state(const std::string& own_name, int rank, std::function<std::string()> get,
+                        std::function<void(const std::vector<std::string>&)> set);
 
 /// `piece` is this rank's part of the parameter, or of some state of the same shape.
 void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& parameter,

@@ -24,7 +24,7 @@ void check_fit(const store::SafetensorsReader& reader, const NamedTensors& tenso
     names.insert(name);
     const auto stored = reader.tensors().find(name);
     if (stored == reader.tensors().end()) continue;
-    found.insert(tensor.unsafeGetTensorImpl());
+    found.insert(id_of(tensor));
     type_of(name, stored->second);
     if (stored->second.shape == tensor.sizes()) continue;
     throw std::invalid_argument(concat(quote(name), " is ", describe(stored->second), " in ",
@@ -32,7 +32,7 @@ void check_fit(const store::SafetensorsReader& reader, const NamedTensors& tenso
                                        " in the model"));
   }
   for (const auto& [name, tensor] : tensors) {
-    if (found.contains(tensor.unsafeGetTensorImpl())) continue;
+    if (found.contains(id_of(tensor))) continue;
     throw std::invalid_argument(concat(file.string(), " lacks the model's ", quote(name)));
   }
   for (const auto& [name, info] : reader.tensors()) {
@@ -42,7 +42,7 @@ void check_fit(const store::SafetensorsReader& reader, const NamedTensors& tenso
   }
 }
 
-bool is_ruined(const Registry& registry, const at::Tensor& tensor, const at::Tensor& values) {
+bool has_diverged(const Registry& registry, const at::Tensor& tensor, const at::Tensor& values) {
   const Parameter* parameter = registry.find(tensor);
   if (parameter == nullptr) return !registry.may_hold_nan(tensor) && holds_nan(values);
   return std::isfinite(parameter->first_sum.read()) && !is_finite(values);
@@ -50,44 +50,47 @@ bool is_ruined(const Registry& registry, const at::Tensor& tensor, const at::Ten
 
 }  // namespace
 
-void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file) {
-  Registry& registry = job.engine.registry;
+void save_weights(Registry& registry, DriftCheck& drift, const NamedTensors& tensors,
+                  const std::filesystem::path& file) {
+  const Communicator& world = *registry.layout.world;
   require_local_path(file);
-  job.world->agree("the saving of a model");
+  world.agree("the saving of a model");
   registry.adopt_replaced();
-  job.engine.drift.check("the saving of a model", DriftCheck::Occasion::kResult);
-  const bool would_replace = job.world->rank() == 0 && std::filesystem::exists(file);
-  double first_ruined = 0;  // from 1
+  drift.check("the saving of a model", DriftCheck::Occasion::kResult);
+  const bool would_replace = world.rank() == 0 && std::filesystem::exists(file);
+  double first_diverged = 0;  // from 1
   std::vector<std::pair<std::string, store::TensorInfo>> infos;
   for (const auto& [name, tensor] : tensors) infos.emplace_back(name, info_of(name, tensor));
   std::optional<store::SafetensorsWriter> writer;
-  if (job.world->rank() == 0) writer.emplace(file, infos);
+  if (world.rank() == 0) writer.emplace(file, infos);
   {
     const Scope gathering = registry.gatherer.gather_on_use(ParameterGatherer::Phase::kForward);
     std::size_t written = 0;
     for (const auto& [name, tensor] : tensors) {
-      const at::Tensor touched = tensor.detach();
+      const at::Tensor gathered = tensor.detach();
       if (!writer) continue;
-      const at::Tensor dense = touched.cpu().contiguous();
-      if (would_replace && first_ruined == 0 && is_ruined(registry, tensor, dense))
-        first_ruined = static_cast<double>(written + 1);
+      const at::Tensor dense = gathered.cpu().contiguous();
+      if (would_replace && first_diverged == 0 && has_diverged(registry, tensor, dense))
+        first_diverged = static_cast<double>(written + 1);
       writer->append(dense.const_data_ptr(), dense.nbytes());
       ++written;
     }
   }
-  if (writer && first_ruined == 0) writer->commit();
+  if (writer && first_diverged == 0) writer->commit();
   writer.reset();
-  first_ruined = job.world->agree("the end of saving a model", {first_ruined}).max(0);
-  if (first_ruined == 0) return;
-  throw std::runtime_error(concat(quote(tensors[static_cast<std::size_t>(first_ruined) - 1].first),
-                                  " holds NaN or an infinity, so ", file.string(),
-                                  " is kept as it was; try a lower learning rate, or save to a new "
-                                  "file to look at the weights"));
+  first_diverged = world.agree("the end of saving a model", {first_diverged}).max(0);
+  if (first_diverged == 0) return;
+  throw std::runtime_error(
+      concat(quote(tensors[static_cast<std::size_t>(first_diverged) - 1].first),
+             " holds NaN or an infinity, so ", file.string(),
+             " is kept as it was; try a lower learning rate, or save to a new "
+             "file to look at the weights"));
 }
 
-void load_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file) {
-  Registry& registry = job.engine.registry;
-  job.world->agree("the loading of a model");
+void load_weights(Registry& registry, const NamedTensors& tensors,
+                  const std::filesystem::path& file) {
+  const Communicator& world = *registry.layout.world;
+  world.agree("the loading of a model");
   registry.adopt_replaced();
   const store::SafetensorsReader reader(file);
   check_fit(reader, tensors, file);

@@ -2,12 +2,14 @@
 
 #include <filesystem>
 
-#include "runtime/api/job.h"
+#include "runtime/parallel/drift_check.h"
 
 // A model as one safetensors file. Both are collective, and make one zero3 unit whole at a time.
 namespace xlaunch::detail {
 
-void save_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file);
-void load_weights(Job& job, const NamedTensors& tensors, const std::filesystem::path& file);
+void save_weights(Registry& registry, DriftCheck& drift, const NamedTensors& tensors,
+                  const std::filesystem::path& file);
+void load_weights(Registry& registry, const NamedTensors& tensors,
+                  const std::filesystem::path& file);
 
 }  // namespace xlaunch::detail

@@ -1,22 +1,42 @@
 #pragma once
 
 #include <c10/core/Device.h>
-#include <c10/util/intrusive_ptr.h>
 
-#include <chrono>
 #include <memory>
-#include <string>
 
-#include "runtime/comm/shm/segment.h"
-#include "runtime/comm/store.h"
+#include "runtime/comm/rendezvous.h"
 
 namespace c10d {
 class Backend;
 }
 
-// One factory for each backend. c10d's headers are slow to compile, so they stay behind this one.
+// A backend is a c10d::Backend with the six calls that Channel makes: allreduce (sum, minimum,
+// maximum and product), broadcast, the flat all-gather and reduce-scatter, send and recv. It gets
+// contiguous tensors, as bytes wherever nothing is added up. Several calls may be in flight; they
+// match in the order in which they began, and may be waited for in any. A part may lie within its
+// whole. Every rank must get the same bits. tests/runtime/comm/contract.cpp checks each one.
 namespace xlaunch::detail {
 
+struct BackendCapabilities {
+  enum class Timeout : std::uint8_t {
+    kPerGroup,
+    kPerCall,
+    kPausesWithJob,  // so that the launcher need not take it over
+  };
+
+  std::string name;  // for the user
+  Timeout timeout = Timeout::kPerGroup;
+  bool uses_shared_memory = false;
+  /// A collective costs less to start than a copy of its tensor.
+  bool has_low_latency = false;
+  /// Otherwise `send` and `recv` take host memory only.
+  bool sends_device_memory = true;
+};
+
+/// By its c10d name, as that is all that an adopted backend tells.
+BackendCapabilities capabilities_of(const std::string& c10d_name);
+
+/// c10d's headers are slow to compile, so they stay behind this.
 using BackendHandle = std::shared_ptr<const c10::intrusive_ptr<c10d::Backend>>;
 
 template <typename Backend>
@@ -27,16 +47,10 @@ BackendHandle share(c10::intrusive_ptr<Backend> backend) {
 /// For waits that the launcher ends. Its clock, unlike Gloo's and NCCL's, stops under Ctrl-Z.
 inline constexpr std::chrono::milliseconds kEndlessTimeout = std::chrono::years(10);
 
-/// The ranks of one group, and where they meet.
-struct Rendezvous {
-  StorePtr store;
-  int rank;
-  int size;
-  std::chrono::milliseconds timeout;
-};
+// One factory for each backend.
 
-BackendHandle make_shm_backend(std::unique_ptr<shm::Segment> segment,
-                               std::chrono::milliseconds timeout);
+/// Null on all ranks, with the reason, if any rank cannot map the memory.
+std::pair<BackendHandle, std::string> connect_shm(const Rendezvous& rendezvous);
 
 /// Listens on GLOO_SOCKET_IFNAME if that is set, else on `address`, else where Gloo chooses.
 BackendHandle make_gloo_backend(const Rendezvous& rendezvous, const std::string& address);
@@ -48,5 +62,11 @@ BackendHandle make_two_level_backend(BackendHandle all, BackendHandle on_host,
 
 /// Throws UsageError in a build without NCCL.
 BackendHandle make_nccl_backend(const Rendezvous& rendezvous, c10::Device device);
+
+/// The same, with the time-out that NCCL's start-up lacks. The error names the ranks that are
+/// missing, and their hosts as `host_of` gives them.
+BackendHandle start_nccl(const Rendezvous& rendezvous, c10::Device device,
+                         std::chrono::duration<double> timeout,
+                         const std::function<std::string(int)>& host_of);
 
 }  // namespace xlaunch::detail

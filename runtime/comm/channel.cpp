@@ -51,22 +51,20 @@ std::string without_noise(std::string message) {
 
 }  // namespace
 
-Channel::Channel(BackendHandle backend, StatusPage status, std::shared_ptr<DeviceMonitor> monitor)
+Channel::Channel(BackendHandle backend, StatusPage status, std::shared_ptr<Device> device)
     : backend_(std::move(backend)),
       status_(std::move(status)),
-      monitor_(std::move(monitor)),
+      device_(std::move(device)),
       rank_((*backend_)->getRank()),
       size_((*backend_)->getSize()),
-      name_((*backend_)->getBackendName()) {
-  if (name_ == "nccl2") name_ = "nccl";  // libtorch 2.16's name for it
-}
+      capabilities_(capabilities_of((*backend_)->getBackendName())) {}
 
 Channel::Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status,
-                 std::shared_ptr<DeviceMonitor> monitor)
-    : Channel(share(backend), std::move(status), std::move(monitor)) {}
+                 std::shared_ptr<Device> device)
+    : Channel(share(backend), std::move(status), std::move(device)) {}
 
 void Channel::leave_timeout_to_launcher() {
-  gloo_timeout_ = kEndlessTimeout;
+  call_timeout_ = kEndlessTimeout;
   // Gloo's destructor waits for calls that an exception left in flight, so that wait is shown too.
   auto destroy = [backend = backend_, status = status_](const auto* /*same*/) mutable {
     status.wait_after_error("an unfinished collective", [&] { backend = nullptr; });
@@ -81,7 +79,7 @@ void Channel::set_backend_timeout(std::chrono::milliseconds timeout) const {
 template <typename Options>
 Options Channel::default_options() const {
   Options options;
-  if (gloo_timeout_) options.timeout = *gloo_timeout_;
+  if (call_timeout_) options.timeout = *call_timeout_;
   return options;
 }
 
@@ -112,16 +110,17 @@ Pending Channel::begin(std::string_view label, const Start& start) const {
   guard(true, [&] { work = start(**backend_); });
   // Gloo takes a message's time-out in the wait.
   const bool is_message = label == "send" || label == "receive";
-  const auto wait = [work, timeout = is_message ? gloo_timeout_ : std::nullopt] {
+  const auto wait = [work, timeout = is_message ? call_timeout_ : std::nullopt] {
     work->wait(timeout.value_or(kNoTimeout));
   };
-  if (!monitor_) return Pending([guard = std::move(guard), wait]() mutable { guard(false, wait); });
+  if (!device_ || !device_->capabilities.is_asynchronous)
+    return Pending([guard = std::move(guard), wait]() mutable { guard(false, wait); });
   // A copy of the channel, as NCCL's work does not keep its group alive.
   return Pending(
       [guard = std::move(guard), wait, channel = *this, name = std::string(label)]() mutable {
-        channel.monitor_->mark();
+        channel.device_->flush();
         guard(false, wait);
-        channel.monitor_->mark(name);
+        channel.device_->flush(name);
       });
 }
 
@@ -165,7 +164,12 @@ Pending Channel::reduce_scatter(const at::Tensor& part, const at::Tensor& whole,
   return finish_mean(std::move(sum), part, reduce, size_);
 }
 
+bool Channel::needs_staging(const at::Tensor& message) const {
+  return !capabilities_.sends_device_memory && !is_in_host_memory(message);
+}
+
 Pending Channel::send(const at::Tensor& tensor, int to) const {
+  if (needs_staging(tensor)) return send(tensor.cpu(), to);
   return begin("send", [&](c10d::Backend& backend) {
     std::vector<at::Tensor> tensors{as_bytes(tensor)};
     return backend.send(tensors, to, 0);
@@ -173,6 +177,13 @@ Pending Channel::send(const at::Tensor& tensor, int to) const {
 }
 
 Pending Channel::receive(const at::Tensor& tensor, int from) const {
+  if (needs_staging(tensor)) {
+    const at::Tensor staged = tensor.cpu();
+    return Pending([message = receive(staged, from), staged, tensor]() mutable {
+      message.wait();
+      tensor.copy_(staged);
+    });
+  }
   return begin("receive", [&](c10d::Backend& backend) {
     std::vector<at::Tensor> tensors{as_bytes(tensor)};
     return backend.recv(tensors, from, 0);

@@ -2,46 +2,31 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <functional>
 #include <optional>
 
 #include "lib/contract/status_page.h"
 #include "runtime/comm/backend.h"
-#include "runtime/device/cuda/monitor.h"
+#include "runtime/device/device.h"
 #include "xlaunch/reduce.h"
 
 namespace xlaunch::detail {
-
-/// A collective that has begun. Its tensors may not be touched until `wait` has returned; on CUDA
-/// that orders the current stream after it, and does not block the host.
-class [[nodiscard]] Pending {
- public:
-  Pending() = default;
-  explicit Pending(std::function<void()> finish) : finish_(std::move(finish)) {}
-
-  void wait() {
-    if (finish_) std::exchange(finish_, nullptr)();
-  }
-
- private:
-  std::function<void()> finish_;
-};
 
 /// A c10d backend behind a light header. It takes contiguous tensors, tells the launcher where this
 /// rank waits, and turns a collective that another rank broke into a PeerError.
 class Channel {
  public:
-  /// A channel for a GPU's tensors takes its monitor.
-  Channel(BackendHandle backend, StatusPage status, std::shared_ptr<DeviceMonitor> monitor = {});
+  /// An asynchronous device is flushed around each wait, so that the launcher sees where it stops.
+  Channel(BackendHandle backend, StatusPage status, std::shared_ptr<Device> device = {});
   Channel(const c10::intrusive_ptr<c10d::Backend>& backend, StatusPage status,
-          std::shared_ptr<DeviceMonitor> monitor = {});
+          std::shared_ptr<Device> device = {});
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
-  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const BackendCapabilities& capabilities() const { return capabilities_; }
   [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend() const { return *backend_; }
 
-  /// Gloo's time-out then holds only for calls that the program makes on the backend itself.
+  /// For a backend with a time-out in each call: its own then holds only for calls that the program
+  /// makes on the backend itself.
   void leave_timeout_to_launcher();
   void set_backend_timeout(std::chrono::milliseconds timeout) const;
 
@@ -65,14 +50,15 @@ class Channel {
   Pending begin(std::string_view label, const Start& start) const;
   template <typename Options>
   [[nodiscard]] Options default_options() const;
+  [[nodiscard]] bool needs_staging(const at::Tensor& message) const;
 
   BackendHandle backend_;
   StatusPage status_;
-  std::shared_ptr<DeviceMonitor> monitor_;
+  std::shared_ptr<Device> device_;
   int rank_;
   int size_;
-  std::string name_;
-  std::optional<std::chrono::milliseconds> gloo_timeout_;
+  BackendCapabilities capabilities_;
+  std::optional<std::chrono::milliseconds> call_timeout_;
 };
 
 }  // namespace xlaunch::detail

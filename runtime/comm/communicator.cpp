@@ -8,6 +8,7 @@
 
 #include "lib/base/text.h"
 #include "runtime/comm/error.h"
+#include "runtime/device/open.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -86,27 +87,24 @@ Communicator::Communicator(Channel data, Channel control, Rendezvous rendezvous,
       options_(std::move(options)) {}
 
 Communicator::~Communicator() {
-  if (!must_end_backend_ || options_.device.is_cpu()) return;
+  if (!owns_backend_ || !device().capabilities.is_asynchronous) return;
   try {
     data_.abort();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the cause is reported already
   }
 }
 
-void Communicator::mark_device_progress() const {
-  if (options_.monitor) options_.monitor->mark();
-}
-
-const c10::intrusive_ptr<c10d::Backend>& Communicator::hand_out_backend() const {
-  // NCCL has one time-out for all calls. An adopted backend keeps its own.
-  if (must_end_backend_ && data_.name() == "nccl") data_.set_backend_timeout(rendezvous_.timeout);
+const c10::intrusive_ptr<c10d::Backend>& Communicator::backend_for_program() const {
+  // An adopted backend keeps its own time-out.
+  if (owns_backend_ && data_.capabilities().timeout == BackendCapabilities::Timeout::kPerGroup)
+    data_.set_backend_timeout(rendezvous_.timeout);
   return data_.backend();
 }
 
 const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
-  if (tensor.device() == options_.device) return data_;
+  if (tensor.device() == device().id) return data_;
   if (tensor.is_cpu()) return control_;
-  throw std::invalid_argument(concat("this rank communicates tensors on ", options_.device,
+  throw std::invalid_argument(concat("this rank communicates tensors on ", device().id,
                                      " or the CPU, not on ", tensor.device()));
 }
 
@@ -206,7 +204,7 @@ std::shared_ptr<Communicator> Communicator::split(int color) {
   }
   auto group = connect(rendezvous, options_);
   agree("the end of split");  // rank 0 serves the store, and may not leave while others use it
-  if (!options_.device.is_cpu()) device_subgroups_.push_back(group);
+  if (device().capabilities.is_asynchronous) device_subgroups_.push_back(group);
   return group;
 }
 
@@ -215,9 +213,8 @@ std::shared_ptr<Communicator> Communicator::side_group() {
   Rendezvous rendezvous = rendezvous_;
   rendezvous.store = with_prefix(concat("side", splits_++), rendezvous_.store);
   GroupOptions options = options_;
-  options.device = c10::kCPU;
-  options.monitor = nullptr;
-  options.backend = control_.name() == "gloo" ? "gloo" : "auto";
+  options.device = host_device();
+  options.backend = control_.capabilities().uses_shared_memory ? "auto" : "gloo";
   options.status = StatusPage::attach("");  // the page has one writer
   options_.status.enter_collective("start-up");
   auto group = connect(rendezvous, options);
@@ -227,7 +224,7 @@ std::shared_ptr<Communicator> Communicator::side_group() {
 
 void Communicator::close() {
   for (const auto& group : device_subgroups_) group->close();
-  if (std::exchange(must_end_backend_, false)) data_.close();
+  if (std::exchange(owns_backend_, false)) data_.close();
 }
 
 }  // namespace xlaunch::detail

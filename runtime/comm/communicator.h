@@ -12,16 +12,15 @@ namespace xlaunch::detail {
 /// How a group's channels are built; its subgroups inherit it.
 struct GroupOptions {
   std::string backend = "auto";  // the setting
-  c10::Device device = c10::kCPU;
+  std::shared_ptr<Device> device;
   int node_rank = 0;
   std::string master_addr;  // empty when unknown
   StatusPage status;
   bool has_launcher = false;  // which ends a wait that lasts too long
   std::chrono::duration<double> join_timeout{};
-  std::shared_ptr<DeviceMonitor> monitor;  // null on the CPU
 };
 
-/// The numbers that every rank brought to an agreement.
+/// The numbers that each rank gave to `Communicator::agree`.
 class RankValues {
  public:
   RankValues(std::vector<double> values, int ranks) : values_(std::move(values)), ranks_(ranks) {}
@@ -55,25 +54,23 @@ class Communicator {
 
   [[nodiscard]] int rank() const { return rendezvous_.rank; }
   [[nodiscard]] int size() const { return rendezvous_.size; }
-  [[nodiscard]] c10::Device device() const { return options_.device; }
-  /// Lets the launcher see it if the device does not get this far.
-  void mark_device_progress() const;
+  [[nodiscard]] Device& device() const { return *options_.device; }
   [[nodiscard]] const Channel& data() const { return data_; }
   /// For the program's own calls. The launcher does not see those, so they need a time-out.
-  [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& hand_out_backend() const;
+  [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend_for_program() const;
   [[nodiscard]] const Channel& control() const { return control_; }
   [[nodiscard]] const Channel& channel_for(const at::Tensor& tensor) const;
 
   /// Waits for all ranks, and throws MismatchError unless all give the same `action`. Every
-  /// sequence of collectives opens with this, as ranks that part ways would otherwise hang or mix
-  /// their data up. All ranks must bring the same count of numbers.
+  /// sequence of collectives opens with this, as ranks that diverge would otherwise hang or mix
+  /// their data up. All ranks must give the same count of numbers.
   RankValues agree(std::string_view action, std::span<const double> numbers = {}) const;
   RankValues agree(std::string_view action, std::initializer_list<double> numbers) const {
     return agree(action, std::span(numbers.begin(), numbers.size()));
   }
   /// How many times `agree` has been called.
   [[nodiscard]] std::int64_t agreements() const { return agreements_; }
-  /// Goes into the error of ranks that part ways.
+  /// Goes into the error of ranks that diverge.
   void note_updates(std::int64_t updates) { updates_ = updates; }
   /// From now on the launcher does not see this group's agreements, so it takes none for a hang.
   void hide_agreements();
@@ -106,7 +103,7 @@ class Communicator {
   Channel control_;
   Rendezvous rendezvous_;
   GroupOptions options_;
-  bool must_end_backend_ = true;  // not once it is closed, or if it is the program's own
+  bool owns_backend_ = true;  // not once it is closed, or if it is the program's own
   int splits_ = 0;
   mutable std::int64_t agreements_ = 0;
   std::int64_t updates_ = 0;

@@ -1,4 +1,4 @@
-// Chooses and builds a group's backends. Every choice is put to a vote, so all ranks make the same.
+// Chooses and builds a group's backends. Every rank hears of any failure, so all choose alike.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <unistd.h>
@@ -14,29 +14,9 @@
 #include "lib/base/text.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/error.h"
-#include "runtime/comm/nccl_start.h"
 
 namespace xlaunch::detail {
 namespace {
-
-/// Rank 0's text.
-std::string announce(const Rendezvous& rendezvous, const std::string& key,
-                     const std::string& text) {
-  if (rendezvous.rank == 0) rendezvous.store->set(key, text);
-  return rendezvous.store->get_to_str(key);
-}
-
-/// Waits for every rank, and returns one rank's objection, or "" if none has any.
-std::string vote(const Rendezvous& rendezvous, const std::string& topic,
-                 const std::string& objection) {
-  c10d::Store& store = *rendezvous.store;
-  if (!objection.empty()) store.set(topic + "/objection", objection);
-  if (store.add(topic + "/votes", 1) == rendezvous.size) {
-    const bool objected = store.check({topic + "/objection"});
-    store.set(topic + "/result", objected ? store.get_to_str(topic + "/objection") : "");
-  }
-  return store.get_to_str(topic + "/result");
-}
 
 std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
@@ -58,13 +38,13 @@ std::string missing_ranks(const Rendezvous& rendezvous) {
   return name_ranks(missing);
 }
 
-/// The first meeting of the ranks: also where one that never comes is named.
+/// It is the first wait for all ranks, so it names any that never come.
 bool on_one_host(const Rendezvous& rendezvous, const GroupOptions& options) {
   rendezvous.store->set(concat("arrived/", rendezvous.rank), host_name());
   const std::string identity = host_identity(options.node_rank);
   try {
-    const bool with_rank_0 = announce(rendezvous, "host", identity) == identity;
-    return vote(rendezvous, "host", with_rank_0 ? "" : "elsewhere").empty();
+    const bool with_rank_0 = rendezvous.broadcast("host", identity) == identity;
+    return rendezvous.any_text("host", with_rank_0 ? "" : "elsewhere").empty();
   } catch (const c10::DistStoreError&) {
     throw PeerError(concat(missing_ranks(rendezvous), " did not start a runtime within ",
                            std::chrono::duration<double>(rendezvous.timeout).count(),
@@ -72,41 +52,19 @@ bool on_one_host(const Rendezvous& rendezvous, const GroupOptions& options) {
   }
 }
 
-/// The segment, or the reason why some rank cannot have it.
-std::pair<std::unique_ptr<shm::Segment>, std::string> share_memory(const Rendezvous& rendezvous) {
-  std::unique_ptr<shm::Segment> segment;
-  std::string objection;
-  const auto attempt = [&](const auto& open) {
-    try {
-      segment = open();
-    } catch (const std::runtime_error& error) {
-      objection = concat("rank ", rendezvous.rank, ": ", error.what());
-    }
-  };
-  if (rendezvous.rank == 0) attempt([&] { return shm::Segment::create(rendezvous.size); });
-  const std::string ticket = announce(rendezvous, "ticket", segment ? segment->ticket() : "");
-  if (rendezvous.rank != 0 && !ticket.empty()) {
-    attempt([&] { return shm::Segment::join(ticket, rendezvous.rank, rendezvous.size); });
-  }
-  return {std::move(segment), vote(rendezvous, "shm", objection)};
-}
-
-void mention_gloo(const Rendezvous& rendezvous, const std::string& objection) {
+void mention_gloo(const Rendezvous& rendezvous, const std::string& failure) {
   if (rendezvous.rank != 0) return;
-  std::cerr << concat("xlaunch: using Gloo, as memory cannot be shared (", objection, ")\n");
+  std::cerr << concat("xlaunch: using Gloo, as memory cannot be shared (", failure, ")\n");
 }
 
 Channel connect_on_one_host(const Rendezvous& rendezvous, const GroupOptions& options) {
   if (options.backend != "gloo") {
-    auto [segment, objection] = share_memory(rendezvous);
-    if (objection.empty()) {
-      return {make_shm_backend(std::move(segment), rendezvous.timeout), options.status};
-    }
+    const auto [shared, failure] = connect_shm(rendezvous);
+    if (shared) return {shared, options.status};
     if (options.backend == "shm") {
-      throw UsageError(
-          concat("the shm backend cannot start (", objection, "); use --backend gloo"));
+      throw UsageError(concat("the shm backend cannot start (", failure, "); use --backend gloo"));
     }
-    mention_gloo(rendezvous, objection);
+    mention_gloo(rendezvous, failure);
   }
   return {make_gloo_backend(rendezvous, "127.0.0.1"), options.status};
 }
@@ -116,7 +74,7 @@ std::string own_address(const Rendezvous& rendezvous, const std::string& master)
   const Route route = master.empty() ? Route() : route_to(master);
   // On the master, its name often means 127.0.1.1. The other hosts know its real address.
   const std::string real =
-      vote(rendezvous, "master", is_loopback(route.remote) ? "" : route.remote);
+      rendezvous.any_text("master", is_loopback(route.remote) ? "" : route.remote);
   return is_loopback(route.local) && !real.empty() ? route_to(real).local : route.local;
 }
 
@@ -152,19 +110,20 @@ Channel connect_across_hosts(const Rendezvous& rendezvous, const GroupOptions& o
   if (options.backend == "gloo") return all;
   const auto [on_host, leaders] = levels_of(rendezvous, all, options);
   if (leaders.size == rendezvous.size) return all;
-  auto [segment, own_objection] = share_memory(on_host);
-  if (const std::string objection = vote(rendezvous, "shm", own_objection); !objection.empty()) {
-    mention_gloo(rendezvous, objection);
+  const auto [shared, own_failure] = connect_shm(on_host);
+  if (const std::string failure = rendezvous.any_text("shm", own_failure); !failure.empty()) {
+    mention_gloo(rendezvous, failure);
     return all;
   }
-  return {make_two_level_backend(gloo, make_shm_backend(std::move(segment), rendezvous.timeout),
+  return {make_two_level_backend(gloo, shared,
                                  on_host.rank == 0 ? make_gloo_backend(leaders, address) : nullptr),
           options.status};
 }
 
 Channel with_timeout_of(const GroupOptions& options, Channel channel) {
-  // The shm backend's own time-out leaves a suspension out.
-  if (options.has_launcher && channel.name() != "shm") channel.leave_timeout_to_launcher();
+  if (options.has_launcher &&
+      channel.capabilities().timeout == BackendCapabilities::Timeout::kPerCall)
+    channel.leave_timeout_to_launcher();
   return channel;
 }
 
@@ -174,21 +133,21 @@ Channel connect_on_cpu(const Rendezvous& rendezvous, const GroupOptions& options
                                       : connect_across_hosts(rendezvous, options));
 }
 
-/// After the ranks have met on the CPU.
+/// After the ranks have connected on the CPU.
 Channel connect_on_gpu(const Rendezvous& rendezvous, const GroupOptions& options) {
   Rendezvous for_data = rendezvous;
   for_data.store = with_prefix("data", rendezvous.store);
   if (options.backend == "gloo") {
     return with_timeout_of(
-        options, {connect_on_cpu(for_data, options).backend(), options.status, options.monitor});
+        options, {connect_on_cpu(for_data, options).backend(), options.status, options.device});
   }
   // The monitor shows the launcher any collective of ours that does not end.
   if (options.has_launcher) for_data.timeout = kEndlessTimeout;
   const auto host_of = [store = rendezvous.store](int rank) {
     return store->get_to_str(concat("arrived/", rank));
   };
-  return {start_nccl(for_data, options.device, options.join_timeout, host_of), options.status,
-          options.monitor};
+  return {start_nccl(for_data, options.device->id, options.join_timeout, host_of), options.status,
+          options.device};
 }
 
 template <typename Build>
@@ -209,10 +168,10 @@ std::shared_ptr<Communicator> start(const GroupOptions& options, const Build& bu
 
 std::shared_ptr<Communicator> Communicator::connect(const Rendezvous& rendezvous,
                                                     const GroupOptions& options) {
-  const bool on_cpu = options.device.is_cpu();
+  const bool on_cpu = !options.device->capabilities.has_own_memory;
   if (options.backend == (on_cpu ? "nccl" : "shm")) {
     throw UsageError(concat("the ", options.backend, " backend cannot carry tensors on ",
-                            options.device, "; use --backend auto"));
+                            options.device->id, "; use --backend auto"));
   }
   return start(options, [&] {
     const Channel control = connect_on_cpu(rendezvous, options);
@@ -227,7 +186,7 @@ std::shared_ptr<Communicator> Communicator::adopt(const Channel& data, const Ren
   return start(options, [&] {
     auto group = std::make_shared<Communicator>(data, connect_on_cpu(rendezvous, options),
                                                 rendezvous, options);
-    group->must_end_backend_ = false;
+    group->owns_backend_ = false;
     return group;
   });
 }

@@ -24,8 +24,8 @@ class MismatchError : public std::runtime_error {
 /// The advice for ranks that have made different numbers of updates.
 constexpr std::string_view kSkipTogether =
     "A rank has left out optimizer.step(). Skip an update on all ranks or none, deciding by a "
-    "value "
-    "that they share, such as the result of runtime.all_reduce() or optimizer.clip_grad_norm().";
+    "value that they share, such as the result of runtime.all_reduce() or "
+    "optimizer.clip_grad_norm().";
 
 /// Whether the message is NCCL's or c10d's for a peer that has gone, or has not come in time.
 bool nccl_blames_peer(std::string_view message);

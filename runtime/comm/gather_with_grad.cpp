@@ -1,19 +1,19 @@
+#include "runtime/comm/gather_with_grad.h"
+
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "lib/base/text.h"
 #include "runtime/comm/rows.h"
-#include "runtime/data/batch_tracker.h"
-#include "xlaunch/group.h"
 
-namespace xlaunch {
+namespace xlaunch::detail {
 namespace {
 
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 struct Origin : torch::CustomClassHolder {
-  std::shared_ptr<detail::Communicator> ranks;
-  std::shared_ptr<const detail::BatchTracker> batch_tracker;
+  std::shared_ptr<Communicator> ranks;
+  std::function<bool()> is_discarded;
   std::int64_t start = 0;
   std::int64_t length = 0;
 };
@@ -35,13 +35,13 @@ struct GatherWithGrad : torch::autograd::Function<GatherWithGrad> {
       throw std::logic_error(
           "all_gather_with_grad and SyncBatchNorm do not give gradients of gradients");
     }
-    if (origin->batch_tracker->loss_is_discarded && origin->length > 0) {
+    if (origin->is_discarded() && origin->length > 0) {
       throw std::logic_error(
           "a count of 0 would discard gradients that other ranks' losses send to this rank's rows, "
           "through all_gather_with_grad or SyncBatchNorm; weight the loss by hand instead");
     }
     const at::Tensor sum = gradients[0].detach().clone(at::MemoryFormat::Contiguous);
-    if (origin->batch_tracker->loss_is_discarded) sum.zero_();
+    if (origin->is_discarded()) sum.zero_();
     origin->ranks->agree(
         concat("the backward pass of all_gather_with_grad on ", sum.device().type()));
     origin->ranks->channel_for(sum).all_reduce(sum).wait();
@@ -51,12 +51,12 @@ struct GatherWithGrad : torch::autograd::Function<GatherWithGrad> {
 
 }  // namespace
 
-at::Tensor Group::all_gather_with_grad(const at::Tensor& tensor) const {
+at::Tensor gather_with_grad(std::shared_ptr<Communicator> ranks, const at::Tensor& rows,
+                            std::function<bool()> is_discarded) {
   auto origin = c10::make_intrusive<Origin>();
-  origin->ranks = ranks_;
-  origin->batch_tracker = batch_tracker_;
-  return GatherWithGrad::apply(detail::rows_unless(batch_tracker_->acknowledge_filler(), tensor),
-                               origin);
+  origin->ranks = std::move(ranks);
+  origin->is_discarded = std::move(is_discarded);
+  return GatherWithGrad::apply(rows, origin);
 }
 
-}  // namespace xlaunch
+}  // namespace xlaunch::detail

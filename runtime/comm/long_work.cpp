@@ -1,4 +1,4 @@
-// While the work runs, a thread on each rank keeps meeting the others in a group of their own. So
+// While the work runs, a thread on each rank exchanges heartbeats in a group of their own. So
 // no collective waits for long, and a rank that dies or freezes is still noticed.
 #include <future>
 
@@ -44,7 +44,7 @@ void Communicator::long_work(const std::function<void()>& work) {
     throw;
   }
   outcome.set_value(kDone);
-  // To the launcher, this rank has waited since the last meeting.
+  // To the launcher, this rank has waited since the last heartbeat.
   options_.status.enter_collective("long work");
   for (std::int64_t seen = rounds; heartbeats.wait_for(kInterval) != std::future_status::ready;) {
     if (seen == rounds) continue;

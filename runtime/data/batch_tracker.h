@@ -6,11 +6,13 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/torch_compat/tensor_internals.h"
+
 namespace xlaunch::detail {
 
 class LoaderState;
 
-/// Where a batch stands in its update.
+/// A batch's position in its update.
 struct BatchInfo {
   std::int64_t samples = 0;            // on this rank; none for a filler
   std::int64_t samples_in_update = 0;  // on all ranks, in all micro-batches
@@ -25,8 +27,6 @@ struct BatchInfo {
 /// evaluation inside an epoch.
 class BatchTracker {
  public:
-  using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
   /// A batch taken with gradients off is for evaluation, and never weights an update. `input` is
   /// its first tensor.
   void enter(const LoaderState* loader, BatchInfo info, bool is_for_training,

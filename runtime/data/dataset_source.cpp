@@ -1,4 +1,3 @@
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/util/ScopeExit.h>
@@ -9,10 +8,10 @@
 #include <thread>
 
 #include "lib/base/text.h"
-#include "runtime/api/job.h"
 #include "runtime/data/sampler.h"
 #include "runtime/data/source.h"
 #include "runtime/device/random.h"
+#include "runtime/torch_compat/private_calls.h"
 
 namespace xlaunch {
 namespace {
@@ -27,7 +26,7 @@ at::Generator sample_generator(std::size_t index) {
     throw std::logic_error(
         "sample_generator() works only while a prepared loader reads its data set");
   }
-  return at::detail::createCPUGenerator(detail::mix_seed({*epoch_seed, index}));
+  return detail::torch_private::createCPUGenerator(detail::mix_seed({*epoch_seed, index}));
 }
 
 namespace detail {
@@ -35,12 +34,12 @@ namespace {
 
 class DatasetSource : public Source {
  public:
-  DatasetSource(const Job& job, SizedData data, std::int64_t samples, const LoaderOptions& options)
+  DatasetSource(std::shared_ptr<Communicator> world, const Sampler& sampler, std::uint64_t seed,
+                SizedData data, const LoaderOptions& options)
       : data_(std::move(data)),
-        device_(job.device),
-        seed_(job.settings.integer("training.seed")),
-        sampler_(samples, options, {job.world->rank(), job.world->size(), job.accumulation_steps},
-                 seed_),
+        world_(std::move(world)),
+        seed_(seed),
+        sampler_(sampler),
         fetch_(data_.open(false)) {
     for (int worker = 0; worker < options.workers; ++worker) {
       workers_.emplace_back(
@@ -86,7 +85,7 @@ class DatasetSource : public Source {
     const auto share = sampler.share(epoch, batch);
     epoch_seed = mix_seed({seed_, static_cast<std::uint64_t>(epoch), kSampleStream});
     const auto unset = c10::make_scope_exit([] { epoch_seed.reset(); });
-    return {fetch(share.indices), share.info, data_.visit, device_};
+    return {fetch(share.indices), share.info, data_.visit, world_->device()};
   }
 
   void read_ahead() {
@@ -95,7 +94,7 @@ class DatasetSource : public Source {
     const std::scoped_lock lock(mutex_);
     for (std::int64_t batch = next_batch_ + std::ssize(ahead_); batch < end; ++batch) {
       requests_.emplace_back([this, sampler = sampler_, epoch = epoch_, batch,
-                              stream = current_stream(device_)](const Fetch& fetch) {
+                              stream = world_->device().stream()](const Fetch& fetch) {
         // A data set on the device is read after all that the loop has queued, and on its GPU.
         const c10::OptionalStreamGuard as_in_the_loop(stream);
         return read(fetch, sampler, epoch, batch);
@@ -119,7 +118,7 @@ class DatasetSource : public Source {
   }
 
   SizedData data_;
-  c10::Device device_;
+  std::shared_ptr<Communicator> world_;
   std::uint64_t seed_;
   Sampler sampler_;
   Fetch fetch_;
@@ -135,7 +134,9 @@ class DatasetSource : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> open_dataset(const Job& job, SizedData data, const LoaderOptions& options) {
+std::unique_ptr<Source> open_dataset(std::shared_ptr<Communicator> world,
+                                     std::int64_t accumulation_steps, std::uint64_t seed,
+                                     SizedData data, const LoaderOptions& options) {
   constexpr int kMostWorkers = 256;
   if (!data.size) {
     throw std::invalid_argument(
@@ -146,12 +147,13 @@ std::unique_ptr<Source> open_dataset(const Job& job, SizedData data, const Loade
         concat("a loader takes 0 to ", kMostWorkers, " workers, not ", options.workers));
   }
   const auto samples = static_cast<std::int64_t>(*data.size);
-  job.world->require_same(
+  world->require_same(
       "loaders (give each the whole data set, and the loader shares it out)",
       {concat(samples, " samples"), concat("global_batch_size ", options.global_batch_size),
        concat("batch_size_per_rank ", options.batch_size_per_rank),
        concat("shuffle ", options.shuffle), concat("drop_last ", options.drop_last)});
-  return std::make_unique<DatasetSource>(job, std::move(data), samples, options);
+  const Sampler sampler(samples, options, {world->rank(), world->size(), accumulation_steps}, seed);
+  return std::make_unique<DatasetSource>(std::move(world), sampler, seed, std::move(data), options);
 }
 
 }  // namespace detail

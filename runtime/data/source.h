@@ -1,17 +1,17 @@
 #pragma once
 
+#include "runtime/comm/communicator.h"
 #include "runtime/data/batch_tracker.h"
-#include "runtime/device/device.h"
 #include "xlaunch/loader.h"
 
 namespace xlaunch::detail {
 
 /// A batch on its way to the device.
 struct DeviceBatch {
-  DeviceBatch(std::any host_batch, BatchInfo batch_info, BatchVisitor visit, c10::Device device)
-      : batch(std::move(host_batch)), info(batch_info), upload(device) {
-    visit(batch, [this](at::Tensor& tensor) {
-      upload.start(tensor);
+  DeviceBatch(std::any host_batch, BatchInfo batch_info, BatchVisitor visit, Device& device)
+      : batch(std::move(host_batch)), info(batch_info) {
+    visit(batch, [&](at::Tensor& tensor) {
+      uploads.push_back(device.upload(tensor));
       if (input) return;
       // A handle of its own, which lives just as long as the program holds this batch.
       if (tensor.use_count() > 1 && !tensor.requires_grad()) tensor = tensor.detach();
@@ -21,8 +21,8 @@ struct DeviceBatch {
 
   std::any batch;
   BatchInfo info;
-  Upload upload;
-  std::optional<BatchTracker::WeakTensor> input;
+  std::vector<Pending> uploads;
+  std::optional<WeakTensor> input;
 };
 
 /// Where a loader's batches come from.
@@ -59,7 +59,10 @@ class Source {
 };
 
 /// Both are collective.
-std::unique_ptr<Source> open_dataset(const Job& job, SizedData data, const LoaderOptions& options);
-std::unique_ptr<Source> open_stream(const Job& job, StreamedData data);
+std::unique_ptr<Source> open_dataset(std::shared_ptr<Communicator> world,
+                                     std::int64_t accumulation_steps, std::uint64_t seed,
+                                     SizedData data, const LoaderOptions& options);
+std::unique_ptr<Source> open_stream(std::shared_ptr<Communicator> world,
+                                    std::int64_t accumulation_steps, StreamedData data);
 
 }  // namespace xlaunch::detail

@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "lib/base/text.h"
-#include "runtime/api/job.h"
 #include "runtime/data/source.h"
 #include "runtime/device/fingerprint.h"
 #include "runtime/device/random.h"
@@ -15,11 +14,9 @@ namespace {
 /// Reads one update's batches at a time, so that the ranks can add up its samples beforehand.
 class StreamSource : public Source {
  public:
-  StreamSource(const Job& job, StreamedData data)
-      : data_(std::move(data)),
-        world_(job.world),
-        device_(job.device),
-        batches_per_update_(job.accumulation_steps) {}
+  StreamSource(std::shared_ptr<Communicator> world, std::int64_t accumulation_steps,
+               StreamedData data)
+      : data_(std::move(data)), world_(std::move(world)), batches_per_update_(accumulation_steps) {}
 
   std::optional<DeviceBatch> next() override {
     if (update_.empty()) read_update();
@@ -35,7 +32,7 @@ class StreamSource : public Source {
     on_replay_ = nullptr;
   }
 
-  // The program saves its own place in the stream. Only whether it has ended is ours to keep.
+  // The program saves its own position in the stream. Only whether it has ended is ours to keep.
   [[nodiscard]] std::int64_t position() const override { return has_ended_ ? 1 : 0; }
   void seek(std::int64_t position, bool is_own) override {
     update_.clear();
@@ -127,7 +124,7 @@ class StreamSource : public Source {
                            .samples_in_update = static_cast<std::int64_t>(gathered.sum(kSamples)),
                            .opens_update = update_.empty(),
                            .closes_update = update_.size() + 1 == length};
-      update_.emplace_back(std::move(batch), info, data_.visit, device_);
+      update_.emplace_back(std::move(batch), info, data_.visit, world_->device());
     }
   }
 
@@ -165,7 +162,7 @@ class StreamSource : public Source {
 
   StreamedData data_;
   std::shared_ptr<Communicator> world_;
-  c10::Device device_;
+
   std::int64_t batches_per_update_;
   std::deque<DeviceBatch> update_;
   std::any filler_;
@@ -179,8 +176,9 @@ class StreamSource : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> open_stream(const Job& job, StreamedData data) {
-  return std::make_unique<StreamSource>(job, std::move(data));
+std::unique_ptr<Source> open_stream(std::shared_ptr<Communicator> world,
+                                    std::int64_t accumulation_steps, StreamedData data) {
+  return std::make_unique<StreamSource>(std::move(world), accumulation_steps, std::move(data));
 }
 
 }  // namespace xlaunch::detail

@@ -2,71 +2,89 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "lib/contract/settings.h"
-#include "lib/contract/worker_env.h"
-#include "runtime/device/cuda/event.h"
+#include "runtime/device/pending.h"
 
-// Devices through libtorch's device-neutral interfaces, so that this builds without CUDA's headers.
 namespace xlaunch::detail {
 
-/// This rank's device. Throws UsageError if the settings ask for one that is not there.
-c10::Device choose_device(const Settings& settings, const WorkerPlace& place);
+struct DeviceCapabilities {
+  /// Operators return before their work is done. Reading a value then stalls the host, and an error
+  /// may be thrown on another thread.
+  bool is_asynchronous = false;
+  /// Its tensors are not in host memory, and copies to and from it want pinned memory.
+  bool has_own_memory = false;
+  /// A sum over millions of elements stays accurate.
+  bool sums_pairwise = false;
+};
 
-/// Makes the device current, sets its allocator up, and applies the settings for determinism and
-/// TF32.
-void set_up_device(c10::Device device, const Settings& settings);
-
-/// The device that was last set up.
-c10::Device training_device();
-
-/// Keeps the tensor's identity, by which modules and optimizers know it.
-inline void move_in_place(const at::Tensor& tensor, c10::Device device) {
-  if (tensor.device() != device) tensor.set_data(tensor.detach().to(device));
-}
-
-/// This thread's, on the device. The CPU has none.
-std::optional<c10::Stream> current_stream(c10::Device device);
-
-/// A tensor on its way from the device, so that asking for it does not stall the host.
+/// A tensor on its way to the host.
 class DeferredTensor {
  public:
-  /// One on the CPU is not copied.
-  explicit DeferredTensor(const at::Tensor& tensor);
+  DeferredTensor(at::Tensor on_host, Pending copy)
+      : on_host_(std::move(on_host)), copy_(std::move(copy)) {}
 
-  /// Waits only for the work that was queued before it was asked for.
-  [[nodiscard]] const at::Tensor& read() const;
+  [[nodiscard]] const at::Tensor& read() const {
+    copy_.wait();
+    return on_host_;
+  }
 
  private:
   at::Tensor on_host_;
-  std::optional<Event> copied_;
+  mutable Pending copy_;
 };
 
-/// The same for one number, which on the CPU is taken at once.
+/// Where a rank trains. Operators reach it through libtorch; this is what the runtime needs
+/// besides. Only `synchronize` and the `read` of a deferred value may block the host.
+/// tests/runtime/device/contract.cpp checks each implementation.
+class Device {
+ public:
+  Device(c10::Device torch_device, DeviceCapabilities able)
+      : id(torch_device), capabilities(able) {}
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  /// Replaces the tensor by one on this device, from any thread. If that is a copy, the original
+  /// may be written at once. The thread that is to use it calls `wait`.
+  virtual Pending upload(at::Tensor& tensor) = 0;
+  /// Its `read` waits only for the work that is queued now. A tensor in host memory is not copied.
+  virtual DeferredTensor read_later(const at::Tensor& tensor) = 0;
+  /// Starts all queued work, and lets the launcher see it if that never ends. `collective` names
+  /// the one that the work has come to depend on since the last call, if any.
+  virtual void flush(std::string_view collective) = 0;
+  void flush() { flush({}); }
+  /// Waits for the work that this thread has queued.
+  virtual void synchronize() = 0;
+
+  /// This thread's, for another thread that is to queue work after it.
+  [[nodiscard]] virtual std::optional<c10::Stream> stream() const { return std::nullopt; }
+  /// Gives back memory that was freed while a model was built.
+  virtual void trim_cache() {}
+  /// For messages.
+  [[nodiscard]] virtual std::string describe() const { return id.str(); }
+
+  const c10::Device id;
+  const DeviceCapabilities capabilities;
+};
+
+/// One number on its way to the host. One that is there already is taken at once.
 class DeferredNumber {
  public:
   explicit DeferredNumber(double value) : value_(value) {}
-  explicit DeferredNumber(const at::Tensor& tensor);
+  DeferredNumber(Device& device, const at::Tensor& tensor);
 
-  [[nodiscard]] double read() const { return late_ ? late_->read().item<double>() : value_; }
+  [[nodiscard]] double read() const { return tensor_ ? tensor_->read().item<double>() : value_; }
 
  private:
   double value_ = 0;
-  std::optional<DeferredTensor> late_;
+  std::optional<DeferredTensor> tensor_;
 };
 
-/// Copies tensors to a device through pinned memory, on a stream of their own, from any thread.
-class Upload {
- public:
-  explicit Upload(c10::Device device) : device_(device) {}
+/// For a tensor of the program's, which may be on any device.
+inline bool is_in_host_memory(const at::Tensor& tensor) { return tensor.is_cpu(); }
 
-  void start(at::Tensor& tensor);
-  /// Orders the calling thread's stream after the copies, and after whatever made the tensors that
-  /// were on the device already.
-  void join();
-
- private:
-  c10::Device device_;
-  std::vector<std::pair<at::Tensor, Event>> arrivals_;
-};
+/// Keeps the tensor's identity, by which modules and optimizers know it.
+inline void move_in_place(const at::Tensor& tensor, const Device& device) {
+  if (tensor.device() != device.id) tensor.set_data(tensor.detach().to(device.id));
+}
 
 }  // namespace xlaunch::detail

@@ -1,5 +1,6 @@
 #include "runtime/device/fingerprint.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include "lib/base/crc32c.h"

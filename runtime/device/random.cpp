@@ -2,6 +2,8 @@
 
 #include <ATen/Context.h>
 
+#include "runtime/torch_compat/accelerator.h"
+
 namespace xlaunch::detail {
 namespace {
 
@@ -30,16 +32,24 @@ RandomState RandomState::of(c10::Device device) {
   RandomState state;
   for (at::Generator& generator : generators(device)) {
     const std::scoped_lock lock(generator.mutex());
-    state.states.emplace_back(generator, generator.get_state());
+    state.entries.push_back(
+        {c10::DeviceTypeName(generator.device().type(), true), generator, generator.get_state()});
   }
   return state;
 }
 
 void RandomState::restore() const {
-  for (auto [generator, state] : states) {
+  for (auto [name, generator, state] : entries) {
     const std::scoped_lock lock(generator.mutex());
     generator.set_state(state);
   }
+}
+
+c10::Device device_in_use(at::TensorList tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    if (!tensor.is_cpu()) return tensor.device();
+  }
+  return accelerator_in_use().value_or(c10::kCPU);
 }
 
 }  // namespace xlaunch::detail

@@ -33,7 +33,16 @@ struct RandomState {
   static RandomState of(c10::Device device);
   void restore() const;
 
-  std::vector<std::pair<at::Generator, at::Tensor>> states;
+  struct Entry {
+    std::string name;  // in checkpoints: "cpu" or "cuda"
+    at::Generator generator;
+    at::Tensor state;
+  };
+  std::vector<Entry> entries;
 };
+
+/// For code that has no runtime at hand: the device that these tensors are on, or else the one that
+/// the process uses.
+c10::Device device_in_use(at::TensorList tensors);
 
 }  // namespace xlaunch::detail

@@ -1,10 +1,8 @@
 #include "xlaunch/recompute.h"
 
-#include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "runtime/device/device.h"
 #include "runtime/device/random.h"
 #include "runtime/precision/autocast.h"
 #include "runtime/torch_compat/autograd_graph.h"
@@ -20,13 +18,14 @@ struct Replay : torch::CustomClassHolder {
   c10::Device device = c10::kCPU;
   RandomState random;
   AutocastState autocast;
+  AutocastState host_autocast;
   TensorList parameters;
   TensorList first_outputs;
   std::vector<bool> is_differentiable;
 };
 
 /// Leaves with the same values, at which the block's graph ends.
-TensorList cut_off(const TensorList& inputs) {
+TensorList detached_leaves(const TensorList& inputs) {
   TensorList leaves;
   for (const at::Tensor& input : inputs) {
     leaves.push_back(input.detach().set_requires_grad(input.requires_grad()));
@@ -39,6 +38,7 @@ TensorList run_again(const Replay& replay, const TensorList& inputs) {
   const Scope restore([&] { present.restore(); });
   replay.random.restore();
   const Scope autocast = replay.autocast.enter();
+  const Scope host_autocast = replay.host_autocast.enter();
   const at::AutoGradMode with_gradients(true);
   return replay.block(inputs);
 }
@@ -65,7 +65,7 @@ struct Recompute : torch::autograd::Function<Recompute> {
     }
     const auto replay =
         c10::static_intrusive_pointer_cast<Replay>(context->saved_data["replay"].toCapsule());
-    TensorList sources = cut_off(context->get_saved_variables());
+    TensorList sources = detached_leaves(context->get_saved_variables());
     const TensorList outputs = run_again(*replay, sources);
     sources.insert(sources.end(), replay->parameters.begin(), replay->parameters.end());
 
@@ -95,18 +95,17 @@ TensorList recompute_tensors(std::function<TensorList(const TensorList&)> block,
                              const TensorList& inputs) {
   if (!at::GradMode::is_enabled()) return block(inputs);
   auto replay = c10::make_intrusive<Replay>();
-  replay->device = training_device();
-  for (const at::Tensor& input : inputs) {
-    if (!input.is_cpu()) replay->device = input.device();
-  }
+  replay->device = device_in_use(inputs);
   replay->block = std::move(block);
   replay->random = RandomState::of(replay->device);
-  replay->autocast = AutocastState::current(replay->device.type());
+  replay->autocast = AutocastState::current(replay->device);
+  replay->host_autocast = AutocastState::current(c10::kCPU);
 
   // The first run builds its graph, and drops it, as nothing else tells which parameters it uses.
-  const TensorList leaves = cut_off(inputs);
-  const std::uint64_t first_operation = at::sequence_number::peek();
+  const TensorList leaves = detached_leaves(inputs);
+  const std::uint64_t first_operation = next_operation();
   const Scope uncached = replay->autocast.enter();
+  const Scope host_uncached = replay->host_autocast.enter();
   const TensorList outputs = replay->block(leaves);
   const Graph graph = inspect_graph(outputs);
   if (graph.first_operation < first_operation) {

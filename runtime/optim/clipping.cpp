@@ -1,15 +1,12 @@
 #include "runtime/optim/clipping.h"
 
-#include <ATen/ops/_foreach_clamp_max.h>
-#include <ATen/ops/_foreach_clamp_min.h>
-#include <ATen/ops/_foreach_mul.h>
-#include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <map>
 
 #include "runtime/tensor/memory_order.h"
+#include "runtime/torch_compat/private_calls.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -26,12 +23,12 @@ std::map<at::ScalarType, std::vector<at::Tensor>> gradients_of(
   return gradients;
 }
 
-/// libtorch's CPU norm adds up in one running fp32 sum, which drifts over millions of elements.
+/// For a norm that adds up in one running fp32 sum, which drifts over millions of elements.
 std::vector<at::Tensor> in_short_runs(const std::vector<at::Tensor>& tensors) {
   constexpr std::int64_t kRun = 65536;
   std::vector<at::Tensor> runs;
   for (const at::Tensor& tensor : tensors) {
-    if (!tensor.is_cpu() || tensor.numel() <= kRun || !tensor.is_non_overlapping_and_dense()) {
+    if (tensor.numel() <= kRun || !tensor.is_non_overlapping_and_dense()) {
       runs.push_back(tensor);
       continue;
     }
@@ -42,31 +39,33 @@ std::vector<at::Tensor> in_short_runs(const std::vector<at::Tensor>& tensors) {
 
 }  // namespace
 
-at::Tensor gradient_norm(const AccumulationState& accumulation, const Layout& layout,
-                         c10::Device device) {
-  const at::Tensor square = at::zeros({}, at::TensorOptions(device).dtype(at::kDouble));
+at::Tensor gradient_norm(const AccumulationState& accumulation, const Layout& layout) {
+  const Device& device = layout.world->device();
+  const at::Tensor square = at::zeros({}, at::TensorOptions(device.id).dtype(at::kDouble));
   for (const auto& [type, gradients] : gradients_of(accumulation)) {
-    const auto norms =
-        at::_foreach_norm(in_short_runs(gradients), 2, c10::promoteTypes(type, at::kFloat));
+    const auto norms = torch_private::_foreach_norm(
+        device.capabilities.sums_pairwise ? gradients : in_short_runs(gradients), 2,
+        c10::promoteTypes(type, at::kFloat));
     square.add_(at::stack(norms).to(at::kDouble).square().sum());
   }
   if (layout.sharded != Sharded::kNothing) layout.shards->data().all_reduce(square).wait();
   return square.sqrt();
 }
 
-void scale_to_norm(const AccumulationState& accumulation, const at::Tensor& norm, double max_norm) {
-  constexpr double kAgainstZero = 1e-6;  // as in clip_grad_norm_
-  const at::Tensor factor = norm.add(kAgainstZero).reciprocal().mul(max_norm).clamp_max(1);
-  if (factor.is_cpu() && factor.item<double>() == 1) return;
+void scale_to_norm(const AccumulationState& accumulation, const at::Tensor& norm, double max_norm,
+                   const Device& device) {
+  constexpr double kEpsilon = 1e-6;  // as in clip_grad_norm_
+  const at::Tensor factor = norm.add(kEpsilon).reciprocal().mul(max_norm).clamp_max(1);
+  if (!device.capabilities.is_asynchronous && factor.item<double>() == 1) return;
   for (const auto& [type, gradients] : gradients_of(accumulation)) {
-    at::_foreach_mul_(gradients, factor.to(type == at::kDouble ? type : at::kFloat));
+    torch_private::_foreach_mul_(gradients, factor.to(type == at::kDouble ? type : at::kFloat));
   }
 }
 
 void clamp_gradients(const AccumulationState& accumulation, double max_value) {
   for (const auto& [type, gradients] : gradients_of(accumulation)) {
-    at::_foreach_clamp_min_(gradients, -max_value);
-    at::_foreach_clamp_max_(gradients, max_value);
+    torch_private::_foreach_clamp_min_(gradients, -max_value);
+    torch_private::_foreach_clamp_max_(gradients, max_value);
   }
 }
 

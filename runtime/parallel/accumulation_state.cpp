@@ -10,6 +10,11 @@ void AccumulationState::clear() {
   forget_counts();
 }
 
+void AccumulationState::restart() {
+  clear();
+  steps = 0;
+}
+
 void AccumulationState::forget_counts() {
   is_spent = false;
   was_reached = false;

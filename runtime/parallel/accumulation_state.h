@@ -9,7 +9,7 @@
 
 namespace xlaunch::detail {
 
-/// The backward passes that go into one optimizer's next update.
+/// The gradients that have been accumulated for one optimizer's next update.
 struct AccumulationState {
   std::vector<Parameter*> parameters;
   std::shared_ptr<GradientWatcher> watcher;  // null without a prepared optimizer
@@ -18,11 +18,8 @@ struct AccumulationState {
   bool is_spent = false;     // an update has used the gradients
   bool was_reached = false;  // by a backward pass since the last step()
 
-  bool has_updated_in_step = false;
-  /// Whether it held gradients when a save was last considered, and whether its last update used
-  /// such.
-  bool holds_earlier_steps = false;
-  bool spans_steps = false;
+  bool holds_earlier_steps = false;  // it held gradients when a save was last considered
+  bool spans_steps = false;          // that was so at its last update
 
   // For losses that come with counts, the gradients held are sum(count * gradient) / divisor.
   std::optional<bool> is_counted;
@@ -34,6 +31,8 @@ struct AccumulationState {
 
   /// Drops the gradients and the counts.
   void clear();
+  /// The same, in the middle of an update too.
+  void restart();
   void forget_counts();
   /// Drops spent gradients, and those that the program has dropped. Throws for changes that cannot
   /// be followed.

@@ -26,9 +26,8 @@ std::vector<std::pair<std::size_t, std::size_t>> find_overlaps(at::TensorList te
                                      : reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
     // The columns of one matrix interleave and share nothing, so only their first element counts.
     const std::size_t bytes = tensor.is_non_overlapping_and_dense() ? tensor.nbytes() : 1;
-    spans.push_back(
-        {is_gone ? reinterpret_cast<std::uintptr_t>(tensor.storage().unsafeGetStorageImpl()) : 0,
-         begin, begin + bytes, index});
+    spans.push_back({is_gone ? reinterpret_cast<std::uintptr_t>(id_of(tensor.storage())) : 0, begin,
+                     begin + bytes, index});
   }
   std::ranges::sort(spans);
   std::vector<std::pair<std::size_t, std::size_t>> overlaps;
@@ -59,17 +58,16 @@ void refuse_new_tie(const Parameter& parameter) {
              "tensor in both places before prepare(), and to copy them, use copy_()"));
 }
 
-std::vector<decltype(Parameter::old_memory)> exclusive_memory(const NamedTensors& tensors) {
-  std::map<const c10::StorageImpl*, std::size_t> covered;
+std::vector<std::optional<WeakStorage>> exclusive_memory(const NamedTensors& tensors) {
+  std::map<const void*, std::size_t> covered;
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.is_non_overlapping_and_dense())
-      covered[tensor.storage().unsafeGetStorageImpl()] += tensor.nbytes();
+    if (tensor.is_non_overlapping_and_dense()) covered[id_of(tensor.storage())] += tensor.nbytes();
   }
-  std::vector<decltype(Parameter::old_memory)> memory;
+  std::vector<std::optional<WeakStorage>> memory;
   for (const auto& [name, tensor] : tensors) {
     const c10::Storage& storage = tensor.storage();
     memory.emplace_back();
-    if (tensor.numel() > 0 && covered[storage.unsafeGetStorageImpl()] == storage.nbytes())
+    if (tensor.numel() > 0 && covered[id_of(storage)] == storage.nbytes())
       memory.back() = storage.getWeakStorageImpl();
   }
   return memory;

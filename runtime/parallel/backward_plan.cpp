@@ -102,31 +102,6 @@ void check_use(const BackwardPlan& plan, const Registry& registry, const Accumul
   }
 }
 
-const Parameter* find_missed_autocast(const at::Tensor& loss, const Registry& registry) {
-  const auto needs_check = [](const Parameter* parameter) {
-    return !parameter->was_in_scope && parameter->tensor.requires_grad();
-  };
-  if (std::ranges::none_of(registry.parameters(), needs_check)) return nullptr;
-  std::unordered_map<const Parameter*, bool> is_cast;
-  for (const Leaf& leaf : inspect_graph(loss, true).leaves)
-    is_cast[registry.find(leaf.tensor)] = leaf.is_cast;
-  for (const auto& set : registry.sets()) {
-    const Parameter* matrix = nullptr;  // autocast may leave the others alone anyway
-    bool is_covered = false;
-    for (const auto& bucket : set->buckets) {
-      for (const Parameter& parameter : bucket->parameters()) {
-        const auto use = is_cast.find(&parameter);
-        if (use == is_cast.end()) continue;
-        is_covered = is_covered || parameter.was_in_scope || use->second;
-        if (matrix == nullptr && parameter.tensor.dim() > 1 && parameter.type == at::kFloat)
-          matrix = &parameter;
-      }
-    }
-    if (matrix != nullptr && !is_covered) return matrix;
-  }
-  return nullptr;
-}
-
 void fail_static_graph(const Parameter& parameter, bool is_used_now) {
   throw std::runtime_error(concat(quote(parameter.name), " is ", is_used_now ? "" : "not ",
                                   "used by this loss, unlike the first; set static_graph = false"));

@@ -6,7 +6,7 @@ namespace xlaunch::detail {
 
 /// What one backward pass will do on this rank.
 struct BackwardPlan {
-  /// Looks at the loss's graph. With `only`, other windows' parameters are left out.
+  /// Walks the loss's graph. With `only`, other optimizers' parameters are left out.
   static BackwardPlan of(const at::Tensor& loss, const Registry& registry,
                          const AccumulationState* only);
 
@@ -23,9 +23,6 @@ struct BackwardPlan {
 
 /// Enforces `find_unused_parameters = false` and `static_graph`.
 void check_use(const BackwardPlan& plan, const Registry& registry, const AccumulationState* only);
-
-/// A parameter of a model that this loss has used with no autocast, or null.
-const Parameter* find_missed_autocast(const at::Tensor& loss, const Registry& registry);
 
 /// The error for a loss that breaks the promise of static_graph.
 [[noreturn]] void fail_static_graph(const Parameter& parameter, bool is_used_now);

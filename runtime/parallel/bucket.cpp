@@ -36,7 +36,7 @@ Bucket::Bucket(const NamedTensors& tensors, Layout layout, const BucketOptions& 
   for (const auto& [name, tensor] : tensors) {
     parameters_.push_back({.name = name, .tensor = tensor, .bucket = this, .piece = tensor});
     if (tensor.is_floating_point())
-      parameters_.back().first_sum = DeferredNumber(tensor.detach().sum());
+      parameters_.back().first_sum = DeferredNumber(layout_.world->device(), tensor.detach().sum());
   }
   assign_offsets();
 }
@@ -152,7 +152,7 @@ void Bucket::store_shard() const { shard_.copy_(shard_of(weights_)); }
 bool Bucket::is_in_flat_buffer(const Parameter& parameter) const {
   // is_alias_of would read the memory, which may be freed.
   const at::Tensor& tensor = parameter.tensor;
-  return tensor.storage().unsafeGetStorageImpl() == weights_.storage().unsafeGetStorageImpl() &&
+  return id_of(tensor.storage()) == id_of(weights_.storage()) &&
          tensor.storage_offset() == parameter.offset && !has_new_shape(parameter) &&
          tensor.strides() == views_[&parameter - parameters_.data()].strides();
 }

@@ -7,6 +7,7 @@
 #include "runtime/device/device.h"
 #include "runtime/parallel/change_detector.h"
 #include "runtime/parallel/layout.h"
+#include "runtime/torch_compat/tensor_internals.h"
 #include "xlaunch/tensors.h"
 
 namespace xlaunch::detail {
@@ -15,7 +16,7 @@ class Bucket;
 class BucketGradients;
 struct AccumulationState;
 
-/// A parameter's place in its bucket, and the state of its gradient.
+/// A parameter's position in its bucket, and the state of its gradient.
 struct Parameter {
   std::string name;
   at::Tensor tensor;  // the module's own
@@ -34,13 +35,13 @@ struct Parameter {
   // As it was laid out in its bucket.
   std::vector<std::int64_t> sizes;
   at::ScalarType type = at::kFloat;
-  bool was_resized = false;  // since its optimizer last looked
+  bool was_resized = false;  // since its optimizer last checked
   /// Its sum when it was prepared. One that began with an infinity, as a mask does, may keep it.
   DeferredNumber first_sum{0.0};
   /// The parameter whose memory it was given, and which it no longer shares under sharding.
   std::string was_tied_to;
   /// What it had before sharding, for as long as views of that are still right.
-  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> old_memory;
+  std::optional<WeakStorage> old_memory;
   ChangeDetector old_memory_changes;
   /// A forward pass with gradients has had its model's scope, or it is in no model.
   bool was_in_scope = false;
@@ -61,9 +62,9 @@ struct BucketOptions {
   bool adopts_gradient = false;
 };
 
-/// Parameters of one type, laid end to end so that one collective serves them all. Each rank's
-/// shard is an equal run of that line. This class holds the weights; BucketGradients holds the
-/// gradients.
+/// Parameters of one type, laid end to end in a flat buffer so that one collective serves them all.
+/// Each rank's shard is an equal slice of it. This class holds the weights; BucketGradients holds
+/// the gradients.
 class Bucket {
  public:
   /// With anything sharded, the tensors become views into the bucket's own memory.
@@ -78,11 +79,12 @@ class Bucket {
   /// `"first.weight" to "last.bias"`.
   [[nodiscard]] std::string describe() const;
 
-  /// A new, uninitialised line, or a rank's run of one.
+  /// Uninitialised.
   [[nodiscard]] at::Tensor new_flat_buffer() const;
   [[nodiscard]] at::Tensor new_shard() const;
   [[nodiscard]] at::Tensor shard_of(const at::Tensor& whole) const;
-  /// The parameter's part of a line, in its shape; and its part of a shard, flat and perhaps empty.
+  /// The parameter's part of a flat buffer, in its shape; and its part of a shard, flat and perhaps
+  /// empty.
   [[nodiscard]] static at::Tensor view_in(const at::Tensor& whole, const Parameter& parameter);
   [[nodiscard]] at::Tensor piece_in(const at::Tensor& shard, const Parameter& parameter) const;
   /// Where the parameter's piece starts within the parameter, and its length.
@@ -90,18 +92,18 @@ class Bucket {
   /// Zeroes what other ranks' shards hold of the parameter.
   void zero_foreign(const at::Tensor& whole, const Parameter& parameter) const;
 
-  /// The line of weights. Undefined when nothing is sharded.
+  /// The flat buffer. Undefined when nothing is sharded.
   [[nodiscard]] const at::Tensor& weights() const { return weights_; }
-  /// Fills the line from all ranks' shards.
+  /// Fills the flat buffer from all ranks' shards.
   Pending gather_weights() const;
-  /// After the shard has changed, does so where the line stays whole.
+  /// After the shard has changed, gathers it too, unless parameters are sharded.
   void share_shard() const;
-  /// Keeps changes made to the line, where the shard is stored apart from it.
+  /// Keeps changes made to the flat buffer, where the shard is stored apart from it.
   void store_shard() const;
   /// Whether the memory of any parameter was replaced, as `torch::load` does.
   [[nodiscard]] bool has_replaced() const;
-  /// Takes in their values. The line moves to new storage, as the program may mean to put the old
-  /// values back; the old storage is returned.
+  /// Copies their values in. The flat buffer moves to new storage, as the program may mean to put
+  /// the old values back; the old storage is returned.
   c10::Storage adopt_replaced();
   [[nodiscard]] bool is_in_flat_buffer(const Parameter& parameter) const;
   /// Where nothing is sharded, lays the bucket out again if a shape or a type has changed.

@@ -1,5 +1,6 @@
 #include "runtime/parallel/bucket_gradients.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/mul.h>
 #include <ATen/ops/scalar_tensor.h>
@@ -12,6 +13,18 @@
 #include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
+namespace {
+
+at::Tensor watch(const at::Tensor& gradient, Parameter& parameter, GradientKind kind) {
+  const std::weak_ptr watcher = parameter.accumulation->watcher;
+  if (watcher.expired()) return gradient;
+  return watched(gradient, [watcher, &parameter, kind](const OperatorCall& call) {
+    const auto alive = watcher.lock();  // while it lives, so does the parameter
+    return alive ? alive->on_use({call, parameter, kind}) : std::nullopt;
+  });
+}
+
+}  // namespace
 
 BucketGradients::BucketGradients(Bucket& bucket, const BucketOptions& options)
     : bucket_(bucket), layout_(bucket.layout()), options_(options) {
@@ -33,7 +46,7 @@ bool BucketGradients::is_partial(const Parameter& parameter) const {
 bool BucketGradients::can_adopt(const Parameter& parameter, const at::Tensor& gradient) const {
   return options_.adopts_gradient && !parameter.has_local && !parameter.has_reduced &&
          gradient.layout() == at::kStrided && gradient.strides() == parameter.tensor.strides() &&
-         !gradient.is_conj() && !gradient.is_neg() && !gradient._is_zerotensor();
+         !gradient.is_conj() && !gradient.is_neg() && !is_zero_tensor(gradient);
 }
 
 void BucketGradients::make_exclusive() {
@@ -121,7 +134,7 @@ void BucketGradients::scale(const Parameter& parameter, double factor) {
 
 void BucketGradients::drop(Parameter& parameter) {
   if (nan_.defined() && grads_[index_of(parameter)].defined() &&
-      grads_[index_of(parameter)]._version() != 0)
+      version_of(grads_[index_of(parameter)]) != 0)
     nan_.reset();
   parameter.has_local = false;
   parameter.has_reduced = false;
@@ -202,19 +215,19 @@ void BucketGradients::set_grad(Parameter& parameter) {
   } else if (!is_partial(parameter)) {
     gradient = options_.gradient_as_view ? views_[index] : views_[index].clone();
     if (watcher && watcher->wants_whole_gradients())
-      gradient = watched(gradient, watcher, parameter, GradientKind::kWhole);
+      gradient = watch(gradient, parameter, GradientKind::kWhole);
   } else {
     // One NaN, expanded, takes no room and makes any use of `.grad()` show at once.
     if (!nan_.defined()) nan_ = at::scalar_tensor(NAN, parameter.tensor.options());
     const auto placeholder = [&](const at::Tensor& like) {
-      return watched(nan_.expand(like.sizes()).variable_data(), watcher, parameter,
-                     GradientKind::kPlaceholder);
+      return watch(nan_.expand(like.sizes()).variable_data(), parameter,
+                   GradientKind::kPlaceholder);
     };
     gradient = placeholder(parameter.tensor);
     if (layout_.sharded != Sharded::kNothing) {
-      parameter.piece.mutable_grad() =
-          parameter.has_reduced ? watched(pieces_[index], watcher, parameter, GradientKind::kPiece)
-                                : placeholder(parameter.piece);
+      parameter.piece.mutable_grad() = parameter.has_reduced
+                                           ? watch(pieces_[index], parameter, GradientKind::kPiece)
+                                           : placeholder(parameter.piece);
     }
   }
   grads_[index] = gradient;
@@ -237,7 +250,7 @@ void BucketGradients::refuse_edits(const Parameter& parameter, bool is_spent) co
                "call runtime.backward((parameter * g.detach()).sum())"));
   }
   if (is_live && is_partial(parameter) &&
-      (!gradient.is_same(last_set) || gradient._version() != 0)) {
+      (!gradient.is_same(last_set) || version_of(gradient) != 0)) {
     throw std::logic_error(concat("the sharded or unfinished gradient of ", quote(parameter.name),
                                   " cannot be changed through .grad(); use the prepared "
                                   "optimizer's zero_grad() and clipping, or a tensor hook"));

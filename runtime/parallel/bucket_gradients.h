@@ -4,16 +4,16 @@
 
 namespace xlaunch::detail {
 
-/// A bucket's gradients, from autograd's hands to the optimizer's.
+/// A bucket's gradients, from autograd to the optimizer.
 ///
-/// They are summed in a line laid out like the weights. Unless gradients are sharded, that line
+/// They are summed in a flat buffer laid out like the weights. Unless gradients are sharded, that
 /// stays and is reduced in place. If they are, it lives for one backward pass, and its reduction is
 /// added to a shard.
 class BucketGradients {
  public:
   BucketGradients(Bucket& bucket, const BucketOptions& options);
 
-  /// Makes `.grad()` undefined, so that autograd hands over this pass's gradient alone.
+  /// Makes `.grad()` undefined, so that autograd writes this pass's gradient alone.
   void unset_grad(Parameter& parameter);
   /// Adds the gradient times `factor`, and times `inverse_scale` if that is defined.
   void add(Parameter& parameter, const at::Tensor& gradient, double factor,
@@ -59,8 +59,8 @@ class BucketGradients {
   at::Tensor shard_;
   std::vector<at::Tensor> pieces_;
   at::Tensor nan_;
-  std::vector<at::Tensor> grads_;
-  at::Tensor output_;  // where the reduction under way puts its result
+  std::vector<at::Tensor> grads_;  // what `.grad()` was last set to
+  at::Tensor output_;              // where the reduction under way puts its result
   Pending reduction_;
 };
 

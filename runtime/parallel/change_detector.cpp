@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/device/device.h"
 #include "runtime/torch_compat/storage.h"
+#include "runtime/torch_compat/tensor_internals.h"
 
 namespace xlaunch::detail {
 
@@ -14,10 +16,10 @@ bool owns_memory(const at::Tensor& tensor) {
 bool ChangeDetector::poll(const at::Tensor& tensor) {
   if (!tensor.has_storage()) return false;
   const ChangeDetector before = *this;
-  version_ = tensor.is_inference() ? 0 : tensor._version();
-  storage_ = tensor.storage().unsafeGetStorageImpl();
+  version_ = tensor.is_inference() ? 0 : version_of(tensor);
+  storage_ = id_of(tensor.storage());
   const bool is_readable =
-      tensor.is_cpu() && owns_memory(tensor) && tensor.is_non_overlapping_and_dense();
+      is_in_host_memory(tensor) && owns_memory(tensor) && tensor.is_non_overlapping_and_dense();
   const std::int64_t count = is_readable ? std::min(tensor.numel(), std::ssize(elements_)) : 0;
   count_ = count;
   std::int64_t changed = 0;

@@ -1,5 +1,6 @@
 #include "runtime/parallel/drift_check.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/hash.h>
@@ -89,8 +90,7 @@ void DriftCheck::note_unprepared_leaves(const std::vector<at::Tensor>& leaves) {
   }
   std::erase_if(leaves_, [](const auto& entry) { return entry.second.tensor.expired(); });
   for (const at::Tensor& leaf : leaves) {
-    auto& seen = leaves_.try_emplace(leaf.unsafeGetTensorImpl(), WeakTensor(leaf.getIntrusivePtr()))
-                     .first->second;
+    auto& seen = leaves_.try_emplace(id_of(leaf), WeakTensor(leaf.getIntrusivePtr())).first->second;
     if (seen.changes.poll(leaf) && trained_leaf_.empty())
       trained_leaf_ = concat(leaf.scalar_type(), leaf.sizes());
   }
@@ -155,7 +155,7 @@ void DriftCheck::compare_summaries(const RankValues& gathered, std::size_t first
 
 void DriftCheck::sample_if_due() {
   if (is_complete_due_ || are_edits_due_) take_samples(is_complete_due_, Occasion::kTraining);
-  compare_samples(world_.device().is_cpu());
+  compare_samples(!world_.device().capabilities.is_asynchronous);
 }
 
 void DriftCheck::check(std::string_view action, Occasion occasion) {
@@ -180,7 +180,8 @@ std::vector<std::uint8_t> DriftCheck::share_edits() {
 struct DriftCheck::Fingerprints {
   void add_whole(std::string name, const at::Tensor& tensor) {
     if (!is_result || owns_memory(tensor))
-      wholes.emplace_back(std::move(name), fingerprint(tensor.detach().to(layout.world->device())));
+      wholes.emplace_back(std::move(name),
+                          fingerprint(tensor.detach().to(layout.world->device().id)));
   }
 
   void add_parameter(const Parameter& parameter, bool is_edited, bool is_excused) {
@@ -205,7 +206,7 @@ struct DriftCheck::Fingerprints {
 };
 
 void DriftCheck::take_samples(bool is_complete, Occasion occasion) {
-  const Scope untouched = ParameterGatherer::ignore_touches();
+  const Scope unpinned = pin_inputs(false);
   const auto edited = share_edits();
   is_complete_due_ = are_edits_due_ = false;
   passes_deferred_ = 0;
@@ -228,7 +229,7 @@ void DriftCheck::take_samples(bool is_complete, Occasion occasion) {
   }
   if (taken.layout.replicas) queue_sample(taken.shards, is_complete, taken.layout.shards->rank());
   queue_sample(taken.wholes, is_complete, 0);
-  world_.mark_device_progress();
+  world_.device().flush();
 }
 
 void DriftCheck::queue_sample(const NamedTensors& fingerprints, bool is_complete, int holder) {
@@ -240,7 +241,7 @@ void DriftCheck::queue_sample(const NamedTensors& fingerprints, bool is_complete
   }
   samples_.push_back(
       {step_, is_complete, holder, std::move(names),
-       DeferredTensor(values.empty() ? at::zeros({0}, at::kLong) : at::stack(values))});
+       world_.device().read_later(values.empty() ? at::zeros({0}, at::kLong) : at::stack(values))});
 }
 
 void DriftCheck::compare_samples(bool waits) {

@@ -12,12 +12,12 @@ namespace xlaunch::detail {
 
 /// Compares what must be equal on all ranks, and throws DriftError on all of them if it is not.
 ///
-/// Update counts, rates and the batch ride on every exchange of the engine's, as one hash. Weights
-/// are compared by fingerprint: all of them on a schedule that thins out, and those that the
-/// program has changed at once. A GPU's fingerprints are read two updates later.
+/// Update counts, rates and the batch are sent with every exchange of the engine's, as one hash.
+/// Weights are compared by fingerprint: all of them on a schedule with growing gaps, and those that
+/// the program has changed at once. A GPU's fingerprints are read two updates later.
 class DriftCheck {
  public:
-  /// What a rank brings to an exchange.
+  /// What a rank sends in an exchange.
   using Summary = std::array<double, 2>;
   enum class Occasion : std::uint8_t {
     kTraining,
@@ -46,7 +46,7 @@ class DriftCheck {
   [[nodiscard]] bool wants_unprepared() const;
 
   [[nodiscard]] Summary summary();
-  /// Acts on the ballots, which start at `first`. Collective.
+  /// Acts on the summaries, which start at `first`. Collective.
   void after_backward(const RankValues& gathered, std::size_t first, bool closes_update);
   /// An exchange of its own, so that a rank which leaves a call out is named, and not waited for
   /// in a collective on the device. Collective.
@@ -72,7 +72,6 @@ class DriftCheck {
 
   struct Fingerprints;
 
-  using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   struct SeenLeaf {
     explicit SeenLeaf(WeakTensor leaf) : tensor(std::move(leaf)) {}
     WeakTensor tensor;

@@ -1,5 +1,6 @@
 #include "runtime/parallel/engine.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/full_like.h>
 #include <ATen/ops/zeros.h>
@@ -14,7 +15,7 @@
 namespace xlaunch::detail {
 namespace {
 
-// The numbers that each rank brings before a pass. Two for each window follow them.
+// The numbers that each rank sends before a pass. Two for each accumulation follow them.
 enum Field : std::uint8_t {
   kFingerprint = Engine::kPiggyback + 1,
   kWeight,
@@ -235,7 +236,7 @@ void Engine::take_gradient(Parameter& parameter) {
                                   "; for activation checkpointing, use xlaunch::recompute"));
   }
   const at::NoGradGuard no_grad;
-  const Scope untouched = ParameterGatherer::ignore_touches();
+  const Scope unpinned = pin_inputs(false);
   // Without weight the gradient may be NaN, so it is left out and not multiplied by zero.
   if (pass.request.has_weight()) {
     const double divisor = pass.request.count ? parameter.accumulation->divisor : 1;
@@ -251,7 +252,7 @@ void Engine::take_gradient(Parameter& parameter) {
 
 void Engine::start_next(Pass& pass) const {
   const auto& buckets_to_reduce = pass.plan.buckets_to_reduce;
-  // Sharded gradients save memory only if the whole lines do not pile up.
+  // Sharded gradients save memory only if the flat buffers do not pile up.
   if (pass.started > 0 && registry.layout.sharded >= Sharded::kGradients) {
     buckets_to_reduce[pass.started - 1].bucket->gradients().finish_reduction();
   }

@@ -5,7 +5,7 @@
 
 namespace xlaunch::detail {
 
-/// One backward pass, as the job has weighed it up.
+/// One backward pass, with its weight.
 struct BackwardRequest {
   at::Tensor loss;  // undefined to reduce what is held, and no more
   /// This rank's fraction of the update, or else the count that the loss is a mean over.
@@ -16,7 +16,7 @@ struct BackwardRequest {
   bool retain_graph = false;
   bool is_filler = false;
   AccumulationState* only = nullptr;
-  /// A number for the other ranks, which rides on the engine's own exchange.
+  /// A number for the other ranks, which is sent with the engine's own exchange.
   double piggyback = 0;
 
   [[nodiscard]] bool has_weight() const { return count.value_or(share) > 0; }
@@ -29,13 +29,13 @@ struct BackwardRequest {
 /// learn who has which gradient, and reduce after the pass.
 class Engine {
  public:
-  static constexpr std::size_t kPiggyback = 0;  // its index in the tally
+  static constexpr std::size_t kPiggyback = 0;  // its index in what `backward` returns
 
   Engine(Layout layout, bool checks_drift);
 
-  /// Returns the tally if the ranks communicated.
+  /// Returns what the ranks exchanged, if they did.
   std::optional<RankValues> backward(const BackwardRequest& request);
-  /// Reduces whatever the ranks still hold apart. Collective.
+  /// Reduces whatever the ranks have not yet reduced. Collective.
   void synchronize();
 
   Registry registry;
@@ -53,7 +53,7 @@ class Engine {
     double factor = 1;
     at::Tensor inverse_scale;
     bool overlaps = false;
-    std::size_t started = 0;  // stops whose reduction has begun
+    std::size_t started = 0;  // buckets whose reduction has begun
     std::unordered_map<const Bucket*, std::size_t> position_of;
   };
 

@@ -8,7 +8,7 @@
 
 #include "lib/base/text.h"
 #include "runtime/comm/error.h"
-#include "runtime/torch_compat/dispatch_hook.h"
+
 #include "runtime/torch_compat/storage.h"
 
 namespace xlaunch::detail {
@@ -16,23 +16,12 @@ namespace {
 
 using Unit = ParameterGatherer::Unit;
 
-/// The dispatcher is one for the process, so the storages that it looks for are too.
-struct Owners {
-  std::recursive_mutex mutex;
-  std::unordered_map<const c10::StorageImpl*, Unit*> units;
-};
-
-Owners& owners() {
-  static Owners instance;
-  return instance;
-}
-
 const c10::Storage& storage_of(const Unit& unit) { return unit.bucket->weights().storage(); }
 
 /// Of the parameters that are in the unit's memory, or of those that have been replaced.
 void report_changes(const Unit& unit, bool in_flat_buffer) {
   if (!unit.gatherer->before_resharding) return;
-  const Scope untouched = ParameterGatherer::ignore_touches();
+  const Scope unpinned = pin_inputs(false);
   for (Parameter& parameter : unit.bucket->parameters()) {
     if (unit.bucket->is_in_flat_buffer(parameter) == in_flat_buffer)
       unit.gatherer->before_resharding(parameter);
@@ -55,16 +44,15 @@ void release(Unit& unit) {
     if (storage) {
       free_storage(c10::Storage(storage));
     } else {
-      owners().units.erase(cast.storage._unsafe_get_target());
+      storage_owners().by_storage.erase(id_of(cast.storage));
     }
     return !storage;
   });
 }
 
 void refill_cast(const Unit& unit, const c10::Storage& storage) {
-  const auto cast =
-      std::ranges::find(unit.casts, storage.unsafeGetStorageImpl(),
-                        [](const Unit::Cast& c) { return c.storage._unsafe_get_target(); });
+  const auto cast = std::ranges::find(unit.casts, id_of(storage),
+                                      [](const Unit::Cast& c) { return id_of(c.storage); });
   allocate_storage(storage);
   at::empty({0}, cast->source.options().dtype(cast->type))
       .set_(storage, 0, cast->source.sizes(), cast->strides)
@@ -74,17 +62,18 @@ void refill_cast(const Unit& unit, const c10::Storage& storage) {
 }  // namespace
 
 void ParameterGatherer::manage(Bucket& bucket) {
-  const std::scoped_lock lock(owners().mutex);
-  Unit& unit = units_.emplace_back(Unit{.gatherer = this, .bucket = &bucket});
-  owners().units[storage_of(unit).unsafeGetStorageImpl()] = &unit;
+  const std::scoped_lock lock(storage_owners().mutex);
+  Unit& unit = units_.emplace_back(*this, bucket);
+  storage_owners().by_storage[id_of(storage_of(unit))] = &unit;
   free_storage(storage_of(unit));
 }
 
 void ParameterGatherer::forget(const Bucket& bucket) {
-  const std::scoped_lock lock(owners().mutex);
+  const std::scoped_lock lock(storage_owners().mutex);
   const auto unit = std::ranges::find(units_, &bucket, &Unit::bucket);
   if (unit == units_.end()) return;
-  std::erase_if(owners().units, [&](const auto& entry) { return entry.second == &*unit; });
+  std::erase_if(storage_owners().by_storage,
+                [&](const auto& entry) { return entry.second == &*unit; });
   std::erase(resident_, &*unit);
   units_.erase(unit);
   for (Unit& other : units_) other.successor = {};
@@ -94,29 +83,29 @@ void ParameterGatherer::forget(const Bucket& bucket) {
 Scope ParameterGatherer::gather_on_use(Phase phase) {
   if (units_.empty()) return Scope([] {});
   ++depth_;
-  return Scope([this, was_watching = watch_touches(true), outer = std::exchange(phase_, phase)] {
-    watch_touches(was_watching);
-    phase_ = outer;
-    if (--depth_ > 0) return;
-    const std::scoped_lock lock(owners().mutex);
-    release_all_but(nullptr, nullptr);
-    current_ = nullptr;
-  });
-}
-
-Scope ParameterGatherer::ignore_touches() {
-  return Scope([was_watching = watch_touches(false)] { watch_touches(was_watching); });
+  // NOLINTNEXTLINE(modernize-make-shared): a scope cannot move
+  std::shared_ptr<Scope> pinning(new Scope(pin_inputs(true)));
+  return Scope(
+      [this, pinning = std::move(pinning), outer = std::exchange(phase_, phase)]() mutable {
+        pinning.reset();
+        phase_ = outer;
+        if (--depth_ > 0) return;
+        const std::scoped_lock lock(storage_owners().mutex);
+        release_all_but(nullptr, nullptr);
+        current_ = nullptr;
+      });
 }
 
 Scope ParameterGatherer::keep_whole(const std::vector<Bucket*>& buckets) {
   std::vector<Unit*> kept;
   for (Unit& unit : units_) {
     if (std::ranges::find(buckets, unit.bucket) == buckets.end()) continue;
-    kept.push_back(pin(storage_of(unit)));
+    unit.pin(storage_of(unit), false);
+    kept.push_back(&unit);
   }
   return Scope([this, kept] {
-    const Scope untouched = ignore_touches();
-    const std::scoped_lock lock(owners().mutex);
+    const Scope unpinned = pin_inputs(false);
+    const std::scoped_lock lock(storage_owners().mutex);
     for (Unit* unit : kept) {
       unit->is_changed = true;
       --unit->pins;
@@ -134,47 +123,41 @@ void ParameterGatherer::require_sharded(std::string_view action) const {
 }
 
 void ParameterGatherer::adopt_replaced(Bucket& bucket) {
-  const std::scoped_lock lock(owners().mutex);
-  const auto found = owners().units.find(bucket.weights().storage().unsafeGetStorageImpl());
-  if (found == owners().units.end()) {
+  const std::scoped_lock lock(storage_owners().mutex);
+  const auto found = std::ranges::find(units_, &bucket, &Unit::bucket);
+  if (found == units_.end()) {
     bucket.adopt_replaced();
     return;
   }
-  Unit& unit = *found->second;
+  Unit& unit = *found;
   unit.all_gather.wait();  // a prefetch reads the shard, and writes the old storage
   report_changes(unit, false);
-  owners().units.erase(bucket.adopt_replaced().unsafeGetStorageImpl());
-  owners().units[storage_of(unit).unsafeGetStorageImpl()] = &unit;
-  if (unit.pins == 0 && &unit != unit.gatherer->current_ &&
-      std::erase(unit.gatherer->resident_, &unit) > 0)
-    release(unit);
+  storage_owners().by_storage.erase(id_of(bucket.adopt_replaced()));
+  storage_owners().by_storage[id_of(storage_of(unit))] = &unit;
+  if (unit.pins == 0 && &unit != current_ && std::erase(resident_, &unit) > 0) release(unit);
 }
 
 bool ParameterGatherer::is_gathered_view(const at::Tensor& tensor) {
-  const std::scoped_lock lock(owners().mutex);
-  return tensor.has_storage() && owners().units.contains(tensor.storage().unsafeGetStorageImpl());
+  return tensor.has_storage() && storage_owners().find(tensor.storage()) != nullptr;
 }
 
-Unit* ParameterGatherer::pin(const c10::Storage& storage) {
-  const std::scoped_lock lock(owners().mutex);
-  const auto found = owners().units.find(storage.unsafeGetStorageImpl());
-  if (found == owners().units.end()) return nullptr;
-  Unit& unit = *found->second;
-  const Scope untouched = ignore_touches();
+void Unit::pin(const c10::Storage& storage, bool is_written) {
+  const std::scoped_lock lock(storage_owners().mutex);
+  const Scope unpinned = pin_inputs(false);
   const at::NoGradGuard no_grad;
-  if (unit.pins == 0 && &unit != unit.gatherer->current_) unit.gatherer->switch_to(unit);
-  if (is_freed(storage)) refill_cast(unit, storage);
-  ++unit.pins;
-  return &unit;
+  if (pins == 0 && this != gatherer->current_) gatherer->switch_to(*this);
+  if (is_freed(storage)) refill_cast(*this, storage);
+  ++pins;
+  is_changed = is_changed || is_written;
 }
 
-void ParameterGatherer::note_cast(Unit& unit, const at::Tensor& source, const at::Tensor& cast) {
-  const std::scoped_lock lock(owners().mutex);
-  if (!source.is_alias_of(unit.bucket->weights()) || cast.is_alias_of(source) || cast.numel() == 0)
+void Unit::note_cast(const at::Tensor& source, const at::Tensor& cast) {
+  const std::scoped_lock lock(storage_owners().mutex);
+  if (!source.is_alias_of(bucket->weights()) || cast.is_alias_of(source) || cast.numel() == 0)
     return;
-  unit.casts.push_back({cast.storage().getWeakStorageImpl(), source.variable_data(),
-                        cast.scalar_type(), cast.strides().vec()});
-  owners().units[cast.storage().unsafeGetStorageImpl()] = &unit;
+  casts.push_back({cast.storage().getWeakStorageImpl(), source.variable_data(), cast.scalar_type(),
+                   cast.strides().vec()});
+  storage_owners().by_storage[id_of(cast.storage())] = this;
 }
 
 void ParameterGatherer::switch_to(Unit& unit) {

@@ -2,26 +2,30 @@
 
 #include <array>
 #include <list>
-#include <unordered_map>
 
 #include "runtime/parallel/bucket.h"
-#include "xlaunch/model.h"
+#include "runtime/torch_compat/dispatch_hook.h"
 
 namespace xlaunch::detail {
 
 /// Decides which buckets of sharded parameters (units) are whole at each moment.
 ///
-/// C++ modules have no hooks, so it watches operators (touch_watch.h). When one is about to read a
-/// unit, that unit is gathered, so is the one that came next last time, and the others are freed.
+/// C++ modules have no hooks, so it watches operators (dispatch_hook.h). When one is about to read
+/// a unit, that unit is gathered, so is the one that came next last time, and the others are freed.
 class ParameterGatherer {
  public:
   enum class Phase : std::uint8_t { kForward, kBackward };
 
-  struct Unit {
+  struct Unit : StorageOwner {
+    Unit(ParameterGatherer& owner, Bucket& weights) : gatherer(&owner), bucket(&weights) {}
+    void pin(const c10::Storage& storage, bool is_written) override;
+    void unpin() override { --pins; }
+    void note_cast(const at::Tensor& source, const at::Tensor& cast) override;
+
     /// Autocast's copy of a parameter, which autograd keeps. It is freed and refilled with the
     /// unit.
     struct Cast {
-      c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+      WeakStorage storage;
       at::Tensor source;
       at::ScalarType type;
       std::vector<std::int64_t> strides;
@@ -43,24 +47,20 @@ class ParameterGatherer {
 
   /// Operators in this scope find their parameters whole. Nothing stays once the outermost ends.
   Scope gather_on_use(Phase phase);
-  static Scope ignore_touches();
+
   /// These buckets stay whole through the scope, and keep any changes. Collective.
   Scope keep_whole(const std::vector<Bucket*>& buckets);
   /// Throws inside either scope, where a change to the shards would go unseen or be overwritten.
   void require_sharded(std::string_view action) const;
 
-  /// If set, it is shown each parameter that may have changed, before the rank keeps only its
+  /// If set, it is called with each parameter that may have changed, before the rank keeps only its
   /// shard.
   std::function<void(Parameter&)> before_resharding;
 
   /// Calls the bucket's own, and follows it to its new storage if it is a unit.
-  static void adopt_replaced(Bucket& bucket);
+  void adopt_replaced(Bucket& bucket);
   /// Whether the tensor would lose its memory at the end of the scope.
   static bool is_gathered_view(const at::Tensor& tensor);
-
-  /// For the watch: if a unit owns the storage, makes it readable and returns the unit, pinned.
-  static Unit* pin(const c10::Storage& storage);
-  static void note_cast(Unit& unit, const at::Tensor& source, const at::Tensor& cast);
 
  private:
   void switch_to(Unit& unit);

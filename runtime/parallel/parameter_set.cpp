@@ -72,8 +72,8 @@ bool is_worth_adopting(const at::Tensor& tensor, const Layout& layout,
                        const BucketOptions& options) {
   constexpr std::size_t kWorthItsOwnCollective = std::size_t{32} * 1024;
   if (layout.sharded != Sharded::kNothing || options.compression) return false;
-  return layout.world->size() == 1 ||
-         (layout.world->data().name() == "shm" && tensor.nbytes() >= kWorthItsOwnCollective);
+  return layout.world->size() == 1 || (layout.world->data().capabilities().has_low_latency &&
+                                       tensor.nbytes() >= kWorthItsOwnCollective);
 }
 
 }  // namespace
@@ -128,7 +128,7 @@ ParameterSet::ParameterSet(const NamedTensors& fresh, NamedTensors buffers, cons
   }
   for (const auto& [name, tensor] : buffers_) {
     if (tensor.is_floating_point() && !holds_nan(tensor))
-      buffers_without_nan_.insert(tensor.unsafeGetTensorImpl());
+      buffers_without_nan_.insert(id_of(tensor));
   }
   NamedTensors packed;
   BucketOptions adopting = options.bucket;

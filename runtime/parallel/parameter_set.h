@@ -37,7 +37,7 @@ class ParameterSet {
   void compare_buffer_shapes();
 
   [[nodiscard]] bool began_without_nan(const at::Tensor& buffer) const {
-    return buffers_without_nan_.contains(buffer.unsafeGetTensorImpl());
+    return buffers_without_nan_.contains(id_of(buffer));
   }
 
   /// Brings back what `torch::load` has put on the device that it was saved from.
@@ -49,7 +49,7 @@ class ParameterSet {
   std::optional<std::vector<std::size_t>> static_use;
   /// The set is in use while this lives. A module on the stack gives none.
   std::optional<std::weak_ptr<const void>> owner;
-  /// Parameters that the module has gained since, as of the last look.
+  /// Parameters that the module has gained since, as of the last `refresh_parameters`.
   NamedTensors unprepared;
   std::int64_t broadcasts = 0;
   bool has_had_scope = false;  // with gradients on

@@ -26,7 +26,7 @@ std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
   NamedTensors fresh;
   std::unordered_set<const void*> seen;  // a tied weight has several names
   for (const auto& [name, tensor] : tensors) {
-    if (!seen.insert(tensor.unsafeGetTensorImpl()).second) continue;
+    if (!seen.insert(id_of(tensor)).second) continue;
     if (Parameter* known = find(tensor)) {
       if (known->bucket->layout().sharded != layout.sharded) {
         throw std::logic_error(
@@ -62,7 +62,7 @@ std::shared_ptr<ParameterSet> Registry::add(const NamedTensors& tensors,
 }
 
 Parameter* Registry::find(const at::Tensor& tensor) const {
-  const auto found = by_tensor_.find(tensor.unsafeGetTensorImpl());
+  const auto found = by_tensor_.find(id_of(tensor));
   return found == by_tensor_.end() ? nullptr : found->second;
 }
 
@@ -86,9 +86,9 @@ void Registry::adopt_replaced() {
     }
   }
   if (replaced.empty()) return;
-  const Scope untouched = ParameterGatherer::ignore_touches();
+  const Scope unpinned = pin_inputs(false);
   note_new_ties();
-  for (Bucket* bucket : replaced) ParameterGatherer::adopt_replaced(*bucket);
+  for (Bucket* bucket : replaced) gatherer.adopt_replaced(*bucket);
 }
 
 void Registry::note_new_ties() {
@@ -166,8 +166,8 @@ void Registry::reindex() {
       for (Parameter& parameter : bucket->parameters()) {
         parameter.number = parameters_.size();
         parameters_.push_back(&parameter);
-        by_tensor_[parameter.tensor.unsafeGetTensorImpl()] = &parameter;
-        by_tensor_[parameter.piece.unsafeGetTensorImpl()] = &parameter;
+        by_tensor_[id_of(parameter.tensor)] = &parameter;
+        by_tensor_[id_of(parameter.piece)] = &parameter;
         if (parameter.accumulation == &unclaimed_) unclaimed_.parameters.push_back(&parameter);
       }
     }

@@ -9,7 +9,7 @@
 
 namespace xlaunch::detail {
 
-/// Every prepared parameter of a job, and which optimizer's window it belongs to.
+/// Every prepared parameter of a job, and which optimizer it belongs to.
 class Registry {
  public:
   /// `on_gradient` runs when autograd has written a parameter's `.grad()`.
@@ -29,7 +29,7 @@ class Registry {
   /// Follows parameters whose memory the program has replaced, as `torch::load` does.
   void adopt_replaced();
 
-  /// The window must be closed before it is destroyed.
+  /// Assigns its parameters to it. It must be closed before it is destroyed.
   void open(AccumulationState& accumulation);
   void close(AccumulationState& accumulation);
 

@@ -2,8 +2,6 @@
 
 #include <ATen/autocast_mode.h>
 
-#include "runtime/torch_compat/recurrent_layers.h"
-
 namespace xlaunch::detail {
 namespace {
 
@@ -15,14 +13,14 @@ void apply(const AutocastState& state, bool cache) {
 
 }  // namespace
 
-AutocastState AutocastState::current(c10::DeviceType device) {
+AutocastState AutocastState::current(c10::Device id) {
+  const c10::DeviceType device = id.type();
   return {device, at::autocast::is_autocast_enabled(device),
           at::autocast::get_autocast_dtype(device)};
 }
 
-AutocastState AutocastState::for_precision(const std::string& precision, c10::DeviceType device) {
-  if (precision == "bf16" && device == c10::kCUDA) keep_recurrent_layers_out_of_fp16();
-  return {device, precision != "fp32", precision == "fp16" ? c10::kHalf : c10::kBFloat16};
+AutocastState AutocastState::for_precision(const std::string& precision, c10::Device id) {
+  return {id.type(), precision != "fp32", precision == "fp16" ? c10::kHalf : c10::kBFloat16};
 }
 
 Scope AutocastState::enter() const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <c10/core/DeviceType.h>
+#include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
 #include "xlaunch/model.h"
@@ -8,9 +8,9 @@
 namespace xlaunch::detail {
 
 struct AutocastState {
-  static AutocastState current(c10::DeviceType device);
+  static AutocastState current(c10::Device id);
   /// fp32 leaves autocast as the program has it.
-  static AutocastState for_precision(const std::string& precision, c10::DeviceType device);
+  static AutocastState for_precision(const std::string& precision, c10::Device id);
 
   /// Casts of weights are not cached: a cache would outlive updates, keep sharded weights whole,
   /// and hand a training pass the casts of a pass without gradients.

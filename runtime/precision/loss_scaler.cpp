@@ -1,7 +1,8 @@
 #include "runtime/precision/loss_scaler.h"
 
-#include <ATen/ops/_amp_update_scale.h>
 #include <ATen/ops/full.h>
+
+#include "runtime/torch_compat/private_calls.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -21,7 +22,7 @@ LossScaler::LossScaler(bool is_on, c10::Device device) {
 void LossScaler::note_update(const at::Tensor& overflow) const {
   at::Tensor scale = scale_;
   at::Tensor clean_updates = clean_updates_;
-  at::_amp_update_scale_(scale, clean_updates, overflow, 2, 0.5, kGrowthInterval);
+  torch_private::_amp_update_scale_(scale, clean_updates, overflow, 2, 0.5, kGrowthInterval);
   scale.clamp_(kSmallestScale, kLargestScale);
 }
 

@@ -5,7 +5,7 @@
 namespace xlaunch::detail {
 
 /// The factor that keeps fp16 gradients from underflowing, with PyTorch's constants. Every rank
-/// hears of the same overflows, so all hold the same scale. It is kept on the device, so that a
+/// sees the same overflows, so all hold the same scale. It is kept on the device, so that a
 /// backward pass need not wait to learn whether the update before it overflowed.
 class LossScaler {
  public:

@@ -1,5 +1,6 @@
 #include "runtime/torch_compat/autograd_graph.h"
 
+#include <ATen/SequenceNumber.h>
 #include <c10/core/AutogradState.h>
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
@@ -58,6 +59,8 @@ Graph inspect_graph(at::TensorList outputs, bool finds_casts) {
   }
   return graph;
 }
+
+std::uint64_t next_operation() { return at::sequence_number::peek(); }
 
 Scope backward_on_this_thread() {
   c10::AutogradState& state = c10::AutogradState::get_tls_state();

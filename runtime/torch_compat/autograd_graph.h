@@ -7,7 +7,7 @@
 
 #include "xlaunch/model.h"
 
-// What the engine needs of autograd's insides, behind a light header.
+// What the runtime needs of autograd's internals, behind a light header.
 namespace xlaunch::detail {
 
 /// A tensor that a backward pass will give a gradient.
@@ -25,6 +25,9 @@ struct Graph {
 
 /// `Leaf::is_cast` is set only on request, as that is slow.
 Graph inspect_graph(at::TensorList outputs, bool finds_casts = false);
+
+/// The sequence number that this thread's next operation will get.
+std::uint64_t next_operation();
 
 /// In this scope, a backward pass runs on the thread that starts it. With autograd's thread for
 /// each device, ranks could reach the collectives of two branches in different orders.

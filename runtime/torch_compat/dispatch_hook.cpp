@@ -4,8 +4,8 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
-#include "runtime/parallel/gradient_watcher.h"
-#include "runtime/parallel/parameter_gatherer.h"
+#include "runtime/torch_compat/tensor_internals.h"
+#include "runtime/torch_compat/watched_tensor.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -18,16 +18,16 @@ bool autocast_is_on() {
          !excluded.has(c10::DispatchKey::AutocastCUDA);
 }
 
-using Pinned = c10::SmallVector<ParameterGatherer::Unit*, 4>;
+using Pinned = c10::SmallVector<StorageOwner*, 4>;
 
 void pin_argument(const c10::IValue& value, bool is_written, Pinned& pinned) {
   if (value.isList()) {
     for (const c10::IValue& item : value.toListRef()) pin_argument(item, is_written, pinned);
   } else if (value.isTensor() && value.toTensor().has_storage()) {
-    ParameterGatherer::Unit* unit = ParameterGatherer::pin(value.toTensor().storage());
-    if (unit == nullptr) return;
-    pinned.push_back(unit);
-    unit->is_changed = unit->is_changed || is_written;
+    StorageOwner* owner = storage_owners().find(value.toTensor().storage());
+    if (owner == nullptr) return;
+    owner->pin(value.toTensor().storage(), is_written);
+    pinned.push_back(owner);
   }
 }
 
@@ -35,19 +35,19 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Pinned pinned;
   const auto unpin = c10::make_scope_exit([&] {
-    for (ParameterGatherer::Unit* unit : pinned) --unit->pins;
+    for (StorageOwner* owner : pinned) owner->unpin();
   });
   const auto& arguments = op.schema().arguments();
   const std::size_t first = stack->size() - arguments.size();
-  const bool pins = c10::impl::tls_is_dispatch_key_included(kWatchKey);
+  const bool pins = c10::impl::tls_is_dispatch_key_included(kHookKey);
   for (std::size_t index = 0; pins && index < arguments.size(); ++index) {
     const c10::AliasInfo* alias = arguments[index].alias_info();
     pin_argument((*stack)[first + index], alias != nullptr && alias->isWrite(), pinned);
   }
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kWatchKey);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kHookKey);
   if (call_with_watcher(op, below, *stack)) return;
 
-  // Autocast switches itself off and then casts, so the operators inside this one are watched too.
+  // Autocast switches itself off and then casts, so the operators inside this one come here too.
   if (autocast_is_on()) {
     ++operators_under_autocast;
     const auto leave = c10::make_scope_exit([] { --operators_under_autocast; });
@@ -57,28 +57,38 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const bool casts_parameter =
       operators_under_autocast > 0 && pinned.size() == 1 && op.schema().name() == "aten::to";
   const at::Tensor source = casts_parameter ? (*stack)[first].toTensor() : at::Tensor();
-  const Scope untouched = ParameterGatherer::ignore_touches();
+  const Scope unpinned = pin_inputs(false);
   op.redispatchBoxed(below, stack);
-  if (casts_parameter)
-    ParameterGatherer::note_cast(*pinned.front(), source, stack->back().toTensor());
+  if (casts_parameter) pinned.front()->note_cast(source, stack->back().toTensor());
 }
 
 }  // namespace
 
-void install_watch() {
+void install_dispatch_hook() {
   // Never destroyed: taking a fallback out at exit would rebuild every operator's table.
   [[maybe_unused]] static const auto* const library = [] {
-    auto* made = new torch::Library(torch::Library::IMPL, "_", kWatchKey, __FILE__, __LINE__);
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kHookKey, __FILE__, __LINE__);
     made->fallback(torch::CppFunction::makeFromBoxedFunction<&on_operator>());
     return made;
   }();
 }
 
-bool watch_touches(bool on) {
-  if (on) install_watch();
-  const bool was_on = c10::impl::tls_is_dispatch_key_included(kWatchKey);
-  c10::impl::tls_set_dispatch_key_included(kWatchKey, on);
-  return was_on;
+StorageOwner* StorageOwners::find(const c10::Storage& storage) {
+  const std::scoped_lock lock(mutex);
+  const auto found = by_storage.find(id_of(storage));
+  return found == by_storage.end() ? nullptr : found->second;
+}
+
+StorageOwners& storage_owners() {
+  static StorageOwners owners;
+  return owners;
+}
+
+Scope pin_inputs(bool is_on) {
+  if (is_on) install_dispatch_hook();
+  const bool was_on = c10::impl::tls_is_dispatch_key_included(kHookKey);
+  c10::impl::tls_set_dispatch_key_included(kHookKey, is_on);
+  return Scope([was_on] { c10::impl::tls_set_dispatch_key_included(kHookKey, was_on); });
 }
 
 }  // namespace xlaunch::detail

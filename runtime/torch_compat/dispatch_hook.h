@@ -1,17 +1,47 @@
 #pragma once
 
-#include <c10/core/DispatchKey.h>
+#include <ATen/core/Tensor.h>
 
+#include <mutex>
+
+#include "xlaunch/model.h"
+
+// C++ modules have no forward hooks, so a dispatcher fallback sees operators before they run.
 namespace xlaunch::detail {
 
 /// Above autocast and autograd, and reserved for a library that libtorch does not include.
-constexpr auto kWatchKey = c10::DispatchKey::DeferredInit;
+constexpr auto kHookKey = c10::DispatchKey::DeferredInit;
 
 /// Makes operators with that key come here first, whether the thread has it or an argument does.
-void install_watch();
+void install_dispatch_hook();
 
-/// While this is on, every operator that this thread (or a backward pass that it starts) runs has
-/// its inputs pinned by ParameterGatherer first. Returns whether it was on.
-bool watch_touches(bool on);
+/// Keeps storages that are usually freed, and fills them for each operator that uses them.
+class StorageOwner {
+ public:
+  virtual ~StorageOwner() = default;
+  /// The storage must be readable from here until `unpin`.
+  virtual void pin(const c10::Storage& storage, bool is_written) = 0;
+  virtual void unpin() = 0;
+  /// Autocast has copied a tensor of this owner's.
+  virtual void note_cast(const at::Tensor& source, const at::Tensor& cast) = 0;
+};
+
+/// The dispatcher is one for the process, so this table is too.
+struct StorageOwners {
+  [[nodiscard]] StorageOwner* find(const c10::Storage& storage);
+
+  std::recursive_mutex mutex;
+  std::unordered_map<const void*, StorageOwner*> by_storage;  // by id_of
+};
+StorageOwners& storage_owners();
+
+/// Whether the operators of this thread, and of a backward pass that it starts, have their inputs
+/// pinned in this scope.
+Scope pin_inputs(bool is_on);
+
+/// In its scope the hook sees nothing, not even a watched tensor.
+struct NoHookGuard {
+  c10::impl::ExcludeDispatchKeyGuard excluded{kHookKey};
+};
 
 }  // namespace xlaunch::detail

@@ -87,7 +87,7 @@ template struct PlateauAccess<&Plateau::best, &Plateau::num_bad_epochs, &Plateau
 
 PlateauState state_of(Plateau& scheduler) { return members_of(scheduler); }
 
-at::Tensor misfit_state(optim::Optimizer& optimizer, const at::Tensor& parameter) {
+at::Tensor mismatched_state(optim::Optimizer& optimizer, const at::Tensor& parameter) {
   const auto state = stock_state(optimizer);
   if (!state) return {};
   for (const auto& [name, tensor] : state->state_of(parameter).tensors) {

@@ -4,7 +4,7 @@
 
 #include "xlaunch/optimizer.h"
 
-// Reaching the state of libtorch's optimizers and schedulers, for checkpoints.
+// Access to the state of libtorch's optimizers and schedulers, for checkpoints.
 namespace xlaunch::detail {
 
 /// A stock element-wise optimizer's state, in the form that a user's exposes. Null for any other.
@@ -16,7 +16,7 @@ std::string to_archive(const torch::optim::Optimizer& optimizer);
 void from_archive(torch::optim::Optimizer& optimizer, const std::string& bytes, c10::Device device);
 
 /// A tensor of the state for this parameter that has another shape or type, if any.
-at::Tensor misfit_state(torch::optim::Optimizer& optimizer, const at::Tensor& parameter);
+at::Tensor mismatched_state(torch::optim::Optimizer& optimizer, const at::Tensor& parameter);
 
 /// Moves the state of any of those kinds to the device.
 void move_state(torch::optim::Optimizer& optimizer, c10::Device device);

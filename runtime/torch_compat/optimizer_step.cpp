@@ -43,7 +43,7 @@ State* state_at(optim::Optimizer& optimizer, void* key) {
 }
 
 template <typename State>
-void take_steps_back(optim::Optimizer& optimizer, const Stepped& stepped) {
+void undo_steps(optim::Optimizer& optimizer, const Stepped& stepped) {
   for (const auto& [key, mean] : stepped) {
     auto* state = state_at<State>(optimizer, key);
     if (state != nullptr && state->exp_avg().is_same(mean)) --state->step();
@@ -89,7 +89,7 @@ std::function<void()> step_adam(optim::Optimizer& optimizer, const at::Tensor& s
               if_defined(skip));
     }
   }
-  return [&optimizer, stepped = std::move(stepped)] { take_steps_back<State>(optimizer, stepped); };
+  return [&optimizer, stepped = std::move(stepped)] { undo_steps<State>(optimizer, stepped); };
 }
 
 std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& skip) {
@@ -164,8 +164,8 @@ std::int64_t steps_in_state(const optim::Optimizer& optimizer) {
       const auto& state = static_cast<const State&>(*any_state);
       if constexpr (requires { state.step(); }) {
         most = std::max<std::int64_t>(most, state.step());
-      } else if (state.momentum_buffer()
-                     .defined()) {  // made by one step, and written twice by each other
+      } else if (state.momentum_buffer().defined()) {
+        // The first step makes it, and each later one writes it twice.
         most = std::max<std::int64_t>(most, state.momentum_buffer()._version() / 2 + 1);
       }
     }

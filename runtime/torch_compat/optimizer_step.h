@@ -2,7 +2,7 @@
 
 #include <torch/optim/optimizer.h>
 
-// All that depends on the insides of libtorch's own optimizers. A class derived from one of them
+// All that depends on the internals of libtorch's own optimizers. A class derived from one of them
 // may do anything, so only the exact types count.
 namespace xlaunch::detail {
 
@@ -25,7 +25,7 @@ bool is_sgd_step(const torch::optim::Optimizer& optimizer, std::string_view op,
 void refuse_archiving(torch::optim::Optimizer& optimizer);
 
 /// The optimizer's own update, on its own state, in one pass over memory. If `skip` is defined and
-/// not zero on the device, nothing changes there; call the result then, to take back the rest.
+/// not zero on the device, nothing changes there; call the result then, to undo the rest.
 /// It leaves state alone that has been replaced since, as by `torch::load`.
 std::function<void()> fused_step(torch::optim::Optimizer& optimizer, const at::Tensor& skip);
 

@@ -2,7 +2,7 @@
 
 #include <c10/core/Storage.h>
 
-// Takes the memory from under tensors that stay alive, and gives it back.
+// Frees the memory of tensors that stay alive, and allocates it again.
 namespace xlaunch::detail {
 
 /// Until it is allocated again, reading the storage throws this error.

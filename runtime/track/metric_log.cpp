@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iostream>
 #include <map>
 
 #include "lib/base/local_path.h"
@@ -67,10 +68,10 @@ void MetricLog::add(const std::vector<Metric>& metrics, double weight) {
     if (weight == 0 || (tensor != nullptr && !tensor->defined())) continue;
     entries_.push_back({step_, metric.name,
                         tensor == nullptr ? DeferredNumber(std::get<double>(metric.value))
-                                          : DeferredNumber(*tensor),
+                                          : DeferredNumber(world_->device(), *tensor),
                         weight, is_step_open_});
   }
-  world_->mark_device_progress();
+  world_->device().flush();
 }
 
 void MetricLog::resolve_step(std::int64_t step) {
@@ -113,14 +114,14 @@ void MetricLog::rewind(std::int64_t step, std::int64_t lines, const std::string&
   is_step_open_ = false;
   lines_ = lines;
   must_trim_ = true;
-  spares_earlier_ = false;
+  keeps_earlier_ = false;
   entries_.clear();
   unpack(unwritten_values, entries_);
 }
 
 void MetricLog::write(const std::vector<std::string>& packed) {
   if (sinks_.empty()) return;
-  if (std::exchange(must_trim_, false) && !spares_earlier_) {
+  if (std::exchange(must_trim_, false) && !keeps_earlier_) {
     for (const auto& sink : sinks_) sink->keep_first(lines_);
   }
   std::vector<Entry> entries;
@@ -146,6 +147,12 @@ void MetricLog::flush(std::string_view action) {
 
 void MetricLog::clear_progress() {
   for (const auto& sink : sinks_) sink->clear_line();
+}
+
+void MetricLog::warn_once(const std::string& message) {
+  if (!warnings_.insert(message).second || world_->rank() != 0) return;
+  clear_progress();
+  std::cerr << concat("xlaunch: ", message, '\n');
 }
 
 }  // namespace xlaunch::detail

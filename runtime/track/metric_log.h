@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
@@ -39,9 +40,11 @@ class MetricLog {
   void rewind(std::int64_t step, std::int64_t lines, const std::string& unwritten_values);
 
   /// The log is an earlier run's, which may yet be resumed: lines go after its own until then.
-  void spare_earlier_lines() { spares_earlier_ = true; }
+  void keep_earlier_lines() { keeps_earlier_ = true; }
 
   void clear_progress();
+  /// Rank 0 prints it, in place of the progress bar.
+  void warn_once(const std::string& message);
 
  private:
   struct Entry {
@@ -61,9 +64,10 @@ class MetricLog {
   bool is_step_open_ = false;
   std::int64_t lines_ = 0;
   bool must_trim_ = false;  // put off until the first line, as a resume may yet come
-  bool spares_earlier_ = false;
+  bool keeps_earlier_ = false;
   std::vector<Entry> entries_;
   std::vector<std::unique_ptr<Sink>> sinks_;
+  std::set<std::string> warnings_;
 };
 
 }  // namespace xlaunch::detail

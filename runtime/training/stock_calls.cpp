@@ -3,7 +3,6 @@
 #include <ATen/ops/zeros.h>
 
 #include "lib/base/text.h"
-#include "runtime/optim/prepared_optimizer.h"
 #include "runtime/parallel/aliases.h"
 #include "runtime/parallel/bucket_gradients.h"
 #include "runtime/torch_compat/optimizer_step.h"
@@ -42,7 +41,7 @@ at::Tensor measure(const GradientUse& use) {
   return norms.norm(order);
 }
 
-/// Does to this rank's piece of the real gradient what the program does to the stand-in.
+/// Does to this rank's piece of the real gradient what the program does to the placeholder.
 void clip_piece(const GradientUse& use) {
   const at::Tensor& own = use.parameter.piece.grad();
   if (is_clamping(use)) {
@@ -57,20 +56,20 @@ void clip_piece(const GradientUse& use) {
 /// It is refused at the next call, unless zero_grad() comes first.
 void note_zeroing(const Parameter& parameter, const at::Tensor& zeroed) {
   if (zeroed.is_same(parameter.piece.grad()) && !parameter.piece.is_same(parameter.tensor)) return;
-  if (parameter.tensor.grad().defined())
-    parameter.tensor.grad().unsafeGetTensorImpl()->bump_version();
+  if (parameter.tensor.grad().defined()) bump_version(parameter.tensor.grad());
 }
 
 }  // namespace
 
 bool StockCalls::wants_whole_gradients() const {
   // Other optimizers show a step in their state.
-  return updater_.updates == 0 && !was_stepped_ && is_stateless_sgd(updater_.stock);
+  return state_.updates == 0 && !was_stepped_ && is_stateless_sgd(state_.optimizer.stock);
 }
 
 std::optional<at::Tensor> StockCalls::on_use(const GradientUse& use) {
   if (use.kind == GradientKind::kPlaceholder) return use_placeholder(use);
-  if (is_sgd_step(updater_.stock, use.op, use.arguments, use.parameter.piece)) note_stock_step();
+  if (is_sgd_step(state_.optimizer.stock, use.op, use.arguments, use.parameter.piece))
+    note_stock_step();
   if (use.kind == GradientKind::kPiece) use_piece(use);
   return std::nullopt;
 }
@@ -89,12 +88,12 @@ void StockCalls::use_piece(const GradientUse& use) {
 
 std::optional<at::Tensor> StockCalls::use_placeholder(const GradientUse& use) {
   const Parameter& parameter = use.parameter;
-  const bool is_spent = updater_.accumulation.is_spent;
-  const bool is_due = !is_spent && updater_.job->is_due(updater_.accumulation);
+  const bool is_spent = state_.accumulation.is_spent;
+  const bool is_due = !is_spent && step_.is_due(state_.accumulation);
   if (is_measuring(use)) {
     has_measured_ = true;
     if (!is_due && !is_spent) return std::nullopt;
-    if (is_due) updater_.job->engine.synchronize();
+    if (is_due) engine_.synchronize();
     return parameter.has_reduced ? std::optional(measure(use)) : std::nullopt;
   }
   const bool clips = is_clamping(use) || (is_scaling(use) && has_measured_);
@@ -110,7 +109,7 @@ std::optional<at::Tensor> StockCalls::use_placeholder(const GradientUse& use) {
   }
   if (!use.is_written && std::ranges::count_if(use.arguments, &c10::IValue::isTensor) < 2) {
     if ((is_due || is_spent) && use.op != "aten::detach") {
-      updater_.job->warn_once(
+      log_.warn_once(
           "the program reads a .grad() that is sharded or unfinished, and gets NaN; use "
           "model.gradient() for its values, and optimizer.clip_grad_norm() to clip");
     }
@@ -123,38 +122,39 @@ std::optional<at::Tensor> StockCalls::use_placeholder(const GradientUse& use) {
 }
 
 void StockCalls::clip(const GradientUse& use) {
-  updater_.job->engine.synchronize();
-  if (is_clamping(use)) updater_.look_for_overflow();
+  engine_.synchronize();
+  if (is_clamping(use)) step_.check_overflow(state_);
   clip_piece(use);
 }
 
 void StockCalls::before_backward() {
-  look_for_stock_step();
-  state_steps_ = steps_in_state(updater_.stock);
+  detect_stock_step();
+  state_steps_ = steps_in_state(state_.optimizer.stock);
   has_measured_ = false;
   measured_piece_at_.reset();
 }
 
-void StockCalls::look_for_stock_step() {
-  if (state_steps_ && steps_in_state(updater_.stock) == *state_steps_ + 1) note_stock_step();
+void StockCalls::detect_stock_step() {
+  if (state_steps_ && steps_in_state(state_.optimizer.stock) == *state_steps_ + 1)
+    note_stock_step();
 }
 
 void StockCalls::note_stock_step() {
-  if (updater_.is_stepping) return;
+  if (state_.is_stepping) return;
   was_stepped_ = true;
   state_steps_.reset();
-  for (Parameter* parameter : updater_.accumulation.parameters) {
+  for (Parameter* parameter : state_.accumulation.parameters) {
     if (parameter->tensor.requires_grad()) expire_old_views(*parameter);
   }
-  if (const std::string what = updater_.needs_own_step(); !what.empty())
+  if (const std::string what = step_.stock_step_omits(state_); !what.empty())
     require_prepared_steps(what);
 }
 
 void StockCalls::require_prepared_steps(std::string_view what) {
-  look_for_stock_step();
+  detect_stock_step();
   if (!was_stepped_) return;
   throw std::logic_error(concat("the stock optimizer of ",
-                                quote(updater_.accumulation.parameters.front()->name),
+                                quote(state_.accumulation.parameters.front()->name),
                                 " was stepped directly, which leaves out ", what,
                                 "; call step() on the one that runtime.prepare() returned"));
 }

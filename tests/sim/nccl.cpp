@@ -11,7 +11,7 @@
 #include <iostream>
 #include <set>
 
-#include "runtime/comm/backend.h"
+#include "runtime/comm/shm/backend.h"
 #include "tests/sim/gpus.h"
 #include "tests/sim/host_view.h"
 #include "tests/sim/memory.h"
@@ -79,10 +79,10 @@ xlaunch::detail::BackendHandle open_wire(const xlaunch::detail::Rendezvous& rend
   using xlaunch::detail::shm::Segment;
   auto segment = rendezvous.rank == 0 ? Segment::create(rendezvous.size) : nullptr;
   if (segment) {
-    rendezvous.store->set("ticket", segment->handle());
+    rendezvous.store->set("segment", segment->handle());
   } else {
     segment =
-        Segment::join(rendezvous.store->get_to_str("ticket"), rendezvous.rank, rendezvous.size);
+        Segment::join(rendezvous.store->get_to_str("segment"), rendezvous.rank, rendezvous.size);
   }
   return xlaunch::detail::make_shm_backend(std::move(segment), kForEver);
 }

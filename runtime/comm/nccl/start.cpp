@@ -1,5 +1,3 @@
-#include "runtime/comm/nccl_start.h"
-
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/env.h>
 
@@ -8,6 +6,7 @@
 #include <thread>
 
 #include "lib/base/text.h"
+#include "runtime/comm/backend.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {

@@ -1,11 +1,13 @@
 // The shared-memory transport as a c10d backend.
+#include "runtime/comm/shm/backend.h"
+
 #include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "lib/base/affinity.h"
-#include "runtime/comm/backend.h"
+#include "lib/base/text.h"
 #include "runtime/comm/shm/queued_work.h"
 #include "runtime/comm/shm/reductions.h"
 
@@ -194,6 +196,25 @@ class ShmBackend : public c10d::Backend {
 BackendHandle make_shm_backend(std::unique_ptr<shm::Segment> segment,
                                std::chrono::milliseconds timeout) {
   return share(c10::make_intrusive<ShmBackend>(std::move(segment), timeout));
+}
+
+std::pair<BackendHandle, std::string> connect_shm(const Rendezvous& rendezvous) {
+  std::unique_ptr<shm::Segment> segment;
+  std::string failure;
+  const auto attempt = [&](const auto& open) {
+    try {
+      segment = open();
+    } catch (const std::runtime_error& error) {
+      failure = concat("rank ", rendezvous.rank, ": ", error.what());
+    }
+  };
+  if (rendezvous.rank == 0) attempt([&] { return shm::Segment::create(rendezvous.size); });
+  const std::string handle = rendezvous.broadcast("segment", segment ? segment->handle() : "");
+  if (rendezvous.rank != 0 && !handle.empty())
+    attempt([&] { return shm::Segment::join(handle, rendezvous.rank, rendezvous.size); });
+  failure = rendezvous.any_text("shm", failure);
+  if (!failure.empty()) return {nullptr, failure};
+  return {make_shm_backend(std::move(segment), rendezvous.timeout), ""};
 }
 
 }  // namespace xlaunch::detail

@@ -38,7 +38,7 @@ struct Slot {
 struct RankRegion {
   Futex rounds;  // how many rounds it has posted
   std::array<Slot, 2> slots;
-  Futex receiver;  // 1 + the rank that `outbox` is for, or 0 when it is empty
+  Futex receiver;  // 1 + the rank that `message` is for, or 0 when it is empty
   Slot message;
 };
 
@@ -46,7 +46,7 @@ struct RankRegion {
 /// leaves it behind, and a container's small /dev/shm does not limit it.
 class Segment {
  public:
-  /// Rank 0 creates it, and the others join with its `ticket()`. Both throw std::runtime_error.
+  /// Rank 0 creates it, and the others join with its `handle()`. Both throw std::runtime_error.
   static std::unique_ptr<Segment> create(int size);
   static std::unique_ptr<Segment> join(const std::string& handle, int rank, int size);
 

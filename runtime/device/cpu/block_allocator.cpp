@@ -1,7 +1,6 @@
 #include "runtime/device/cpu/block_allocator.h"
 
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/impl/alloc_cpu.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -9,6 +8,8 @@
 #include <deque>
 #include <mutex>
 #include <unordered_map>
+
+#include "runtime/torch_compat/private_calls.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -109,7 +110,7 @@ void release(void* address) {
   if (address == nullptr) return;
   c10::profiledCPUMemoryReporter().Delete(address);
   const bool may_be_block = reinterpret_cast<std::uintptr_t>(address) % kPage == 0;
-  if (!may_be_block || !blocks().give_back(address)) c10::free_cpu(address);
+  if (!may_be_block || !blocks().give_back(address)) torch_private::free_cpu(address);
 }
 
 struct BlockAllocator : c10::Allocator {
@@ -117,7 +118,8 @@ struct BlockAllocator : c10::Allocator {
     void* address = bytes >= kSmallestBlock && bytes < SIZE_MAX / 2
                         ? blocks().take((bytes + kPage - 1) / kPage * kPage)
                         : nullptr;
-    if (address == nullptr) address = c10::alloc_cpu(bytes);  // which also words the errors
+    if (address == nullptr)
+      address = torch_private::alloc_cpu(bytes);  // which also throws the errors
     c10::profiledCPUMemoryReporter().New(address, bytes);
     return {address, address, release, c10::kCPU};
   }

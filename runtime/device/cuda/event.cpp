@@ -1,12 +1,13 @@
 #include "runtime/device/cuda/event.h"
 
 #include <c10/core/DeviceGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "runtime/torch_compat/accelerator.h"
 
 namespace xlaunch::detail {
 
 Event::Event(c10::Device device)
-    : stream_(c10::impl::VirtualGuardImpl(device.type()).getStream(device)),
+    : stream_(stream_of(device)),
       event_(new c10::Event(device.type()), [device](const c10::Event* event) {
         try {
           const c10::DeviceGuard on_its_device(device);

@@ -6,7 +6,7 @@
 
 namespace xlaunch::detail {
 
-/// A place in a device's stream, which any thread may use. c10::Event by itself makes a context on
+/// A point in a device's stream, which any thread may use. c10::Event by itself makes a context on
 /// the thread's current device, and on a new thread that is GPU 0 whatever the rank.
 class Event {
  public:

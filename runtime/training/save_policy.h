@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+
+#include "runtime/checkpoint/manager.h"
+#include "runtime/training/step.h"
+#include "runtime/training/stop_signals.h"
+
+namespace xlaunch::detail {
+
+/// Decides when a checkpoint is saved, and refuses one that would not resume exactly.
+/// xlaunch::Checkpoints documents its calls.
+class SavePolicy {
+ public:
+  SavePolicy(CheckpointManager& manager, const CheckpointOptions& options, TrainingStep& step,
+             Engine& engine, const BatchTracker& batches, MetricLog& log, const StatusPage& status);
+  SavePolicy(const SavePolicy&) = delete;
+  SavePolicy& operator=(const SavePolicy&) = delete;
+  ~SavePolicy();
+
+  void add(const std::shared_ptr<UpdateState>& optimizer);
+  void add(const std::shared_ptr<LoaderState>& loader);
+
+  bool resume();
+  /// Both return whether the job has been asked to stop, and is saved.
+  [[nodiscard]] bool save_if_due();
+  [[nodiscard]] bool save(std::optional<double> metric);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  [[nodiscard]] bool is_between_updates() const;
+  /// Whether an optimizer that updates only every few steps has gradients that a save would lose.
+  bool holds_gradients();
+  void warn_of_what_is_left_out();
+  void begin_save(std::optional<double> metric);
+  /// The first update with a loss that is not finite, or 0.
+  double first_bad_update(std::int64_t up_to);
+  void stop_if_bad(const RankValues& gathered, std::size_t index);
+
+  CheckpointManager& manager_;
+  CheckpointOptions options_;
+  TrainingStep& step_;
+  Engine& engine_;
+  const BatchTracker& batches_;
+  MetricLog& log_;
+  Communicator& world_;
+  StopSignals signals_;
+  std::vector<UpdateState*> optimizers_;
+  std::unordered_set<const LoaderState*> loaders_;
+  Losses losses_;
+  std::int64_t checked_step_;
+  bool is_save_due_ = false;
+  Clock::time_point saved_time_ = Clock::now();
+  std::int64_t first_bad_ = 0;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,395 @@
+// One training step, in the order in which it happens: forward, backward, clipping, the update.
+#include "runtime/training/step.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "runtime/optim/clipping.h"
+#include "runtime/torch_compat/optimizer_state.h"
+#include "runtime/torch_compat/optimizer_step.h"
+#include "runtime/training/stock_calls.h"
+
+namespace xlaunch::detail {
+namespace {
+
+/// Our own operators on the gradients are neither recorded nor watched.
+struct OwnOperators {
+  at::NoGradGuard no_grad;
+  NoHookGuard unwatched;
+};
+
+void require_positive(const char* what, double limit) {
+  if (limit > 0) return;
+  throw std::invalid_argument(concat(what, " takes a limit above 0, not ", limit));
+}
+
+/// `scale` is the loss scale at which an update overflowed, or 0.
+bool has_overflowed(const DeferredNumber& scale) {
+  if (scale.read() != LossScaler::kSmallestScale) return scale.read() != 0;
+  throw std::runtime_error(
+      "the gradients are NaN or infinite even at the smallest fp16 loss scale; try --precision "
+      "bf16, or a lower learning rate");
+}
+
+void apply_update(UpdateState& state) {
+  if (state.optimizer.is_fused) {
+    fused_step(state.optimizer.stock, {});
+  } else {
+    state.optimizer.stock.step();
+  }
+  state.optimizer.rates.advance(++state.applied_updates);
+}
+
+}  // namespace
+
+TrainingStep::TrainingStep(const Settings& settings, Engine& engine, BatchTracker& batches,
+                           MetricLog& log, StatusPage status)
+    : accumulation_steps(settings.integer("training.accumulation_steps")),
+      autocast(AutocastState::for_precision(settings.text("training.precision"),
+                                            engine.registry.layout.world->device().id)),
+      scaler(settings.text("training.precision") == "fp16",
+             engine.registry.layout.world->device().id),
+      random{engine.registry.layout.world->device().id, engine.registry.layout.world->rank(),
+             settings.integer("training.seed")},
+      settings_(settings),
+      engine_(engine),
+      registry_(engine.registry),
+      world_(*registry_.layout.world),
+      batches_(batches),
+      log_(log),
+      status_(std::move(status)),
+      max_norm_(settings.number("training.max_grad_norm")),
+      max_value_(settings.number("training.max_grad_value")) {
+  seed_generators(random.device, random.seed);
+}
+
+UpdateState& TrainingStep::add_optimizer(torch::optim::Optimizer& optimizer) {
+  const auto warn = [this](const std::string& message) { log_.warn_once(message); };
+  std::unique_ptr<UpdateState> state(
+      new UpdateState{engine_.drift.add_optimizer(), {optimizer, registry_, settings_, warn}});
+  state->stock_calls = std::make_shared<StockCalls>(*state, *this, engine_, log_);
+  state->accumulation.parameters = state->optimizer.parameters;
+  state->accumulation.watcher = state->stock_calls;
+  registry_.open(state->accumulation);
+  state->optimizer.record_state();
+  return *optimizers_.emplace_back(std::move(state));
+}
+
+void TrainingStep::remove_optimizer(UpdateState& state) {
+  try {
+    if (std::uncaught_exceptions() == 0) resolve_overflow(state);  // a failing GPU may never answer
+  } catch (const std::exception& error) {
+    std::cerr << concat("xlaunch: ", error.what(), '\n');
+  }
+  registry_.close(state.accumulation);
+  std::erase_if(optimizers_, [&](const auto& held) { return held.get() == &state; });
+}
+
+// The forward pass.
+
+void TrainingStep::begin_forward(bool is_training) {
+  random.split_by_rank();
+  registry_.adopt_replaced();
+  if (is_training) advance_log();
+}
+
+void TrainingStep::advance_log() {
+  // A GAN's second loss belongs on the line of its first, and only the next update tells whether
+  // this is such a loss.
+  if (next_update_opens_step()) {
+    log_.set_step(count_ + 1);
+  } else {
+    log_.leave_step_open();
+  }
+}
+
+bool TrainingStep::next_update_opens_step() const {
+  const auto updated = std::ranges::count_if(optimizers_, &UpdateState::has_updated_in_step);
+  return updated == 0 || updated == std::ssize(optimizers_);
+}
+
+// The backward pass.
+
+void TrainingStep::backward(const at::Tensor& loss, const BackwardOptions& options,
+                            UpdateState* only) {
+  if (!loss.defined() || loss.numel() != 1)
+    throw std::invalid_argument("backward takes a loss of one element; take the mean first");
+  if (options.count && (!std::isfinite(*options.count) || *options.count < 0))
+    throw std::invalid_argument(concat("backward takes a count from 0 up, not ", *options.count));
+  if (optimizers_.empty() && (accumulation_steps > 1 || scaler.is_on() || max_norm_ > 0 ||
+                              max_value_ > 0 || registry_.layout.sharded != Sharded::kNothing)) {
+    throw UsageError(
+        "accumulation, clipping, fp16 and sharding need a prepared optimizer; call "
+        "runtime.prepare(optimizer), keep the result, and step that");
+  }
+  for (const auto& state : optimizers_) state->stock_calls->before_backward();
+  match_loss_to_batch(options);
+  if (const Parameter* missed =
+          autocast.is_on ? autocast_check_.find_missed(loss, registry_) : nullptr) {
+    log_.warn_once(concat("the forward pass through ", quote(missed->name), " ran in fp32, not ",
+                          settings_.text("training.precision"),
+                          "; call model(x) in place of model->forward(x), or hold model.scope()"));
+  }
+  random.split_by_rank();
+  advance_log();
+  run_backward(weigh(loss, options, only == nullptr ? nullptr : &only->accumulation));
+}
+
+void TrainingStep::match_loss_to_batch(const BackwardOptions& options) {
+  const auto is_last = [this](const AccumulationState* accumulation) {
+    return accumulation->steps + 1 >= accumulation_steps;
+  };
+  batches_.begin_backward(
+      options.count.has_value(),
+      {.samples = 1,
+       .samples_in_update = world_.size() * accumulation_steps,
+       .closes_update = std::ranges::any_of(registry_.accumulations(), is_last)});
+  const BatchInfo batch = batches_.training_batch() ? *batches_.training_batch() : BatchInfo();
+  engine_.drift.note_batch(batch.epoch, batch.first_sample);
+}
+
+double TrainingStep::share() const {
+  const BatchInfo* batch = batches_.training_batch();
+  if (batch == nullptr) return 1 / static_cast<double>(world_.size() * accumulation_steps);
+  return static_cast<double>(batch->samples) / static_cast<double>(batch->samples_in_update);
+}
+
+bool TrainingStep::is_due(const AccumulationState& accumulation) const {
+  const BatchInfo* batch = batches_.training_batch();
+  return batch == nullptr ? accumulation.steps + 1 >= accumulation_steps : batch->closes_update;
+}
+
+BackwardRequest TrainingStep::weigh(const at::Tensor& loss, const BackwardOptions& options,
+                                    AccumulationState* only) const {
+  BackwardRequest request{.loss = loss,
+                          .share = share(),
+                          .loss_scale = scaler.scale(),
+                          .retain_graph = options.retain_graph,
+                          .is_filler = batches_.is_filler(),
+                          .only = only};
+  if (options.count) request.count = request.is_filler ? 0 : *options.count;
+  const auto due = [this](const AccumulationState* accumulation) { return is_due(*accumulation); };
+  request.closes_update =
+      no_sync_depth == 0 &&
+      (only == nullptr ? std::ranges::any_of(registry_.accumulations(), due) : due(only));
+  return request;
+}
+
+void TrainingStep::run_backward(BackwardRequest request) {
+  if (const BatchInfo* batch = batches_.training_batch(); batch != nullptr && batch->opens_update) {
+    // If the loader was moved in the middle of an update, that will never be finished.
+    for (AccumulationState* accumulation : registry_.accumulations()) {
+      if (accumulation->steps > 0) accumulation->restart();
+    }
+  }
+  const std::string finished_lines = request.closes_update ? log_.take_finished() : "";
+  request.piggyback = static_cast<double>(finished_lines.size());
+  if (request.has_weight() && !request.loss.requires_grad()) {
+    throw std::invalid_argument(
+        "the loss has no gradient; look for a detach() or a NoGradGuard, or give a count of 0 if "
+        "this rank has nothing to add");
+  }
+  for (Losses* losses : loss_watchers) {
+    if (request.has_weight())
+      losses->emplace_back(count_ + 1, DeferredNumber(world_.device(), request.loss));
+  }
+  world_.device().flush();
+  batches_.loss_is_discarded = !request.has_weight();
+  const auto reset = c10::make_scope_exit([this] { batches_.loss_is_discarded = false; });
+  const auto exchanged = engine_.backward(request);
+  if (!engine_.drift.trained_leaf().empty()) {
+    log_.warn_once(
+        concat("a tensor (", engine_.drift.trained_leaf(),
+               ") that is not prepared gets a gradient and changes, so each rank trains its "
+               "own, and no checkpoint holds it; prepare its model or its optimizer. If that "
+               "is meant, use --drift-check false"));
+  }
+  if (exchanged) log_.write(world_.gather_texts(finished_lines, *exchanged, Engine::kPiggyback));
+  if (optimizers_.empty() && request.closes_update) set_count(count_ + 1);
+}
+
+// Clipping, which the program may call itself.
+
+at::Tensor TrainingStep::clip_norm(UpdateState& state, double max_norm) {
+  require_positive("clip_grad_norm", max_norm);
+  if (!is_due(state.accumulation)) return {};
+  const OwnOperators own;
+  begin_clipping(state, "optimizer.clip_grad_norm()");
+  const at::Tensor norm = gradient_norm(state.accumulation, registry_.layout);
+  check_overflow(state, norm);
+  scale_to_norm(state.accumulation, norm, max_norm, world_.device());
+  return norm.to(at::kFloat);
+}
+
+void TrainingStep::clip_value(UpdateState& state, double max_value) {
+  require_positive("clip_grad_value", max_value);
+  if (!is_due(state.accumulation)) return;
+  const OwnOperators own;
+  begin_clipping(state, "optimizer.clip_grad_value()");
+  check_overflow(state);
+  clamp_gradients(state.accumulation, max_value);
+}
+
+void TrainingStep::begin_clipping(UpdateState& state, std::string_view call) {
+  complete_gradients(state);
+  if (registry_.layout.sharded != Sharded::kNothing && !state.is_stepping)
+    engine_.drift.exchange(concat(call, ", before optimizer.step()"));
+}
+
+void TrainingStep::complete_gradients(UpdateState& state) {
+  state.accumulation.notice_edits();
+  engine_.synchronize();
+}
+
+void TrainingStep::clip_by_settings(UpdateState& state) {
+  if (max_value_ > 0) clip_value(state, max_value_);
+  if (max_norm_ > 0) clip_norm(state, max_norm_);
+}
+
+void TrainingStep::check_overflow(UpdateState& state, const at::Tensor& norm) const {
+  if (!scaler.is_on() || state.overflow.defined()) return;
+  const at::Tensor known =
+      norm.defined() ? norm : gradient_norm(state.accumulation, registry_.layout);
+  state.overflow = known.isfinite().logical_not().to(at::kFloat);
+}
+
+// The update.
+
+void TrainingStep::step(UpdateState& state) {
+  state.optimizer.refuse_added_parameters();
+  const bool due = is_due(state.accumulation);
+  if (due) update(state);
+  state.accumulation.note_step(due);
+}
+
+void TrainingStep::update(UpdateState& state) {
+  const OwnOperators own;
+  resolve_overflow(state);
+  registry_.adopt_replaced();
+  registry_.gatherer.require_sharded("optimizer.step()");
+  state.optimizer.follow_replaced_state();
+  complete_gradients(state);
+  const Scope stepping = begin_update(state);
+  state.optimizer.refuse_changed_parameters();
+  clip_by_settings(state);
+  check_overflow(state);
+  if (state.overflow.defined()) {
+    apply_unless_overflowed(state);
+  } else {
+    apply_update(state);
+  }
+  finish_update(state);
+}
+
+at::Tensor TrainingStep::step(UpdateState& state, const std::function<at::Tensor()>& closure) {
+  if (accumulation_steps > 1 || scaler.is_on() || registry_.layout.sharded != Sharded::kNothing)
+    throw UsageError("step(closure) cannot be used with accumulation, fp16 or sharding");
+  state.optimizer.follow_replaced_state();
+  const Scope stepping = begin_update(state);
+  at::Tensor loss = state.optimizer.stock.step([&] {
+    state.accumulation.clear();
+    const at::Tensor own = closure().detach();
+    clip_by_settings(state);
+    // A line search must see the same loss on every rank.
+    at::Tensor mean = share() > 0 ? own.mul(share()) : own.new_zeros(own.sizes());
+    world_.channel_for(mean).all_reduce(mean).wait();
+    return mean;
+  });
+  state.optimizer.rates.advance(++state.applied_updates);
+  finish_update(state);
+  state.accumulation.note_step(true);
+  return loss;
+}
+
+Scope TrainingStep::begin_update(UpdateState& state) {
+  engine_.drift.before_update(state.number, state.updates + 1,
+                              learning_rates(state.optimizer.stock));
+  state.is_stepping = true;
+  return Scope([&state] { state.is_stepping = false; });
+}
+
+void TrainingStep::apply_unless_overflowed(UpdateState& state) {
+  PreparedOptimizer& optimizer = state.optimizer;
+  Device& device = world_.device();
+  const at::Tensor overflow = std::exchange(state.overflow, at::Tensor());
+  const DeferredNumber scale(device, overflow * scaler.scale());
+  scaler.note_update(overflow);
+  device.flush();
+  // Only a fused kernel can decide on the device. A scheduler's step cannot be undone, nor put off,
+  // as the scheduler may be gone by then.
+  if (!device.capabilities.is_asynchronous || !optimizer.is_fused ||
+      optimizer.rates.scheduler != nullptr) {
+    if (!has_overflowed(scale)) apply_update(state);
+    return;
+  }
+  auto undo_step = fused_step(optimizer.stock, overflow);
+  auto before = learning_rates(optimizer.stock);
+  optimizer.rates.advance(++state.applied_updates);
+  state.undo_if_overflowed = [&state, scale, undo_step = std::move(undo_step),
+                              before = std::move(before), after = learning_rates(optimizer.stock)] {
+    if (!has_overflowed(scale)) return;
+    undo_step();
+    --state.applied_updates;
+    state.optimizer.rates.undo(before, after);
+  };
+}
+
+void TrainingStep::finish_update(UpdateState& state) {
+  state.stock_calls->forget_state();
+  state.optimizer.record_state();
+  state.optimizer.share_new_weights();
+  engine_.drift.note_updated(state.accumulation);
+  ++state.updates;
+  if (state.has_updated_in_step || next_update_opens_step()) {
+    for (const auto& other : optimizers_) other->has_updated_in_step = false;
+    set_count(count_ + 1);
+  }
+  state.has_updated_in_step = true;
+  log_.resolve_step(count_);
+  world_.device().flush();
+}
+
+void TrainingStep::set_count(std::int64_t count) {
+  count_ = count;
+  status_.report_step(count);
+  world_.note_updates(count);
+  engine_.drift.note_step(count);
+}
+
+// After the update.
+
+void TrainingStep::resolve_overflow(UpdateState& state) {
+  if (state.undo_if_overflowed) std::exchange(state.undo_if_overflowed, nullptr)();
+}
+
+void TrainingStep::zero_grad(UpdateState& state) {
+  if (state.accumulation.steps == 0) {
+    state.accumulation.clear();
+    state.overflow.reset();
+  } else if (state.accumulation.was_reached) {
+    throw std::logic_error(
+        "zero_grad() cannot take another loss's gradients back out of an update that is being "
+        "accumulated; call optimizer.backward(loss), which reaches that optimizer's parameters "
+        "only");
+  }
+}
+
+std::string TrainingStep::stock_step_omits(const UpdateState& state) const {
+  const Layout& layout = registry_.layout;
+  const bool shares_weights =
+      layout.sharded == Sharded::kOptimizerState || layout.sharded == Sharded::kGradients;
+  if (shares_weights && layout.shards->size() > 1) return "the other ranks' parts of the weights";
+  if (accumulation_steps > 1) return "accumulation";
+  if (scaler.is_on()) return "the check for fp16 overflow";
+  if (max_norm_ > 0 || max_value_ > 0) return "the clipping that the settings ask for";
+  return state.optimizer.rates.has_schedule() ? "the schedule" : "";
+}
+
+}  // namespace xlaunch::detail
