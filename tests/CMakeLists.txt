@@ -3,7 +3,7 @@ add_library(xlaunch_doctest_main STATIC doctest_main.cpp)
 xlaunch_target(xlaunch_doctest_main)
 target_link_libraries(xlaunch_doctest_main PUBLIC doctest::doctest)
 
-add_subdirectory(shm)
+add_subdirectory(runtime/comm/shm)
 if(XLAUNCH_BUILD_LAUNCHER)
   add_subdirectory(cluster)
   add_subdirectory(unit)

@@ -1,5 +1,5 @@
 # pytest starts these programs through the launcher, on several numbers of ranks.
-file(GLOB cases CONFIGURE_DEPENDS cases/*.cpp)
+file(GLOB cases CONFIGURE_DEPENDS */*.cpp)
 xlaunch_program(runtime_tests SOURCES ${cases} LIBRARIES xlaunch_doctest_main UNOPTIMIZED)
 xlaunch_program(runtime_scenarios SOURCES scenarios.cpp UNOPTIMIZED)
 xlaunch_program(unusual_loops SOURCES unusual_loops.cpp UNOPTIMIZED)

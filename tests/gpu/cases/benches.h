@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/training.h"
 
 /// Trains for an epoch on `rows`, as the twin does, and returns how far apart they end.
 inline double error_after_epoch(Bench& bench, const Rows& rows, int workers) {

@@ -2,8 +2,8 @@
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/utils/clip_grad.h>
 
-#include "tests/runtime/cases/scratch.h"
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/scratch.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

@@ -2,8 +2,8 @@
 // runtime lives inside the action, so that it ends as a failing run does.
 #include <torch/nn/modules/embedding.h>
 
-#include "tests/runtime/cases/scratch.h"
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/scratch.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

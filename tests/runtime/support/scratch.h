@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include "tests/runtime/cases/support.h"
+#include "tests/runtime/support/support.h"
 
 namespace fs = std::filesystem;
 

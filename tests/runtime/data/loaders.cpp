@@ -1,7 +1,7 @@
 #include <torch/data/datasets/map.h>
 #include <torch/data/transforms/stack.h>
 
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "tests/shm/threaded_world.h"
+#include "tests/runtime/comm/shm/threaded_world.h"
 
 #include <doctest/doctest.h>
 #include <sys/types.h>

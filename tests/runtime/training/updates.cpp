@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

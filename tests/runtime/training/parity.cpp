@@ -12,8 +12,8 @@
 
 #include <random>
 
-#include "tests/runtime/cases/softsign.h"
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/softsign.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

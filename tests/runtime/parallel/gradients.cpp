@@ -5,7 +5,7 @@
 #include <xlaunch/recompute.h>
 #include <xlaunch/sync_batch_norm.h>
 
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/training.h"
 
 TEST_SUITE_BEGIN("gradients");
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/training.h"
 
 /// A user's optimizer, with state of its own.
 struct Softsign : optim::Optimizer, xlaunch::Elementwise {

@@ -3,8 +3,8 @@
 #include <torch/optim/lbfgs.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 
-#include "tests/runtime/cases/scratch.h"
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/scratch.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 
-#include "tests/runtime/cases/support.h"
+#include "tests/runtime/support/support.h"
 
 namespace nn = torch::nn;
 namespace optim = torch::optim;

@@ -1,4 +1,4 @@
-#include "tests/runtime/cases/support.h"
+#include "tests/runtime/support/support.h"
 
 #include <cstdlib>
 #include <iostream>
@@ -6,7 +6,7 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "tests/runtime/cases/late_backend.h"
+#include "tests/runtime/support/late_backend.h"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the runtime takes its settings from the environment
 namespace {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "lib/base/text.h"
-#include "tests/shm/threaded_world.h"
+#include "tests/runtime/comm/shm/threaded_world.h"
 
 namespace xlaunch::detail::shm {
 namespace {

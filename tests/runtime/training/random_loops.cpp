@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "tests/runtime/cases/scratch.h"
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/scratch.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "tests/runtime/cases/support.h"
+#include "tests/runtime/support/support.h"
 
 using xlaunch::Reduce;
 

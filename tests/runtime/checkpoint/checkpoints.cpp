@@ -4,9 +4,9 @@
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/schedulers/step_lr.h>
 
-#include "tests/runtime/cases/scratch.h"
-#include "tests/runtime/cases/softsign.h"
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/scratch.h"
+#include "tests/runtime/support/softsign.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // Fillers, metrics, and the matching of a loss to its batch.
 #include <torch/nn/modules/batchnorm.h>
 
-#include "tests/runtime/cases/training.h"
+#include "tests/runtime/support/training.h"
 
 namespace {
 
