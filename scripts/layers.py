@@ -1,4 +1,5 @@
 """Checks that includes run one way: only into the layers below, and in no circle of folders.
+In the runtime it also checks that some things are used only in the folders that stand for them.
 
 Each line of the layers file, which cmake/Layers.cmake writes, is a layer's folder and then the
 folders that it may include. The files are named from the top of the project, where this runs.
@@ -15,6 +16,27 @@ from pathlib import Path
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 PUBLIC_HEADERS = Path("runtime/include")
+# A pattern, the runtime's folders that may have it, and what to do in the others.
+RESTRICTED = [
+    (
+        r"\bis_(cpu|cuda|xla|privateuseone)\b|\bk(CUDA|XLA|PrivateUse1)\b|[=!]= *\w+::kCPU",
+        ("device", "comm", "torch_compat"),
+        "ask the device for a capability",
+    ),
+    (
+        r'getBackendName|"(gloo|nccl|shm)"|"hardware\.device"',
+        ("device", "comm"),
+        "ask the backend or the device for a capability",
+    ),
+    (
+        r"unsafe[A-Z_]|c10::impl|at::detail|autograd::impl|/impl/|torch/library|DispatchKey"
+        r"|TORCH_VERSION|__has_include"
+        # Two of a backend's own methods have such names.
+        r"|((?<!torch_private)::|\.|->)_(?!allgather_base|reduce_scatter_base)[a-z]\w*",
+        ("torch_compat",),
+        "it is private to libtorch or differs by version, so wrap it in runtime/torch_compat/",
+    ),
+]
 
 
 def includes_of(file: Path) -> Iterator[Path]:
@@ -56,6 +78,15 @@ def circles(files: list[Path]) -> Iterator[str]:
         yield "folders include each other in a circle: " + "; ".join(steps)
 
 
+def restricted_uses(files: list[Path]) -> Iterator[str]:
+    for file in (file for file in files if file.parts[0] == "runtime"):
+        for number, line in enumerate(file.read_text().splitlines(), 1):
+            for pattern, folders, advice in RESTRICTED:
+                found = re.search(pattern, line.partition("//")[0])
+                if found and file.parts[1] not in folders:
+                    yield f"{file}:{number} has {found[0]}; {advice}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layers", type=Path)
@@ -63,7 +94,8 @@ def main() -> int:
     arguments = parser.parse_args()
     lines = [list(map(Path, line.split())) for line in arguments.layers.read_text().splitlines()]
     layers = {folders[0]: folders for folders in lines}
-    faults = [*wrong_includes(arguments.files, layers), *circles(arguments.files)]
+    files = arguments.files
+    faults = [*wrong_includes(files, layers), *circles(files), *restricted_uses(files)]
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

@@ -82,6 +82,21 @@ def test_the_architecture_page_names_real_files():
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
+def test_the_diagram_of_the_runtime_is_that_of_the_build(xlaunch):
+    page = (ROOT / "docs/architecture.md").read_text().partition("## The runtime")[2]
+    arrows = re.findall(r"^(\w+) +-> (.*)", FENCED.search(page)[2], re.MULTILINE)
+    uses = {layer: used.split(", ") for layer, used in arrows}
+
+    def below(layer):
+        return {layer}.union(*map(below, uses.get(layer, [])))
+
+    lines = (xlaunch.parents[1] / "layers.txt").read_text().splitlines()
+    layers = [re.findall(r"runtime/(?!include)(\w+)", line) for line in lines]
+    built = {seen[0]: set(seen) for seen in layers if seen}
+    assert set(uses) <= set(built)
+    assert {layer: below(layer) for layer in built} == built
+
+
 def run_commands(page, xlaunch, **variables):
     """Runs them in a stand-in for the checkout, but for the scripts, which CI itself runs."""
     Path("build").mkdir()

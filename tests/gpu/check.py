@@ -141,7 +141,7 @@ def steps(machine, *flags):
 def checks_of(stage, is_simulated):
     """The most telling first. Python cannot use simulated GPUs, and neither can Gloo."""
     if stage == "nccl":
-        checks = [(suite, "collectives", 2), (training, 2, "zero3", "bf16")]
+        checks = [(suite, "device,backend,collectives", 2), (training, 2, "zero3", "bf16")]
         checks += [(suite, "collectives", 4), (training, 4, "zero3", "fp32")]
         checks += [(suite, name, 2) for name in ("gpu", "updates", "loaders", "gradients")]
         return checks + ([] if is_simulated else [(suite, "collectives", 2, "--backend", "gloo")])

@@ -28,7 +28,7 @@ static bool is_out(std::string_view place) {
   static const char* const chosen = std::getenv("MUTANT");
   return chosen != nullptr && place == chosen;
 }
-#include "runtime/comm/channel.h"
+#include "runtime/device/pending.h"
 // Drops a collective, in place of waiting for it.
 struct Wait { std::string_view place; };
 static void operator->*(auto&& pending, Wait wait) {
@@ -37,7 +37,7 @@ static void operator->*(auto&& pending, Wait wait) {
 """
 # In a replacement, @ is the place. The waits for threads and futures are no device's.
 RULES = [
-    (r"(?<!save_)(?<!meetings)\.wait\(\)", r"->*Wait{@}"),
+    (r"(?<!save_)(?<!heartbeats)\.wait\(\)", r"->*Wait{@}"),
     (
         r"((\w[\w:>()*.-]*)(->wait|[.>]synchronize|(?<=event_)->block|\.block_stream|>block_host|\.record_stream)\(.*?\));",
         r"is_out(@) ? void() : void(\1);",
@@ -48,9 +48,9 @@ RULES = [
     ),
 ]
 # The first reduces gradients, and the others are the insides of backends for the CPU.
-OUT_OF_SCOPE = re.compile(r"engine\.synchronize|comm/shm/|comm/two_level")
+OUT_OF_SCOPE = re.compile(r"engine_?\.synchronize|comm/shm/")
 # Ranks, the words before the program, and its argument. Over Gloo, the host's own waits count too.
-SUITES = ["collectives", "gradients", "gpu", "updates", "drift"]
+SUITES = ["device,backend", "collectives", "gradients", "gpu", "updates", "drift"]
 AS_NODES = [*sh('GROUP_WORLD_SIZE=2 GROUP_RANK=$((RANK % 2)) exec "$@"'), "-"]
 ON_GPUS = [(2, [], f"--test-suite={suite}") for suite in SUITES]
 ON_CPUS = [
@@ -80,7 +80,7 @@ def build(folder):
     """Links the tests with the runtime's unity groups, compiled again with their mutants."""
     objects, places = [], []
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        if "xlaunch_runtime.dir/Unity" not in entry["file"]:
+        if not re.search(r"xlaunch_runtime_\w+\.dir/Unity", entry["file"]):
             continue
         sources = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
         texts, found = zip(*(mutate(Path(source)) for source in sources), strict=True)

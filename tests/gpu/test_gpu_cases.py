@@ -28,6 +28,10 @@ def test_suite(on_gpus, simulated, suite, ranks):
     assert passed_on(result) == ranks
 
 
+def test_contracts(on_gpus, simulated):
+    assert passed_on(on_gpus(3, simulated("runtime_tests"), "--test-suite=device,backend")) == 3
+
+
 def test_hybrid_groups_of_two(on_gpus, simulated):
     cases = "--test-case=a loop on a stream*,clipping through the settings"
     assert passed_on(on_gpus(4, simulated("runtime_tests"), cases)) == 4

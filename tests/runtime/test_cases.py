@@ -34,7 +34,12 @@ def test_suite_on_four_ranks(train, suite):
     check_suite(train, suite, "shm", 4)
 
 
-@pytest.mark.parametrize("suite", ["collectives", "updates"])
+@pytest.mark.parametrize("backend", ["shm", "gloo", "late"])
+def test_contracts(train, backend):
+    check_suite(train, "device,backend", backend, 3)
+
+
+@pytest.mark.parametrize("suite", ["collectives,backend", "updates"])
 def test_suite_on_nodes_of_two_ranks_and_one(launcher, program, suite):
     as_nodes = [*sh('GROUP_WORLD_SIZE=2 GROUP_RANK=$((RANK % 2)) exec "$@"'), "-"]
     result = launcher.run("-n", 3, *as_nodes, program("runtime_tests"), f"--test-suite={suite}")
