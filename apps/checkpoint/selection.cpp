@@ -5,7 +5,7 @@
 #include "lib/base/error.h"
 #include "lib/base/local_path.h"
 #include "lib/base/text.h"
-#include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/checkpoint_writer.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/checkpoint/catalog.h"
+#include "lib/checkpoint/manifest_cache.h"
 
 namespace xlaunch::store {
 

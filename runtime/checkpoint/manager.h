@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "runtime/checkpoint/shelf.h"
+#include "runtime/checkpoint/checkpoint_directory.h"
 #include "runtime/checkpoint/stateful.h"
 #include "xlaunch/checkpoints.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/checkpoint/checkpoint_reader.h"
 #include "runtime/checkpoint/snapshot.h"
-#include "runtime/checkpoint/stored.h"
 #include "runtime/data/loader_state.h"
 #include "runtime/optim/prepared_optimizer.h"
 #include "runtime/track/metric_log.h"

@@ -8,7 +8,7 @@
 #include "lib/base/crc32c.h"
 #include "lib/base/json/parse.h"
 #include "lib/base/text.h"
-#include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/checkpoint_writer.h"
 #include "tests/unit/scratch_folder.h"
 
 namespace xlaunch::store {

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/checkpoint_writer.h"
 #include "runtime/checkpoint/snapshot.h"
 #include "runtime/comm/communicator.h"
 

@@ -1,4 +1,4 @@
-#include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/checkpoint_writer.h"
 
 #include <algorithm>
 #include <iostream>

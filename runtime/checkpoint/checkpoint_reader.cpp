@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/stored.h"
+#include "runtime/checkpoint/checkpoint_reader.h"
 
 #include <ATen/ops/empty.h>
 

@@ -1,4 +1,4 @@
-#include "lib/checkpoint/catalog.h"
+#include "lib/checkpoint/manifest_cache.h"
 
 #include <sys/stat.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/shelf.h"
+#include "runtime/checkpoint/checkpoint_directory.h"
 
 #include <algorithm>
 #include <iostream>
