@@ -14,10 +14,10 @@ namespace xlaunch {
 namespace fs = std::filesystem;
 
 fs::path behind_links(const fs::path& file) {
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   fs::path target = fs::absolute(file);
   for (int links = 0; fs::is_symlink(target); ++links) {
-    if (links == kMostLinks) {
+    if (links == kMaxLinks) {
       throw std::system_error(ELOOP, std::generic_category(), "cannot write " + file.string());
     }
     target = target.parent_path() / fs::read_symlink(target);

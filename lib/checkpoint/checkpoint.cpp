@@ -11,8 +11,8 @@ namespace {
 
 Manifest read_manifest(const fs::path& path) {
   const InputFile file(path);
-  if (file.bytes() > kMostManifestBytes) {
-    file.damaged(concat("it is over the limit of ", kMostManifestBytes, " bytes"));
+  if (file.bytes() > kMaxManifestBytes) {
+    file.damaged(concat("it is over the limit of ", kMaxManifestBytes, " bytes"));
   }
   std::string text(file.bytes(), '\0');
   file.read(0, text.size(), text.data());

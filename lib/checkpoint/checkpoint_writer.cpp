@@ -29,14 +29,14 @@ std::string name_of(std::int64_t step, std::int64_t serial) {
 
 /// Only for a name that we would have given: "step-5" is the user's.
 std::optional<Entry> parse_entry(const fs::path& path) {
-  constexpr std::int64_t kMostSerial = std::int64_t{1} << 62;
+  constexpr std::int64_t kMaxSerial = std::int64_t{1} << 62;
   const std::string name = path.filename();
   if (!name.starts_with(kStepPrefix)) return std::nullopt;
   const auto parts = split(name.substr(kStepPrefix.size()), '-');
   if (parts.empty()) return std::nullopt;
   const std::int64_t step = parse_integer(parts[0]).value_or(-1);
   const std::int64_t serial = parts.size() > 1 ? parse_integer(parts[1]).value_or(0) : 1;
-  if (step < 0 || serial < 1 || serial > kMostSerial || name != name_of(step, serial)) {
+  if (step < 0 || serial < 1 || serial > kMaxSerial || name != name_of(step, serial)) {
     return std::nullopt;
   }
   return Entry{path, step, serial};
@@ -78,9 +78,9 @@ void clear_away(const fs::path& folder, std::string_view prefix) {
   }
 }
 
-void write_manifest(const fs::path& begun, const Manifest& manifest) {
+void write_manifest(const fs::path& staged, const Manifest& manifest) {
   const std::string text = manifest.to_text();
-  AtomicFile file(begun / kManifestName);
+  AtomicFile file(staged / kManifestName);
   file.write(text.data(), text.size());
   file.commit();
 }
@@ -109,21 +109,21 @@ std::optional<Listed> best_checkpoint(const fs::path& folder, bool higher_is_bet
   return Listed{entries.front().path, entries.front().step};
 }
 
-FolderWriter::FolderWriter(fs::path folder) : folder_(std::move(folder)), lock_(folder_) {
+CheckpointWriter::CheckpointWriter(fs::path folder) : folder_(std::move(folder)), lock_(folder_) {
   clear_away(folder_, kSavingPrefix);
   clear_away(folder_, kDeletingPrefix);
 }
 
-fs::path FolderWriter::begin(std::int64_t step) {
+fs::path CheckpointWriter::begin(std::int64_t step) {
   // Random, so that a straggler of a killed job cannot write into its successor's save.
-  fs::path begun = unused_path(folder_, concat(kSavingPrefix, name_of(step, 1), '-',
-                                               std::to_string(std::random_device()())));
-  fs::create_directory(begun);
-  return begun;
+  fs::path staged = unused_path(folder_, concat(kSavingPrefix, name_of(step, 1), '-',
+                                                std::to_string(std::random_device()())));
+  fs::create_directory(staged);
+  return staged;
 }
 
-fs::path FolderWriter::commit(const fs::path& begun, Manifest manifest,
-                              const Retention& retention) {
+fs::path CheckpointWriter::commit(const fs::path& staged, Manifest manifest,
+                                  const Retention& retention) {
   if (retention.keep_last < 1 || retention.keep_best < 0) {
     throw UsageError(concat("keep_last must be at least 1 and keep_best at least 0, not ",
                             retention.keep_last, " and ", retention.keep_best));
@@ -133,21 +133,21 @@ fs::path FolderWriter::commit(const fs::path& begun, Manifest manifest,
       std::ranges::equal_range(entries, manifest.step, std::greater(), &Entry::step);
   const std::int64_t serial = earlier.empty() ? 1 : earlier.front().serial + 1;
   for (const Entry& entry : earlier) {
-    catalog_.forget_if_changed(entry.path);
-    const auto whole = catalog_.look_up(entry.path);
+    cache_.forget_if_changed(entry.path);
+    const auto whole = cache_.look_up(entry.path);
     if (whole && !manifest.metric) manifest.metric = whole->metric;
     if (whole) break;
   }
-  write_manifest(begun, manifest);
-  Checkpoint(begun).verify_sizes();  // What cannot be read back must not push anything out.
+  write_manifest(staged, manifest);
+  Checkpoint(staged).verify_sizes();  // What cannot be read back must not push anything out.
 
   fs::path published = unused_path(folder_, name_of(manifest.step, 1), serial);
-  fs::rename(begun, published);
+  fs::rename(staged, published);
   sync_folder(folder_);
 
-  catalog_.forget(published);  // someone may have deleted one of that name
+  cache_.forget(published);  // someone may have deleted one of that name
   entries.insert(earlier.begin(), {published, manifest.step, serial});
-  std::vector<Entry> old = find_surplus(entries, retention, catalog_);
+  std::vector<Entry> old = find_expired(entries, retention, cache_);
   // The new one stays even if the run has gone back to an earlier step.
   std::erase_if(old, [&](const Entry& entry) {
     return entry.path == published.native() || fs::is_symlink(entry.path);
@@ -156,10 +156,10 @@ fs::path FolderWriter::commit(const fs::path& begun, Manifest manifest,
   return published;
 }
 
-void FolderWriter::remove(const std::vector<Entry>& old) {
+void CheckpointWriter::remove(const std::vector<Entry>& old) {
   for (const Entry& entry : old) {
     const fs::path path = entry.path;
-    catalog_.forget(path);
+    cache_.forget(path);
     fs::rename(path, unused_path(folder_, concat(kDeletingPrefix, path.filename().string())));
   }
   if (!old.empty()) sync_folder(folder_);  // or a power cut could bring back a name without files
@@ -167,12 +167,12 @@ void FolderWriter::remove(const std::vector<Entry>& old) {
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): only the lock's holder may
-void FolderWriter::abandon(const fs::path& begun) {
+void CheckpointWriter::abandon(const fs::path& staged) {
   std::error_code ignored;  // The next writer clears away what is left.
-  if (has_prefix(begun, kSavingPrefix)) fs::remove_all(begun, ignored);
+  if (has_prefix(staged, kSavingPrefix)) fs::remove_all(staged, ignored);
 }
 
-fs::path FolderWriter::set_aside(const fs::path& damaged) {
+fs::path CheckpointWriter::set_aside(const fs::path& damaged) {
   fs::path aside = unused_path(folder_, "damaged-" + damaged.filename().string());
   fs::rename(damaged, aside);
   sync_folder(folder_);

@@ -20,21 +20,21 @@ std::optional<Listed> best_checkpoint(const std::filesystem::path& folder, bool 
 
 /// The right to change a folder of checkpoints, which one process has at a time. It dies with the
 /// process. File errors are std::system_error.
-class FolderWriter {
+class CheckpointWriter {
  public:
   /// Makes the folder, and clears away what unfinished saves and deletions left. Throws UsageError
   /// for a URL, and, naming the holder, if another live process keeps the folder for a few seconds.
-  explicit FolderWriter(std::filesystem::path folder);
+  explicit CheckpointWriter(std::filesystem::path folder);
 
   /// A new, empty folder for the files of a checkpoint, which no listing shows.
   std::filesystem::path begin(std::int64_t step);
   /// Writes the manifest and publishes the checkpoint, atomically and durably, and returns its
   /// path. Only then it removes the old ones. It supersedes an earlier one of the same step, and
   /// takes over that one's metric if it has none.
-  std::filesystem::path commit(const std::filesystem::path& begun, Manifest manifest,
+  std::filesystem::path commit(const std::filesystem::path& staged, Manifest manifest,
                                const Retention& retention);
   /// Never throws.
-  void abandon(const std::filesystem::path& begun);
+  void abandon(const std::filesystem::path& staged);
   /// Renames a damaged checkpoint out of the listing, deleting nothing, and returns its new path.
   std::filesystem::path set_aside(const std::filesystem::path& damaged);
 
@@ -43,7 +43,7 @@ class FolderWriter {
 
   std::filesystem::path folder_;
   FolderLock lock_;
-  Catalog catalog_;
+  ManifestCache cache_;
 };
 
 }  // namespace xlaunch::store

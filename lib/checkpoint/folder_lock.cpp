@@ -19,12 +19,12 @@ namespace fs = std::filesystem;
 namespace {
 
 // A restarted job can come before the kernel has finished ending its predecessor.
-constexpr std::chrono::seconds kPatience(3);
-constexpr std::chrono::milliseconds kPause(10);
+constexpr std::chrono::seconds kTimeout(3);
+constexpr std::chrono::milliseconds kPollInterval(10);
 
-void make_durably(const fs::path& folder) {
+void create_folders_durably(const fs::path& folder) {
   if (fs::is_directory(folder)) return;
-  make_durably(folder.parent_path());
+  create_folders_durably(folder.parent_path());
   if (mkdir(folder.c_str(), ACCESSPERMS) != 0) {
     const int error = errno;
     if (fs::is_directory(folder)) return;
@@ -36,7 +36,7 @@ void make_durably(const fs::path& folder) {
 
 FileDescriptor open_lock_file(const fs::path& folder) {
   require_local_path(folder);
-  make_durably(fs::absolute(folder));
+  create_folders_durably(fs::absolute(folder));
   const fs::path path = folder / ".xlaunch-lock";
   FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE));
   if (file.get() < 0) {
@@ -80,12 +80,13 @@ void write_holder(int descriptor) {
 FolderLock::FolderLock(const fs::path& folder, std::string_view activity)
     : descriptor_(open_lock_file(folder)) {
   // Counted in pauses, so that time spent suspended does not count.
-  for (auto waited = 0 * kPause; !try_lock(descriptor_.get(), folder); waited += kPause) {
-    if (waited >= kPatience) {
+  for (auto waited = 0 * kPollInterval; !try_lock(descriptor_.get(), folder);
+       waited += kPollInterval) {
+    if (waited >= kTimeout) {
       throw UsageError(concat(read_holder(descriptor_.get()), " is ", activity, ' ',
                               folder.string(), "; stop that job, or choose another folder"));
     }
-    std::this_thread::sleep_for(kPause);
+    std::this_thread::sleep_for(kPollInterval);
   }
   write_holder(descriptor_.get());
 }

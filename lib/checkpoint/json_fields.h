@@ -17,7 +17,7 @@ TensorInfo as_tensor_info(const json::Value& object);
 
 /// Runs `work`, and puts the tensor's name before its complaint.
 template <typename Work>
-void about_tensor(const std::string& name, const Work& work) {
+void with_tensor_context(const std::string& name, const Work& work) {
   try {
     work();
   } catch (const std::invalid_argument& error) {

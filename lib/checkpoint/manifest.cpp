@@ -141,7 +141,7 @@ Manifest parse_members(const json::Value& root) {
   }
   for (const auto& entry : as_object(root.at("tensors"), "tensors")) {
     StoredTensor& tensor = manifest.tensors[entry.first];
-    about_tensor(entry.first, [&] { tensor = parse_tensor(entry.second, names); });
+    with_tensor_context(entry.first, [&] { tensor = parse_tensor(entry.second, names); });
   }
   for (const auto& [alias, entry] : as_object(root.at("aliases"), "aliases")) {
     const std::string& target = as_string(entry, "an alias");
@@ -182,8 +182,8 @@ std::string Manifest::to_text() const {
 
 Manifest Manifest::parse(std::string_view text, const std::string& origin) {
   try {
-    if (text.size() > kMostManifestBytes) {
-      throw std::invalid_argument(concat("it is over the limit of ", kMostManifestBytes, " bytes"));
+    if (text.size() > kMaxManifestBytes) {
+      throw std::invalid_argument(concat("it is over the limit of ", kMaxManifestBytes, " bytes"));
     }
     // First, so that a damaged version is not taken for a later one.
     check_checksum(text);

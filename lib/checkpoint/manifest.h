@@ -9,7 +9,7 @@ namespace xlaunch::store {
 
 inline constexpr int kCheckpointVersion = 1;
 inline constexpr const char* kManifestName = "manifest.json";
-inline constexpr std::uint64_t kMostManifestBytes = 256U << 20U;
+inline constexpr std::uint64_t kMaxManifestBytes = 256U << 20U;
 
 /// A run of a tensor's elements, stored flat under the tensor's name in one file.
 struct Piece {

@@ -9,7 +9,7 @@
 namespace xlaunch::store {
 namespace fs = std::filesystem;
 
-std::optional<Catalog::Summary> Catalog::look_up(const std::string& checkpoint) {
+std::optional<ManifestCache::Summary> ManifestCache::look_up(const std::string& checkpoint) {
   const auto found = known_.find(checkpoint);
   if (found != known_.end()) return found->second.summary;
   try {
@@ -19,7 +19,7 @@ std::optional<Catalog::Summary> Catalog::look_up(const std::string& checkpoint) 
   }
 }
 
-bool Catalog::forget_if_changed(const std::string& checkpoint) {
+bool ManifestCache::forget_if_changed(const std::string& checkpoint) {
   const auto is_unchanged = [](const auto& file) { return stamp_of(file.first) == file.second; };
   const auto found = known_.find(checkpoint);
   if (found == known_.end() || std::ranges::all_of(found->second.files, is_unchanged)) return false;
@@ -27,7 +27,7 @@ bool Catalog::forget_if_changed(const std::string& checkpoint) {
   return true;
 }
 
-Catalog::Stamp Catalog::stamp_of(const std::string& file) {
+ManifestCache::Stamp ManifestCache::stamp_of(const std::string& file) {
   struct stat status{};
   if (stat(file.c_str(), &status) != 0) return {};
   return {static_cast<std::int64_t>(status.st_ino), status.st_size, status.st_ctim.tv_sec,
@@ -35,7 +35,7 @@ Catalog::Stamp Catalog::stamp_of(const std::string& file) {
 }
 
 // Each file is stamped before it is checked, so that a change in between shows the next time.
-Catalog::Known Catalog::read(const std::string& checkpoint) {
+ManifestCache::Known ManifestCache::read(const std::string& checkpoint) {
   Known known;
   const auto stamp = [&](const std::string& name) {
     const std::string file = fs::path(checkpoint) / name;

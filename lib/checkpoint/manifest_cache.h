@@ -11,7 +11,7 @@ namespace xlaunch::store {
 
 /// Remembers which checkpoints have passed the cheap check, so that a save need not parse every
 /// manifest.
-class Catalog {
+class ManifestCache {
  public:
   struct Summary {
     std::optional<double> metric;

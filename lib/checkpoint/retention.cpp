@@ -6,27 +6,27 @@
 namespace xlaunch::store {
 namespace {
 
-constexpr std::size_t kMostSpotChecks = 32;
+constexpr std::size_t kMaxSpotChecks = 32;
 
 struct Choice {
   std::vector<Entry> best;
-  std::vector<Entry> surplus;
+  std::vector<Entry> expired;
 };
 
-Choice choose(const std::vector<Entry>& entries, const Retention& retention, Catalog& catalog) {
+Choice choose(const std::vector<Entry>& entries, const Retention& retention, ManifestCache& cache) {
   Choice choice;
   std::vector<Entry> current;
   for (const Entry& entry : entries) {
-    const auto summary = catalog.look_up(entry.path);
+    const auto summary = cache.look_up(entry.path);
     if (!summary) continue;
     const bool is_superseded = !current.empty() && current.back().step == entry.step;
     if (is_superseded || std::ssize(current) >= retention.keep_last)
-      choice.surplus.push_back(entry);
+      choice.expired.push_back(entry);
     if (!is_superseded) current.push_back({entry.path, entry.step, entry.serial, summary->metric});
   }
   choice.best = best_first(std::move(current), retention.higher_is_better);
   choice.best.resize(std::min<std::size_t>(choice.best.size(), retention.keep_best));
-  std::erase_if(choice.surplus, [&](const Entry& entry) {
+  std::erase_if(choice.expired, [&](const Entry& entry) {
     return std::ranges::count(choice.best, entry.path, &Entry::path) > 0;
   });
   return choice;
@@ -43,24 +43,22 @@ std::vector<Entry> best_first(std::vector<Entry> entries, bool higher_is_better)
   return entries;
 }
 
-std::vector<Entry> find_surplus(const std::vector<Entry>& entries, const Retention& retention,
-                                Catalog& catalog) {
+std::vector<Entry> find_expired(const std::vector<Entry>& entries, const Retention& retention,
+                                ManifestCache& cache) {
   // Each save moves every entry on by one place, so each has its turn.
-  const std::size_t stride = (entries.size() + kMostSpotChecks - 1) / kMostSpotChecks;
+  const std::size_t stride = (entries.size() + kMaxSpotChecks - 1) / kMaxSpotChecks;
   for (std::size_t at = 0; at < entries.size(); at += stride)
-    catalog.forget_if_changed(entries[at].path);
+    cache.forget_if_changed(entries[at].path);
 
   // What goes, and the best that it loses to, must be as they were when they were read.
-  const auto has_changed = [&](const Entry& entry) {
-    return catalog.forget_if_changed(entry.path);
-  };
-  Choice choice = choose(entries, retention, catalog);
-  if (std::ranges::none_of(choice.surplus, has_changed) &&
+  const auto has_changed = [&](const Entry& entry) { return cache.forget_if_changed(entry.path); };
+  Choice choice = choose(entries, retention, cache);
+  if (std::ranges::none_of(choice.expired, has_changed) &&
       std::ranges::none_of(choice.best, has_changed)) {
-    return std::move(choice.surplus);
+    return std::move(choice.expired);
   }
-  for (const Entry& entry : entries) catalog.forget_if_changed(entry.path);
-  return choose(entries, retention, catalog).surplus;
+  for (const Entry& entry : entries) cache.forget_if_changed(entry.path);
+  return choose(entries, retention, cache).expired;
 }
 
 }  // namespace xlaunch::store

@@ -23,7 +23,7 @@ std::vector<Entry> best_first(std::vector<Entry> entries, bool higher_is_better)
 
 /// Which to delete, of a listing with the newest first. A damaged checkpoint is neither counted nor
 /// deleted. It looks at the files of only a few, however many there are.
-std::vector<Entry> find_surplus(const std::vector<Entry>& entries, const Retention& retention,
-                                Catalog& catalog);
+std::vector<Entry> find_expired(const std::vector<Entry>& entries, const Retention& retention,
+                                ManifestCache& cache);
 
 }  // namespace xlaunch::store

@@ -14,11 +14,11 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
-constexpr std::uint64_t kMostHeaderBytes = 100'000'000;  // as in Python's safetensors
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // as in Python's safetensors
 constexpr const char* kMetadataKey = "__metadata__";
 
 std::string header_over_limit(std::uint64_t bytes) {
-  return concat("a header of ", bytes, " bytes is over the limit of ", kMostHeaderBytes);
+  return concat("a header of ", bytes, " bytes is over the limit of ", kMaxHeaderBytes);
 }
 
 void check_metadata(const json::Value& metadata) {
@@ -38,7 +38,7 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
   for (const auto& tensor : tensors) {
     const std::string& name = tensor.first;
     const TensorInfo& info = tensor.second;
-    fields::about_tensor(name, [&] {
+    fields::with_tensor_context(name, [&] {
       info.check();
       if (entries.contains(name)) throw std::invalid_argument("the name is taken; rename it");
     });
@@ -52,7 +52,7 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
   std::string header = json::write(entries);
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const std::uint64_t header_bytes = header.size();
-  if (header_bytes > kMostHeaderBytes) {
+  if (header_bytes > kMaxHeaderBytes) {
     throw std::invalid_argument(path.string() + ": " + header_over_limit(header_bytes));
   }
   write(&header_bytes, sizeof header_bytes);
@@ -85,7 +85,7 @@ FileInfo SafetensorsWriter::commit() {
 SafetensorsIndex::SafetensorsIndex(const InputFile& file) {
   std::uint64_t header_bytes = 0;
   file.read(0, sizeof header_bytes, &header_bytes);
-  if (header_bytes > kMostHeaderBytes) {
+  if (header_bytes > kMaxHeaderBytes) {
     file.damaged(header_over_limit(header_bytes) + "; is it a safetensors file?");
   }
   const std::uint64_t data_start = sizeof header_bytes + header_bytes;
@@ -110,7 +110,7 @@ void SafetensorsIndex::parse(std::string_view header, std::uint64_t data_start,
       check_metadata(entry);
       continue;
     }
-    fields::about_tensor(name, [&] {
+    fields::with_tensor_context(name, [&] {
       TensorInfo info = fields::as_tensor_info(entry);
       const auto ends = fields::as_counts(entry.at("data_offsets"), "data_offsets");
       if (ends.size() != 2 || ends[1] - ends[0] != info.bytes()) {

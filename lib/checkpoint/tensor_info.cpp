@@ -9,9 +9,9 @@
 namespace xlaunch::store {
 namespace {
 
-constexpr std::size_t kMostDimensions = 64;
+constexpr std::size_t kMaxDimensions = 64;
 // So that a size in bits fits an int64.
-constexpr std::int64_t kMostElements = std::int64_t{1} << 56;
+constexpr std::int64_t kMaxElements = std::int64_t{1} << 56;
 
 constexpr auto kTypeBits = std::to_array<std::pair<std::string_view, int>>({
     {"F32", 32},    {"BF16", 16},   {"F16", 16},        {"F64", 64},        {"C64", 64},
@@ -34,7 +34,7 @@ std::int64_t TensorInfo::elements() const {
   std::int64_t product = 1;
   for (const std::int64_t size : shape) {
     if (size < 0) throw std::invalid_argument("a dimension is negative");
-    if (size > kMostElements / product) {
+    if (size > kMaxElements / product) {
       throw std::invalid_argument("the shape is over the limit of 2^56 elements");
     }
     product *= std::max<std::int64_t>(size, 1);
@@ -54,9 +54,9 @@ std::int64_t TensorInfo::element_bytes() const {
 std::int64_t TensorInfo::bytes() const { return elements() * bits_of(type) / 8; }
 
 void TensorInfo::check() const {
-  if (shape.size() > kMostDimensions) {
+  if (shape.size() > kMaxDimensions) {
     throw std::invalid_argument(
-        concat("the shape is over the limit of ", kMostDimensions, " dimensions"));
+        concat("the shape is over the limit of ", kMaxDimensions, " dimensions"));
   }
   if (elements() * bits_of(type) % 8 != 0) {
     throw std::invalid_argument("the elements end within a byte");

@@ -39,30 +39,30 @@ std::vector<std::string> together(const Communicator& ranks, const std::string& 
 
 }  // namespace
 
-Shelf::Shelf(std::shared_ptr<Communicator> world, StatusPage status, fs::path folder,
-             store::Retention retention)
+CheckpointDirectory::CheckpointDirectory(std::shared_ptr<Communicator> world, StatusPage status,
+                                         fs::path folder, store::Retention retention)
     : world_(std::move(world)),
       savers_(world_->side_group()),
       status_(std::move(status)),
       folder_(std::move(folder)),
       retention_(retention) {
-  follows_on_ = on_rank_0("the opening of " + folder_.string(), [this] {
-                  writer_.emplace(folder_);
-                  return store::list_checkpoints(folder_).empty() ? "empty" : "";
-                }) == "empty";
+  is_empty_or_resumed_ = on_rank_0("the opening of " + folder_.string(), [this] {
+                           writer_.emplace(folder_);
+                           return store::list_checkpoints(folder_).empty() ? "empty" : "";
+                         }) == "empty";
   require_shared_folder();
 }
 
-Shelf::~Shelf() {
+CheckpointDirectory::~CheckpointDirectory() {
   if (is_busy()) status_.wait_after_error("the save", [this] { save_.wait(); });
 }
 
-std::string Shelf::on_rank_0(const std::string& doing,
-                             const std::function<std::string()>& action) const {
+std::string CheckpointDirectory::on_rank_0(const std::string& doing,
+                                           const std::function<std::string()>& action) const {
   return together(*world_, doing, [&] { return world_->rank() == 0 ? action() : ""; }).front();
 }
 
-void Shelf::require_shared_folder() {
+void CheckpointDirectory::require_shared_folder() {
   if (world_->size() == 1) return;
   const fs::path probe = on_rank_0("writing to " + folder_.string(),
                                    [this] { return writer_->begin(0).filename().string(); });
@@ -78,7 +78,7 @@ void Shelf::require_shared_folder() {
                           "; keep checkpoints in a folder that all nodes share"));
 }
 
-std::string Shelf::find_damage(const fs::path& path) const {
+std::string CheckpointDirectory::find_damage(const fs::path& path) const {
   const auto findings = together(*world_, "the checking of " + path.string(), [&]() -> std::string {
     try {
       const store::Checkpoint checkpoint(path);
@@ -94,7 +94,7 @@ std::string Shelf::find_damage(const fs::path& path) const {
   return damage == findings.end() ? "" : *damage;
 }
 
-std::optional<store::Checkpoint> Shelf::newest() {
+std::optional<store::Checkpoint> CheckpointDirectory::newest() {
   finish();
   const auto names = split(on_rank_0("the listing of " + folder_.string(),
                                      [this] {
@@ -126,7 +126,7 @@ std::optional<store::Checkpoint> Shelf::newest() {
   return store::Checkpoint(folder_ / names[damages.size()]);
 }
 
-std::optional<store::Checkpoint> Shelf::best() {
+std::optional<store::Checkpoint> CheckpointDirectory::best() {
   finish();
   const std::string name = on_rank_0("the listing of " + folder_.string(), [this] {
     const auto best = store::best_checkpoint(folder_, retention_.higher_is_better);
@@ -138,33 +138,34 @@ std::optional<store::Checkpoint> Shelf::best() {
   return store::Checkpoint(folder_ / name);
 }
 
-void Shelf::require_following_on() const {
-  if (follows_on_) return;
+void CheckpointDirectory::require_empty_or_resumed() const {
+  if (is_empty_or_resumed_) return;
   throw UsageError(concat(
       folder_.string(),
       " holds the checkpoints of an earlier run; call resume() first, or use another folder"));
 }
 
-void Shelf::begin_save(Snapshot snapshot, std::int64_t step, std::optional<double> metric) {
+void CheckpointDirectory::begin_save(Snapshot snapshot, std::int64_t step,
+                                     std::optional<double> metric) {
   finish();
-  require_following_on();
-  const fs::path begun = folder_ / on_rank_0(concat("the save at step ", step), [&] {
-                           return writer_->begin(step).filename().string();
-                         });
+  require_empty_or_resumed();
+  const fs::path staged = folder_ / on_rank_0(concat("the save at step ", step), [&] {
+                            return writer_->begin(step).filename().string();
+                          });
   snapshot.manifest.step = step;
   snapshot.manifest.metric = metric;
   world_->device().flush();
   snapshot.freeze(staging_, world_->device());
-  save_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot), begun]() mutable {
-    write_and_commit(snapshot, begun);
+  save_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot), staged]() mutable {
+    write_and_commit(snapshot, staged);
   });
 }
 
-void Shelf::write_and_commit(Snapshot& snapshot, const fs::path& begun) {
+void CheckpointDirectory::write_and_commit(Snapshot& snapshot, const fs::path& staged) {
   const std::string doing = concat("the save at step ", snapshot.manifest.step);
   try {
     const auto parts = together(*savers_, doing, [&] {
-      snapshot.write(begun);
+      snapshot.write(staged);
       return snapshot.describe_part();
     });
     together(*savers_, doing, [&] {
@@ -172,22 +173,22 @@ void Shelf::write_and_commit(Snapshot& snapshot, const fs::path& begun) {
       store::Manifest manifest = Snapshot::merge(parts);
       manifest.step = snapshot.manifest.step;
       manifest.metric = snapshot.manifest.metric;
-      return writer_->commit(begun, std::move(manifest), retention_).string();
+      return writer_->commit(staged, std::move(manifest), retention_).string();
     });
   } catch (const PeerError&) {
     throw;  // others may still be writing; the next run clears up
   } catch (const std::exception& error) {
-    if (writer_) writer_->abandon(begun);
+    if (writer_) writer_->abandon(staged);
     throw std::runtime_error(
         concat(error.what(), "; the earlier checkpoints in ", folder_.string(), " are untouched"));
   }
 }
 
-bool Shelf::is_busy() const {
+bool CheckpointDirectory::is_busy() const {
   return save_.valid() && save_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
-void Shelf::finish() {
+void CheckpointDirectory::finish() {
   if (!save_.valid()) return;
   status_.enter_collective("the save");
   save_.get();

@@ -13,22 +13,22 @@ namespace xlaunch::detail {
 ///
 /// A save needs nothing more of the training thread once it has begun: a thread on each rank writes
 /// its file and tells rank 0's, which commits.
-class Shelf {
+class CheckpointDirectory {
  public:
-  Shelf(std::shared_ptr<Communicator> world, StatusPage status, std::filesystem::path folder,
-        store::Retention retention);
-  Shelf(const Shelf&) = delete;
-  Shelf& operator=(const Shelf&) = delete;
-  ~Shelf();
+  CheckpointDirectory(std::shared_ptr<Communicator> world, StatusPage status,
+                      std::filesystem::path folder, store::Retention retention);
+  CheckpointDirectory(const CheckpointDirectory&) = delete;
+  CheckpointDirectory& operator=(const CheckpointDirectory&) = delete;
+  ~CheckpointDirectory();
 
   /// The newest checkpoint whose every byte is right. Damaged ones are set aside, with a word to
   /// the user; if there are only such, that is an error.
   std::optional<store::Checkpoint> newest();
   std::optional<store::Checkpoint> best();
   /// Until then, a save into a folder that holds checkpoints is refused.
-  void note_resumed() { follows_on_ = true; }
-  [[nodiscard]] bool follows_on() const { return follows_on_; }
-  void require_following_on() const;
+  void note_resumed() { is_empty_or_resumed_ = true; }
+  [[nodiscard]] bool is_empty_or_resumed() const { return is_empty_or_resumed_; }
+  void require_empty_or_resumed() const;
 
   void begin_save(Snapshot snapshot, std::int64_t step, std::optional<double> metric);
   /// Whether this rank's thread is still at work.
@@ -36,7 +36,7 @@ class Shelf {
   void finish();
 
  private:
-  void write_and_commit(Snapshot& snapshot, const std::filesystem::path& begun);
+  void write_and_commit(Snapshot& snapshot, const std::filesystem::path& staged);
   std::string on_rank_0(const std::string& doing, const std::function<std::string()>& action) const;
   void require_shared_folder();
   /// What is wrong with it, or "".
@@ -47,8 +47,8 @@ class Shelf {
   StatusPage status_;
   std::filesystem::path folder_;
   store::Retention retention_;
-  std::optional<store::FolderWriter> writer_;
-  bool follows_on_ = false;  // this run continues what the folder holds
+  std::optional<store::CheckpointWriter> writer_;
+  bool is_empty_or_resumed_ = false;  // this run continues what the folder holds
 
   at::Tensor staging_;
   std::future<void> save_;

@@ -9,7 +9,7 @@
 
 namespace xlaunch::detail {
 
-std::vector<std::string> Stored::names_under(const std::string& prefix) const {
+std::vector<std::string> CheckpointReader::names_under(const std::string& prefix) const {
   std::vector<std::string> names;
   const auto& tensors = manifest().tensors;
   for (auto entry = tensors.lower_bound(prefix);
@@ -19,38 +19,39 @@ std::vector<std::string> Stored::names_under(const std::string& prefix) const {
   return names;
 }
 
-void Stored::refuse(const std::string& why) const {
+void CheckpointReader::refuse(const std::string& why) const {
   throw UsageError(concat(checkpoint_.path().string(), " does not fit this program: ", why,
                           "; run what saved it, or start afresh in another folder"));
 }
 
-const store::StoredTensor& Stored::find(const std::string& name) const {
+const store::StoredTensor& CheckpointReader::find(const std::string& name) const {
   if (!has(name)) refuse("it lacks " + quote(name));
   return manifest().tensors.at(name);
 }
 
-void Stored::require_like(const std::string& name, const at::Tensor& tensor) const {
+void CheckpointReader::require_like(const std::string& name, const at::Tensor& tensor) const {
   const store::TensorInfo wanted = info_of(name, tensor);
   if (find(name).info == wanted) return;
   refuse(concat(quote(name), " is ", describe(find(name).info), " there, and ", describe(wanted),
                 " here"));
 }
 
-at::Tensor Stored::read(const std::string& name, std::int64_t start, std::int64_t count) const {
+at::Tensor CheckpointReader::read(const std::string& name, std::int64_t start,
+                                  std::int64_t count) const {
   at::Tensor values = at::empty({count}, type_of(name, find(name).info));
   if (count > 0) checkpoint_.read(name, start, count, values.data_ptr());
   return values;
 }
 
-at::Tensor Stored::whole(const std::string& name) const {
+at::Tensor CheckpointReader::whole(const std::string& name) const {
   const store::StoredTensor& stored = find(name);
   const at::Tensor values = read(name, 0, stored.info.elements());
   return stored.strides.empty() ? values.view(stored.info.shape)
                                 : values.as_strided(stored.info.shape, stored.strides);
 }
 
-at::Tensor Stored::run(const std::string& name, const at::Tensor& like, std::int64_t start,
-                       std::int64_t count) const {
+at::Tensor CheckpointReader::run(const std::string& name, const at::Tensor& like,
+                                 std::int64_t start, std::int64_t count) const {
   const store::StoredTensor& stored = find(name);
   if (stored.info.shape != like.sizes()) require_like(name, like);
   if (stored.strides.empty() ? like.is_contiguous() : stored.strides == like.strides())

@@ -7,9 +7,9 @@
 namespace xlaunch::detail {
 
 /// A checkpoint, read as libtorch tensors on the CPU.
-class Stored {
+class CheckpointReader {
  public:
-  explicit Stored(const store::Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+  explicit CheckpointReader(const store::Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
 
   [[nodiscard]] const store::Manifest& manifest() const { return checkpoint_.manifest(); }
   [[nodiscard]] bool has(const std::string& name) const {

@@ -42,7 +42,8 @@ Stateful loader_state(const std::string& name, const std::shared_ptr<LoaderState
     if (const auto first = loader->source->first_batches(); !first.empty())
       snapshot.manifest.state[name]["first_batches"][concat(world.rank())] = first;
   };
-  const auto load = [name, loader, &world, filler_name, is_kept_by_program](const Stored& stored) {
+  const auto load = [name, loader, &world, filler_name,
+                     is_kept_by_program](const CheckpointReader& stored) {
     const json::Value& state = stored.manifest().state.at(name);
 
     const auto order = state.at("order").get<std::string>();

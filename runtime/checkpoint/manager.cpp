@@ -77,7 +77,7 @@ void CheckpointManager::begin_save(std::int64_t step, std::optional<double> metr
   saved_step_ = step;
 }
 
-void CheckpointManager::load(const Stored& stored, Phase check, Phase take) {
+void CheckpointManager::load(const CheckpointReader& stored, Phase check, Phase take) {
   const at::NoGradGuard no_grad;
   list_model_tensors("the loading of a checkpoint");
   for (const Phase phase : {check, take}) {
@@ -94,7 +94,7 @@ void CheckpointManager::load(const Stored& stored, Phase check, Phase take) {
 bool CheckpointManager::resume() {
   const auto checkpoint = directory.newest();
   if (!checkpoint) return false;
-  const Stored stored(*checkpoint);
+  const CheckpointReader stored(*checkpoint);
   try {
     const auto theirs = stored.manifest().state.at("parts").get<std::vector<std::string>>();
     for (const Stateful& item : items_) {
@@ -118,7 +118,8 @@ bool CheckpointManager::resume() {
 
 bool CheckpointManager::load_best_weights() {
   const auto checkpoint = directory.best();
-  if (checkpoint) load(Stored(*checkpoint), &Stateful::check_weights, &Stateful::load_weights);
+  if (checkpoint)
+    load(CheckpointReader(*checkpoint), &Stateful::check_weights, &Stateful::load_weights);
   return checkpoint.has_value();
 }
 

@@ -30,11 +30,11 @@ class CheckpointManager {
   bool resume();
   bool load_best_weights();
 
-  Shelf directory;
+  CheckpointDirectory directory;
 
  private:
   using Phase = Stateful::Load Stateful::*;
-  void load(const Stored& stored, Phase check, Phase take);
+  void load(const CheckpointReader& stored, Phase check, Phase take);
 
   Registry& registry_;
   const Communicator& world_;

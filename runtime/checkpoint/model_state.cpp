@@ -29,7 +29,7 @@ struct Listing {
   std::map<std::string, std::string> aliases;
 };
 
-void load_tensor(const Stored& stored, const std::string& name, const at::Tensor& tensor,
+void load_tensor(const CheckpointReader& stored, const std::string& name, const at::Tensor& tensor,
                  Registry& registry) {
   if (Parameter* parameter = registry.find(tensor)) {
     load_values(stored, name, *parameter);
@@ -41,7 +41,7 @@ void load_tensor(const Stored& stored, const std::string& name, const at::Tensor
 }
 
 /// The checkpoint may hold no tensor of the model but those in `ours`.
-void require_no_others(const Stored& stored, const std::string& model,
+void require_no_others(const CheckpointReader& stored, const std::string& model,
                        const std::set<std::string>& ours) {
   for (const std::string& rest : stored.names_under(model + '/')) {
     if (!ours.contains(concat(model, '/', rest)))
@@ -70,7 +70,7 @@ void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& pa
       holders ? Snapshot::Holders{holders->rank(), holders->size()} : Snapshot::Holders{});
 }
 
-void load_piece(const Stored& stored, const std::string& name, const Parameter& parameter,
+void load_piece(const CheckpointReader& stored, const std::string& name, const Parameter& parameter,
                 const at::Tensor& piece) {
   const auto [start, count] = parameter.bucket->owned_range(parameter);
   in_memory_order(piece).copy_(stored.run(name, parameter.tensor, start, count));
@@ -81,7 +81,7 @@ void save_values(Snapshot& snapshot, const std::string& name, const Parameter& p
   if (std::isfinite(parameter.first_sum.read())) snapshot.require_finite(name);
 }
 
-void load_values(const Stored& stored, const std::string& name, Parameter& parameter) {
+void load_values(const CheckpointReader& stored, const std::string& name, Parameter& parameter) {
   expire_old_views(parameter);
   load_piece(stored, name, parameter, parameter.piece);
 }
@@ -107,7 +107,7 @@ Stateful model_state(const std::string& name, Registry& registry,
       }
     }
   };
-  const auto check = [name, tensors, has_grown](const Stored& stored) {
+  const auto check = [name, tensors, has_grown](const CheckpointReader& stored) {
     std::set<std::string> ours;
     for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
       // A buffer that has grown, in that run or this one, takes the stored shape.
@@ -119,7 +119,7 @@ Stateful model_state(const std::string& name, Registry& registry,
     }
     require_no_others(stored, name, ours);
   };
-  const auto load = [&registry, name, tensors](const Stored& stored) {
+  const auto load = [&registry, name, tensors](const CheckpointReader& stored) {
     for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct)
       load_tensor(stored, full_name, tensor, registry);
   };

@@ -58,7 +58,7 @@ class OptimizerSerializer {
       state["scheduler_steps"] = steps_of(*optimizer_.rates.scheduler);
   }
 
-  void check(const Stored& stored) const {
+  void check(const CheckpointReader& stored) const {
     const json::Value& state = stored.manifest().state.at(name_);
     const auto describe = [](const std::string& kind, std::size_t parameters, std::size_t groups) {
       return concat(kind, " with ", parameters, " parameters in ", groups, " groups");
@@ -84,16 +84,16 @@ class OptimizerSerializer {
     }
   }
 
-  void check_weights(const Stored& stored) const {
+  void check_weights(const CheckpointReader& stored) const {
     for (const auto& [name, parameter] : own_weights())
       stored.require_like(name, parameter->tensor);
   }
 
-  void load_weights(const Stored& stored) const {
+  void load_weights(const CheckpointReader& stored) const {
     for (const auto& [name, parameter] : own_weights()) load_values(stored, name, *parameter);
   }
 
-  void load(const Stored& stored) const {
+  void load(const CheckpointReader& stored) const {
     const json::Value& state = stored.manifest().state.at(name_);
 
     load_weights(stored);

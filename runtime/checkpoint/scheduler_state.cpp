@@ -7,7 +7,7 @@ Stateful scheduler_state(const std::string& name, torch::optim::LRScheduler& sch
   unsigned& steps = steps_of(scheduler);
   return {name, [name, &steps](Snapshot& snapshot) { snapshot.manifest.state[name] = steps; },
           nullptr,
-          [name, &steps](const Stored& stored) {
+          [name, &steps](const CheckpointReader& stored) {
             steps = stored.manifest().state.at(name).get<unsigned>();
           }};
 }
@@ -21,7 +21,7 @@ Stateful plateau_state(const std::string& name,
                                                  {"cooldown_left", kept.cooldown_left},
                                                  {"epoch", kept.epoch}};
   };
-  const auto load = [name, kept](const Stored& stored) {
+  const auto load = [name, kept](const CheckpointReader& stored) {
     const json::Value& state = stored.manifest().state.at(name);
     kept.best = static_cast<float>(state.at("best").get<double>());
     kept.bad_epochs = state.at("bad_epochs").get<int>();

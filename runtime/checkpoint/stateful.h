@@ -10,7 +10,7 @@ namespace xlaunch::detail {
 
 /// One thing that a checkpoint holds. Everything that it stores is under its name.
 struct Stateful {
-  using Load = std::function<void(const Stored&)>;
+  using Load = std::function<void(const CheckpointReader&)>;
 
   std::string name;
   std::function<void(Snapshot&)> save;
@@ -48,8 +48,8 @@ void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& pa
                 const at::Tensor& piece);
 /// The parameter's own values, which must be finite if they were when it was prepared.
 void save_values(Snapshot& snapshot, const std::string& name, const Parameter& parameter);
-void load_values(const Stored& stored, const std::string& name, Parameter& parameter);
-void load_piece(const Stored& stored, const std::string& name, const Parameter& parameter,
+void load_values(const CheckpointReader& stored, const std::string& name, Parameter& parameter);
+void load_piece(const CheckpointReader& stored, const std::string& name, const Parameter& parameter,
                 const at::Tensor& piece);
 
 }  // namespace xlaunch::detail

@@ -30,7 +30,7 @@ Stateful value_state(const std::string& own_name, const Communicator& world, Met
     snapshot.add_own(name, value);
     if (!is_in_host_memory(value)) snapshot.manifest.state[name] = "on the device";
   };
-  const auto load = [name, set, device = world.device().id](const Stored& stored) {
+  const auto load = [name, set, device = world.device().id](const CheckpointReader& stored) {
     const at::Tensor value = stored.has(name) ? stored.whole(name) : at::Tensor();
     set(value.defined() && stored.manifest().state.contains(name) ? value.to(device) : value);
   };
@@ -43,7 +43,7 @@ Stateful per_rank_state(const std::string& own_name, int rank, std::function<std
   const auto save = [own = concat(name, '/', rank), get = std::move(get)](Snapshot& snapshot) {
     snapshot.add_own(own, bytes_tensor(get()));
   };
-  const auto load = [name, set = std::move(set)](const Stored& stored) {
+  const auto load = [name, set = std::move(set)](const CheckpointReader& stored) {
     std::vector<std::string> by_rank;
     while (std::ssize(by_rank) < stored.manifest().world_size)
       by_rank.push_back(tensor_bytes(stored.whole(concat(name, '/', by_rank.size()))));

@@ -32,7 +32,7 @@ SavePolicy::SavePolicy(CheckpointManager& manager, const CheckpointOptions& opti
       signals_(status),
       checked_step_(step.count()) {
   manager.add(run_state(step, engine, log));
-  if (!manager.directory.follows_on()) log.keep_earlier_lines();
+  if (!manager.directory.is_empty_or_resumed()) log.keep_earlier_lines();
   if (options.stop_on_nan) step.loss_watchers.push_back(&losses_);
 }
 
@@ -153,7 +153,7 @@ bool SavePolicy::save(std::optional<double> metric) {
 
 bool SavePolicy::save_if_due() {
   auto& directory = manager_.directory;
-  directory.require_following_on();
+  directory.require_empty_or_resumed();
   for (const UpdateState* state : optimizers_)
     state->stock_calls->require_prepared_steps("the count of updates that makes a checkpoint due");
   const std::int64_t step = step_.count();

@@ -29,7 +29,7 @@ void save_run(const TrainingStep& step, const Engine& engine, const MetricLog& l
   snapshot.manifest.state["run"]["scaler"] = json::Array{scale, clean_updates};
 }
 
-void load_random_streams(const RandomStreams& streams, const Stored& stored) {
+void load_random_streams(const RandomStreams& streams, const CheckpointReader& stored) {
   // A rank or device that the saving run did not have gets a stream that no rank has used.
   seed_generators(streams.device, mix_seed({static_cast<std::uint64_t>(streams.seed),
                                             static_cast<std::uint64_t>(streams.rank),
@@ -42,7 +42,7 @@ void load_random_streams(const RandomStreams& streams, const Stored& stored) {
   random.restore();
 }
 
-void load_run(TrainingStep& step, Engine& engine, MetricLog& log, const Stored& stored) {
+void load_run(TrainingStep& step, Engine& engine, MetricLog& log, const CheckpointReader& stored) {
   const json::Value& state = stored.manifest().state.at("run");
   step.set_count(stored.manifest().step);
   engine.drift.note_resumed();
@@ -70,7 +70,7 @@ void load_run(TrainingStep& step, Engine& engine, MetricLog& log, const Stored& 
 
 Stateful run_state(TrainingStep& step, Engine& engine, MetricLog& log) {
   return {"run", [&](Snapshot& snapshot) { save_run(step, engine, log, snapshot); }, nullptr,
-          [&](const Stored& stored) { load_run(step, engine, log, stored); }};
+          [&](const CheckpointReader& stored) { load_run(step, engine, log, stored); }};
 }
 
 Stateful with_update_state(Stateful optimizer, const std::shared_ptr<UpdateState>& state,
@@ -85,7 +85,8 @@ Stateful with_update_state(Stateful optimizer, const std::shared_ptr<UpdateState
     saved["has_updated_in_step"] = state->has_updated_in_step;
     saved["spans_steps"] = state->accumulation.spans_steps;
   };
-  optimizer.load = [name = optimizer.name, load = optimizer.load, state](const Stored& stored) {
+  optimizer.load = [name = optimizer.name, load = optimizer.load,
+                    state](const CheckpointReader& stored) {
     const json::Value& saved = stored.manifest().state.at(name);
     TrainingStep::resolve_overflow(*state);
     state->accumulation.restart();

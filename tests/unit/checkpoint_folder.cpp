@@ -17,12 +17,12 @@ namespace {
 namespace fs = std::filesystem;
 using doctest::Contains;
 
-fs::path save(FolderWriter& writer, std::int64_t step, std::optional<double> metric = {},
+fs::path save(CheckpointWriter& writer, std::int64_t step, std::optional<double> metric = {},
               const Retention& retention = {}) {
-  const fs::path begun = writer.begin(step);
-  Manifest manifest = write_sample(begun, step);
+  const fs::path staged = writer.begin(step);
+  Manifest manifest = write_sample(staged, step);
   manifest.metric = metric;
-  return writer.commit(begun, manifest, retention);
+  return writer.commit(staged, manifest, retention);
 }
 
 std::string steps(const fs::path& folder) {
@@ -50,7 +50,7 @@ class Rival {
     pid_ = checked(fork(), "cannot fork");
     if (pid_ == 0) {
       try {
-        FolderWriter writer(folder);
+        CheckpointWriter writer(folder);
         save(writer, 1);
         write_sample(writer.begin(2), 2);
         ready.write_end.close();
@@ -122,10 +122,10 @@ TEST_CASE("keeping 3 of steps 1 to 12 leaves 10, 11 and 12, and the user's files
     scratch.write(name, "mine");
   }
   {
-    FolderWriter writer(scratch.path());
+    CheckpointWriter writer(scratch.path());
     for (int step = 1; step <= 12; ++step) save(writer, step);
   }
-  const FolderWriter next(scratch.path());
+  const CheckpointWriter next(scratch.path());
   CHECK(steps(scratch.path()) == "12 11 10");
   CHECK(names(scratch.path()) ==
         "notes.txt step-000000002 step-000000003-old step-000000010 step-000000011 "
@@ -136,7 +136,7 @@ TEST_CASE("steps are ordered as numbers, and an earlier step survives its own sa
   const ScratchFolder scratch;
   const fs::path folder = scratch.path() / "new" / "deep/";
   CHECK(list_checkpoints(folder).empty());
-  FolderWriter writer(folder);
+  CheckpointWriter writer(folder);
   for (const int step : {999999999, 1000000000, 7}) save(writer, step, {}, {.keep_last = 1});
   CHECK(steps(folder) == "1000000000 7");
   CHECK_THROWS_AS(save(writer, 8, {}, {.keep_last = 0}), UsageError);
@@ -145,7 +145,7 @@ TEST_CASE("steps are ordered as numbers, and an earlier step survives its own sa
 TEST_CASE("the best by the metric are kept too") {
   for (const bool higher : {false, true}) {
     const ScratchFolder scratch;
-    FolderWriter writer(scratch.path());
+    CheckpointWriter writer(scratch.path());
     CHECK(best_step(scratch.path(), higher) == -1);
     int step = 0;
     for (const double metric : {5.0, 1.0, 9.0, 2.0, std::nan(""), 8.0}) {
@@ -161,7 +161,7 @@ TEST_CASE("the best by the metric are kept too") {
 
 TEST_CASE("a second save of a step supersedes the first, and inherits its metric") {
   const ScratchFolder scratch;
-  FolderWriter writer(scratch.path());
+  CheckpointWriter writer(scratch.path());
   save(writer, 4, 0.5);
   CHECK(Checkpoint(save(writer, 4)).manifest().metric == 0.5);
   CHECK(names(scratch.path()) == "step-000000004-2");
@@ -171,7 +171,7 @@ TEST_CASE("a second save of a step supersedes the first, and inherits its metric
 
 TEST_CASE("a damaged checkpoint is neither counted nor deleted") {
   const ScratchFolder scratch;
-  FolderWriter writer(scratch.path());
+  CheckpointWriter writer(scratch.path());
   save(writer, 1);
   fs::resize_file(save(writer, 2, 0.5) / "rank-00001.safetensors", 9);
   const fs::path damaged = save(writer, 3);
@@ -193,15 +193,15 @@ TEST_CASE("a save opens no earlier checkpoint, once its writer has read each") {
   constexpr int kKept = 12;
   const ScratchFolder scratch;
   int step = 0;
-  const auto opens_of_a_save = [&](FolderWriter& writer) {
+  const auto opens_of_a_save = [&](CheckpointWriter& writer) {
     ++step;
     return count_opens(scratch.path(), [&] { save(writer, step, step, {.keep_last = kKept}); });
   };
   {
-    FolderWriter writer(scratch.path());
+    CheckpointWriter writer(scratch.path());
     while (step < kKept + 3) CHECK(opens_of_a_save(writer) == 0);
   }
-  FolderWriter resumed(scratch.path());
+  CheckpointWriter resumed(scratch.path());
   CHECK(opens_of_a_save(resumed) == 3 * (kKept + 1));
   CHECK(opens_of_a_save(resumed) == 0);
   CHECK(steps(scratch.path()) == "17 16 15 14 13 12 11 10 9 8 7 6 1");
@@ -210,8 +210,8 @@ TEST_CASE("a save opens no earlier checkpoint, once its writer has read each") {
 TEST_CASE("retention follows what someone else does to checkpoints that it has read") {
   const ScratchFolder scratch;
   const ScratchFolder elsewhere;
-  FolderWriter writer(scratch.path());
-  FolderWriter other(elsewhere.path());
+  CheckpointWriter writer(scratch.path());
+  CheckpointWriter other(elsewhere.path());
   const fs::path best = save(writer, 1, 0.1);
   const fs::path second_best = save(writer, 2, 0.2);
   const fs::path third = save(writer, 3, 0.3);
@@ -248,7 +248,7 @@ TEST_CASE("among many, the best and what goes are checked at each save, and the 
   // A spot check takes every second one here, so with one of these sizes it misses any given one.
   for (const int kept : {33, 34}) {
     const ScratchFolder scratch;
-    FolderWriter writer(scratch.path());
+    CheckpointWriter writer(scratch.path());
     std::vector<fs::path> saved;
     const auto save_next = [&] {
       const auto step = std::ssize(saved);
@@ -276,28 +276,28 @@ TEST_CASE("a URL is refused, and not taken for a folder") {
   const fs::path before = fs::current_path();
   fs::current_path(scratch.path());
   const Contains refusal("s3://b/x is a URL");
-  CHECK_THROWS_WITH_AS(FolderWriter{"s3://b/x"}, refusal, UsageError);
+  CHECK_THROWS_WITH_AS(CheckpointWriter{"s3://b/x"}, refusal, UsageError);
   CHECK_THROWS_WITH_AS(SafetensorsWriter("s3://b/x", {}), refusal, UsageError);
   CHECK_THROWS_WITH_AS(SafetensorsReader{"s3://b/x"}, refusal, UsageError);
   CHECK(names(".").empty());
-  CHECK_NOTHROW(FolderWriter{"./odd://name"});
+  CHECK_NOTHROW(CheckpointWriter{"./odd://name"});
   fs::current_path(before);
 }
 
 TEST_CASE("a save that fails pushes nothing out") {
   const ScratchFolder scratch;
-  FolderWriter writer(scratch.path());
+  CheckpointWriter writer(scratch.path());
   const fs::path first = save(writer, 1);
-  const fs::path begun = writer.begin(2);
-  const auto commit = [&] { writer.commit(begun, write_sample(begun, 2), {.keep_last = 1}); };
+  const fs::path staged = writer.begin(2);
+  const auto commit = [&] { writer.commit(staged, write_sample(staged, 2), {.keep_last = 1}); };
   CHECK(error_on_full_disk(50, commit) == Contains("rank-00001.safetensors: File too large"));
   CHECK(error_on_full_disk(200, commit) == Contains("manifest.json: File too large"));
 
-  const Manifest manifest = write_sample(begun, 2);
-  fs::remove(begun / "rank-00000.safetensors");
-  CHECK_THROWS_WITH(writer.commit(begun, manifest, {.keep_last = 1}), Contains("is missing"));
+  const Manifest manifest = write_sample(staged, 2);
+  fs::remove(staged / "rank-00000.safetensors");
+  CHECK_THROWS_WITH(writer.commit(staged, manifest, {.keep_last = 1}), Contains("is missing"));
 
-  writer.abandon(begun);
+  writer.abandon(staged);
   writer.abandon(first);
   CHECK(names(scratch.path()) == "step-000000001");
   CHECK_NOTHROW(verify_all(Checkpoint(first)));
@@ -307,13 +307,13 @@ TEST_CASE("a live writer keeps the folder, and a killed one leaves nothing in th
   const ScratchFolder scratch;
   {
     const Rival rival(scratch.path());
-    CHECK_THROWS_WITH_AS(FolderWriter{scratch.path()},
+    CHECK_THROWS_WITH_AS(CheckpointWriter{scratch.path()},
                          Contains(concat("pid ", rival.pid(), " on ").c_str()), UsageError);
     CHECK(names(scratch.path()) == Contains("saving"));
     CHECK(steps(scratch.path()) == "1");
   }
   scratch.write(".xlaunch-deleting-step-000000000/rank-00000.safetensors", "");
-  const FolderWriter successor(scratch.path());
+  const CheckpointWriter successor(scratch.path());
   CHECK(names(scratch.path()) == "step-000000001");
 }
 
