@@ -16,6 +16,7 @@ set(XLAUNCH_OLDEST_TORCH 2.10)
 
 include(cmake/Targets.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Json.cmake)
 
 add_subdirectory(lib)
 if(XLAUNCH_BUILD_LAUNCHER)

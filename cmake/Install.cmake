@@ -19,7 +19,7 @@ if(XLAUNCH_BUILD_LAUNCHER)
       file(RPATH_REMOVE FILE \"\$ENV{DESTDIR}\${folder}/xlaunch\")")
   endif()
 
-  foreach(library IN ITEMS cli11 tomlplusplus nlohmann_json yaml-cpp-static libboost-devel)
+  foreach(library IN ITEMS cli11 tomlplusplus yaml-cpp-static libboost-devel)
     foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
       install(DIRECTORY ${prefix}/share/licenses/${library}
         DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses OPTIONAL)
@@ -51,11 +51,28 @@ endif()
 
 # The CMake package, and the sources that it builds for any other libtorch or compiler.
 install(FILES CMakeLists.txt DESTINATION ${sources_folder})
-install(FILES cmake/Layers.cmake cmake/Targets.cmake DESTINATION ${sources_folder}/cmake)
+install(FILES cmake/Json.cmake cmake/Layers.cmake cmake/Targets.cmake
+  DESTINATION ${sources_folder}/cmake)
 install(DIRECTORY lib runtime DESTINATION ${sources_folder})
 install(DIRECTORY apps/doctor/probe DESTINATION ${sources_folder}/apps/doctor)
 install(DIRECTORY examples/outside DESTINATION ${data_folder}/examples
   FILES_MATCHING PATTERN CMakeLists.txt PATTERN train.cpp PATTERN build* EXCLUDE)
+
+# nlohmann_json goes with those sources, so that building them needs nothing but libtorch. Its
+# licence is looked for where its own release, the build environment and Debian keep it.
+set(json_folder ${sources_folder}/${XLAUNCH_JSON_BUNDLE})
+install(DIRECTORY ${XLAUNCH_JSON_INCLUDE_DIR}/nlohmann DESTINATION ${json_folder})
+find_file(XLAUNCH_JSON_LICENSE NAMES LICENSE.MIT copyright
+  PATHS ${XLAUNCH_JSON_INCLUDE_DIR}/..
+  PATH_SUFFIXES share/licenses/nlohmann_json share/doc/nlohmann-json3-dev
+  NO_DEFAULT_PATH)
+if(XLAUNCH_JSON_LICENSE)
+  install(FILES ${XLAUNCH_JSON_LICENSE} DESTINATION ${json_folder})
+  install(FILES ${XLAUNCH_JSON_LICENSE} DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses/nlohmann_json)
+else()
+  install(CODE [[message(WARNING
+    "nlohmann_json's licence is not installed; set XLAUNCH_JSON_LICENSE to its file")]])
+endif()
 
 configure_package_config_file(cmake/xlaunchConfig.cmake.in package/xlaunchConfig.cmake
   INSTALL_DESTINATION ${package_folder} PATH_VARS sources_folder NO_SET_AND_CHECK_MACRO)

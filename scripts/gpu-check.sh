@@ -26,8 +26,8 @@ pack() {
   "$repo/scripts/build.sh" xlaunch
   rm -rf "$kit"
   mkdir -p "$kit"
-  (cd "$toolchain" && cp -rL --parents include/{CLI,doctest} lib/cmake/doctest \
-    share/cmake/CLI11 "$kit")
+  (cd "$toolchain" && cp -rL --parents include/{CLI,doctest,nlohmann} lib/cmake/doctest \
+    share/cmake/{CLI11,nlohmann_json} "$kit")
   cp "$build/bin/xlaunch" "$kit"
   say "Copy build-kit/ with the checkout, and run this script there"
 }

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <set>
 
-#include "lib/base/json/parse.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::sweep {
@@ -41,8 +41,8 @@ class Search {
         line.find(quoted_) != std::string::npos || line.find("\\u") != std::string::npos;
     if (!mentions_it && (best_ || !problem_.empty())) return;
     try {
-      const json::Value object = json::parse(with_nulls(line));
-      for (const auto& [name, value] : object.members()) {
+      const auto object = json::parse(with_nulls(line)).get<json::Object>();
+      for (const auto& [name, value] : object) {
         if (names_.size() < kMostNamesListed) names_.insert(name);
         if (name == name_) consider(value, place);
       }

@@ -6,8 +6,7 @@
 #include "apps/launch/shell_words.h"
 #include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
-#include "lib/base/json/parse.h"
-#include "lib/base/json/write.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/base/utf8.h"
 
@@ -45,14 +44,14 @@ std::optional<RunFolder::Record> RunFolder::record() const {
   if (!fs::exists(path)) return std::nullopt;
   try {
     const json::Value stored = json::parse(read_end(path, kLargestRecord));
-    if (stored.at("version").get<int>() > kRecordVersion) {
+    if (json::member(stored, "version").get<int>() > kRecordVersion) {
       throw UsageError(concat(path.string(), " was written by a newer xlaunch; upgrade this one"));
     }
-    return Record{{stored.at("command").get<decltype(Recipe::command)>(),
-                   stored.at("settings").get<decltype(Recipe::settings)>()},
-                  stored.at("conditions").get<Conditions>(),
-                  stored.at("slurm_task").get<std::string>(),
-                  stored.at("begun_as").get<std::string>()};
+    return Record{{json::member(stored, "command").get<decltype(Recipe::command)>(),
+                   json::member(stored, "settings").get<decltype(Recipe::settings)>()},
+                  json::member(stored, "conditions").get<Conditions>(),
+                  json::member(stored, "slurm_task").get<std::string>(),
+                  json::member(stored, "begun_as").get<std::string>()};
   } catch (const json::Error& error) {
     throw UsageError(concat(path.string(), " is damaged (", error.what(),
                             "); delete that file, and start the run again with --allow-changes"));

@@ -12,25 +12,26 @@ namespace {
 }  // namespace
 
 const json::Object& as_object(const json::Value& value, std::string_view what) {
-  if (!value.get_if<json::Object>()) refuse(what, "an object");
-  return value.members();
+  if (!value.is_object()) refuse(what, "an object");
+  return value.get_ref<const json::Object&>();
 }
 
 const json::Array& as_array(const json::Value& value, std::string_view what) {
-  if (!value.get_if<json::Array>()) refuse(what, "a list");
-  return value.items();
+  if (!value.is_array()) refuse(what, "a list");
+  return value.get_ref<const json::Array&>();
 }
 
 const std::string& as_string(const json::Value& value, std::string_view what) {
-  const auto* text = value.get_if<std::string>();
-  if (text == nullptr) refuse(what, "a string");
-  return *text;
+  if (!value.is_string()) refuse(what, "a string");
+  return value.get_ref<const std::string&>();
 }
 
 std::int64_t as_count(const json::Value& value, std::string_view what) {
-  const auto* count = value.get_if<std::int64_t>();
-  if (count == nullptr || *count < 0) refuse(what, "a whole number from 0 to 2^63 - 1");
-  return *count;
+  const bool is_count = value.is_number_unsigned()
+                            ? std::in_range<std::int64_t>(value.get<std::uint64_t>())
+                            : value.is_number_integer() && value.get<std::int64_t>() >= 0;
+  if (!is_count) refuse(what, "a whole number from 0 to 2^63 - 1");
+  return value.get<std::int64_t>();
 }
 
 std::vector<std::int64_t> as_counts(const json::Value& value, std::string_view what) {
@@ -41,8 +42,8 @@ std::vector<std::int64_t> as_counts(const json::Value& value, std::string_view w
 
 TensorInfo as_tensor_info(const json::Value& object) {
   TensorInfo info;
-  info.type = as_string(object.at("dtype"), "dtype");
-  info.shape = as_counts(object.at("shape"), "shape");
+  info.type = as_string(json::member(object, "dtype"), "dtype");
+  info.shape = as_counts(json::member(object, "shape"), "shape");
   info.check();
   return info;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/base/json/value.h"
+#include "lib/base/json.h"
 #include "lib/checkpoint/tensor_info.h"
 
 /// Strict access to JSON from a file. Errors are std::invalid_argument; the caller names the file.
@@ -15,7 +15,7 @@ std::vector<std::int64_t> as_counts(const json::Value& value, std::string_view w
 /// From the members "dtype" and "shape".
 TensorInfo as_tensor_info(const json::Value& object);
 
-/// Runs `work`, and puts the tensor's name before its complaint.
+/// Runs `work`, and prefixes any error with the tensor's name.
 template <typename Work>
 void with_tensor_context(const std::string& name, const Work& work) {
   try {

@@ -6,8 +6,7 @@
 
 #include "lib/base/crc32c.h"
 #include "lib/base/error.h"
-#include "lib/base/json/parse.h"
-#include "lib/base/json/write.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/json_fields.h"
 #include "lib/checkpoint/state_encoding.h"
@@ -51,12 +50,12 @@ bool is_plain_name(const std::string& name) {
 
 FileInfo parse_file(const json::Value& entry) {
   FileInfo file;
-  file.name = as_string(entry.at("name"), "a file's name");
+  file.name = as_string(json::member(entry, "name"), "a file's name");
   if (!is_plain_name(file.name)) {
     throw std::invalid_argument(quote(file.name) + " is not the name of a file in its folder");
   }
-  file.bytes = as_count(entry.at("bytes"), "a file's size");
-  const std::int64_t crc = as_count(entry.at("crc32c"), "a file's checksum");
+  file.bytes = as_count(json::member(entry, "bytes"), "a file's size");
+  const std::int64_t crc = as_count(json::member(entry, "crc32c"), "a file's checksum");
   if (!std::in_range<std::uint32_t>(crc)) throw std::invalid_argument("a checksum is over 32 bits");
   file.crc32c = static_cast<std::uint32_t>(crc);
   return file;
@@ -107,9 +106,10 @@ StoredTensor parse_tensor(const json::Value& entry, const FileNames& files) {
   StoredTensor tensor;
   tensor.info = as_tensor_info(entry);
   if (!tensor.info.has_whole_byte_elements()) throw std::invalid_argument("its type is packed");
-  if (entry.contains("strides")) tensor.strides = as_counts(entry.at("strides"), "strides");
+  if (entry.contains("strides"))
+    tensor.strides = as_counts(json::member(entry, "strides"), "strides");
   check_strides(tensor);
-  for (const json::Value& item : as_array(entry.at("pieces"), "pieces")) {
+  for (const json::Value& item : as_array(json::member(entry, "pieces"), "pieces")) {
     const auto& parts = as_array(item, "a piece");
     if (parts.size() != 3) throw std::invalid_argument("a piece is not [file, start, count]");
     Piece& piece = tensor.pieces.emplace_back();
@@ -124,33 +124,33 @@ StoredTensor parse_tensor(const json::Value& entry, const FileNames& files) {
 
 Manifest parse_members(const json::Value& root) {
   Manifest manifest;
-  manifest.step = as_count(root.at("step"), "step");
-  const std::int64_t world_size = as_count(root.at("world_size"), "world_size");
+  manifest.step = as_count(json::member(root, "step"), "step");
+  const std::int64_t world_size = as_count(json::member(root, "world_size"), "world_size");
   if (world_size == 0 || !std::in_range<int>(world_size)) {
     throw std::invalid_argument(concat("world_size cannot be ", world_size));
   }
   manifest.world_size = static_cast<int>(world_size);
-  if (const json::Value metric = decode_state(root.at("metric")); !metric.is_null()) {
+  if (const json::Value metric = decode_state(json::member(root, "metric")); !metric.is_null()) {
     if (!metric.is_number()) throw std::invalid_argument("metric is not a number");
     manifest.metric = metric.get<double>();
   }
   FileNames names;
-  for (const json::Value& entry : as_array(root.at("files"), "files")) {
+  for (const json::Value& entry : as_array(json::member(root, "files"), "files")) {
     const std::string& name = manifest.files.emplace_back(parse_file(entry)).name;
     if (!names.insert(name).second) throw std::invalid_argument(quote(name) + " is listed twice");
   }
-  for (const auto& entry : as_object(root.at("tensors"), "tensors")) {
+  for (const auto& entry : as_object(json::member(root, "tensors"), "tensors")) {
     StoredTensor& tensor = manifest.tensors[entry.first];
     with_tensor_context(entry.first, [&] { tensor = parse_tensor(entry.second, names); });
   }
-  for (const auto& [alias, entry] : as_object(root.at("aliases"), "aliases")) {
+  for (const auto& [alias, entry] : as_object(json::member(root, "aliases"), "aliases")) {
     const std::string& target = as_string(entry, "an alias");
     if (manifest.tensors.contains(alias) || !manifest.tensors.contains(target)) {
       throw std::invalid_argument(quote(alias) + " is not a further name of a stored tensor");
     }
     manifest.aliases.emplace(alias, target);
   }
-  manifest.state = decode_state(root.at("state"));
+  manifest.state = decode_state(json::member(root, "state"));
   return manifest;
 }
 
@@ -188,7 +188,7 @@ Manifest Manifest::parse(std::string_view text, const std::string& origin) {
     // First, so that a damaged version is not taken for a later one.
     check_checksum(text);
     const json::Value root = json::parse(text);
-    const std::int64_t version = as_count(root.at("version"), "version");
+    const std::int64_t version = as_count(json::member(root, "version"), "version");
     if (version == 0) throw std::invalid_argument("there is no version 0");
     if (version > kCheckpointVersion) {
       throw UsageError(concat(origin, ": its format is version ", version,

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "lib/base/json/value.h"
+#include "lib/base/json.h"
 #include "lib/checkpoint/safetensors.h"
 
 namespace xlaunch::store {

@@ -4,8 +4,7 @@
 #include <bit>
 
 #include "lib/base/crc32c.h"
-#include "lib/base/json/parse.h"
-#include "lib/base/json/write.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/json_fields.h"
 
@@ -112,7 +111,7 @@ void SafetensorsIndex::parse(std::string_view header, std::uint64_t data_start,
     }
     fields::with_tensor_context(name, [&] {
       TensorInfo info = fields::as_tensor_info(entry);
-      const auto ends = fields::as_counts(entry.at("data_offsets"), "data_offsets");
+      const auto ends = fields::as_counts(json::member(entry, "data_offsets"), "data_offsets");
       if (ends.size() != 2 || ends[1] - ends[0] != info.bytes()) {
         throw std::invalid_argument(concat("its offsets do not span its ", info.bytes(), " bytes"));
       }

@@ -26,18 +26,13 @@ std::string from_hex(const json::Value& value) {
   return bytes;
 }
 
-json::Value tagged(const char* tag, std::string_view bytes) {
-  json::Value object;
-  object[tag] = to_hex(bytes);
-  return object;
-}
-
 json::Value encode_scalar(const json::Value& value) {
-  if (const auto* number = value.get_if<double>(); number && !std::isfinite(*number)) {
-    return tagged(kDoubleTag, {reinterpret_cast<const char*>(number), sizeof *number});
+  if (const auto* number = value.get_ptr<const double*>(); number && !std::isfinite(*number)) {
+    return json::Object{
+        {kDoubleTag, to_hex({reinterpret_cast<const char*>(number), sizeof *number})}};
   }
-  if (const auto* text = value.get_if<std::string>(); text && !is_utf8(*text)) {
-    return tagged(kBytesTag, *text);
+  if (const auto* text = value.get_ptr<const std::string*>(); text && !is_utf8(*text)) {
+    return json::Object{{kBytesTag, to_hex(*text)}};
   }
   return value;
 }
@@ -61,29 +56,29 @@ std::string to_hex(std::string_view bytes) {
 }
 
 json::Value encode_state(const json::Value& value) {
-  if (const auto* items = value.get_if<json::Array>()) {
+  if (value.is_array()) {
     json::Value encoded = json::Array();
-    for (const json::Value& item : *items) encoded.push_back(encode_state(item));
+    for (const json::Value& item : value) encoded.push_back(encode_state(item));
     return encoded;
   }
-  if (!value.get_if<json::Object>()) return encode_scalar(value);
+  if (!value.is_object()) return encode_scalar(value);
   json::Value encoded = json::Object();
-  for (const auto& [key, item] : value.members()) {
+  for (const auto& [key, item] : value.items()) {
     encoded[key.starts_with('$') ? '$' + key : key] = encode_state(item);
   }
   return encoded;
 }
 
 json::Value decode_state(const json::Value& value) {
-  if (const auto* items = value.get_if<json::Array>()) {
+  if (value.is_array()) {
     json::Value decoded = json::Array();
-    for (const json::Value& item : *items) decoded.push_back(decode_state(item));
+    for (const json::Value& item : value) decoded.push_back(decode_state(item));
     return decoded;
   }
-  if (!value.get_if<json::Object>()) return value;
-  const bool may_be_tagged = value.members().size() == 1;
+  if (!value.is_object()) return value;
+  const bool may_be_tagged = value.size() == 1;
   json::Value decoded = json::Object();
-  for (const auto& [key, item] : value.members()) {
+  for (const auto& [key, item] : value.items()) {
     if (may_be_tagged && key == kDoubleTag) return decode_double(from_hex(item));
     if (may_be_tagged && key == kBytesTag) return from_hex(item);
     if (key.starts_with('$') && !key.starts_with("$$")) {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "lib/base/json/value.h"
+#include "lib/base/json.h"
 
 namespace xlaunch::store {
 

@@ -5,7 +5,7 @@
 #include <iomanip>
 #include <iostream>
 
-#include "lib/base/json/write.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/base/utf8.h"
 #include "runtime/api/job.h"

@@ -17,7 +17,7 @@ void watch_stream(const std::string& name, LoaderState& loader, int rank,
   };
   if (!has_same_ranks && rank == 0) say(" may repeat or miss batches on this number of ranks");
   if (!first_batches.contains(concat(rank))) return;
-  const bool speaks = has_same_ranks && first_batches.members().begin()->first == concat(rank);
+  const bool speaks = has_same_ranks && first_batches.begin().key() == concat(rank);
   loader.source->watch_for_replay(first_batches.at(concat(rank)).get<std::vector<std::int64_t>>(),
                                   [say, speaks] {
                                     if (speaks) say(" has started again from its first batch");

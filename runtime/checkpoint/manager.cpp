@@ -95,6 +95,9 @@ bool CheckpointManager::resume() {
   const auto checkpoint = directory.newest();
   if (!checkpoint) return false;
   const CheckpointReader stored(*checkpoint);
+  const auto refuse_state = [&](const std::exception& error) {
+    stored.refuse(concat("its state is not as xlaunch writes it (", error.what(), ')'));
+  };
   try {
     const auto theirs = stored.manifest().state.at("parts").get<std::vector<std::string>>();
     for (const Stateful& item : items_) {
@@ -106,7 +109,9 @@ bool CheckpointManager::resume() {
     }
     load(stored, &Stateful::check, &Stateful::load);
   } catch (const json::Error& error) {
-    stored.refuse(concat("its state is not as xlaunch writes it (", error.what(), ')'));
+    refuse_state(error);
+  } catch (const json::Value::exception& error) {
+    refuse_state(error);
   }
   directory.note_resumed();
   saved_step_ = stored.manifest().step;

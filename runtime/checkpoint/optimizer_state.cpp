@@ -68,7 +68,7 @@ class OptimizerSerializer {
     const bool is_stock = theirs.starts_with("torch::") || type().starts_with("torch::");
     const std::string there =
         describe(is_stock ? theirs : type(), state.at("parameters").get<std::size_t>(),
-                 state.at("rates").items().size());
+                 state.at("rates").get<json::Array>().size());
     const std::string here =
         describe(type(), optimizer_.parameters.size(), learning_rates(optimizer_.stock).size());
     if (there != here) stored.refuse(concat(name_, " is ", there, " there, and ", here, " here"));

@@ -5,8 +5,7 @@
 #include <iomanip>
 
 #include "lib/base/crc32c.h"
-#include "lib/base/json/parse.h"
-#include "lib/base/json/write.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/state_encoding.h"
 #include "runtime/checkpoint/tensor_types.h"
@@ -116,7 +115,7 @@ store::Manifest Snapshot::merge(const std::vector<std::string>& parts) {
     const auto file_name = file.at(0).get<std::string>();
     whole.files.push_back(
         {file_name, file.at(1).get<std::uint64_t>(), file.at(2).get<std::uint32_t>()});
-    for (const auto& [name, fields] : part.at("tensors").members()) {
+    for (const auto& [name, fields] : part.at("tensors").items()) {
       store::StoredTensor& stored = whole.tensors[name];
       stored.info = {fields.at(0).get<std::string>(),
                      fields.at(1).get<std::vector<std::int64_t>>()};
@@ -125,7 +124,7 @@ store::Manifest Snapshot::merge(const std::vector<std::string>& parts) {
         stored.pieces.push_back({file_name, fields.at(3).get<std::int64_t>(), count});
     }
     whole.aliases = part.at("aliases").get<std::map<std::string, std::string>>();
-    whole.state.merge(part.at("state"));
+    whole.state.update(part.at("state"), /*merge_objects=*/true);
   }
   return whole;
 }

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "lib/base/json/write.h"
+#include "lib/base/json.h"
 #include "lib/base/utf8.h"
 #include "runtime/track/log_file.h"
 #include "runtime/track/sinks.h"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-# What the launcher, the examples and the tests need.
+# What an outside project need not have installed.
 NOT_FOR_THE_RUNTIME = ["Boost", "CLI11", "doctest", "nlohmann_json", "tomlplusplus", "yaml-cpp"]
 
 
@@ -85,6 +85,11 @@ def test_it_trains_from_a_git_url_with_only_libtorch(prefix, cmake_cache, config
     run(*git, "init", "--initial-branch=main")
     run(*git, "add", ".")
     run(*git, "commit", "--message=All of it")
-    configure(f"-DXLAUNCH_GIT_URL={Path('origin').resolve().as_uri()}")
+    # This copy stands in for the download.
+    shutil.copytree(prefix / "share/xlaunch/source/third_party/nlohmann_json", "json/include")
+    configure(
+        f"-DXLAUNCH_GIT_URL={Path('origin').resolve().as_uri()}",
+        f"-DFETCHCONTENT_SOURCE_DIR_XLAUNCH_JSON={Path('json').resolve()}",
+    )
     build()
     check_training(prefix)

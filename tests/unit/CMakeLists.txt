@@ -1,12 +1,10 @@
-find_package(nlohmann_json 3.11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
 xlaunch_target(unit_tests)
 xlaunch_unity_group(unit_tests unit)
 target_compile_options(unit_tests PRIVATE -O0)
 target_link_libraries(unit_tests PRIVATE
-  xlaunch_doctest_main xlaunch_hardware xlaunch_config_file xlaunch_config xlaunch_launch xlaunch_store
-  nlohmann_json::nlohmann_json)
+  xlaunch_doctest_main xlaunch_hardware xlaunch_config_file xlaunch_config xlaunch_launch xlaunch_store)
 add_test(NAME unit COMMAND unit_tests)
 
 # Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "lib/base/crc32c.h"
-#include "lib/base/json/parse.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/checkpoint_writer.h"
 #include "tests/unit/scratch_folder.h"

@@ -27,7 +27,7 @@ TEST_CASE_FIXTURE(OnDevice, "an upload from another thread arrives with its shap
     at::Tensor tensor = original;
     std::async(std::launch::async, [&] { return device->upload(tensor); }).get().wait();
     CHECK(tensor.device() == device->id);
-    CHECK(tensor.scalar_type() == original.scalar_type());
+    CHECK((tensor.scalar_type() == original.scalar_type()));
     CHECK(distance(tensor, original) == 0);
   }
 }
