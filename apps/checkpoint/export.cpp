@@ -5,6 +5,7 @@
 #include <iostream>
 #include <set>
 
+#include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
 #include "lib/base/local_path.h"
 #include "lib/base/text.h"
@@ -37,7 +38,7 @@ void check_output(const Selection& selection, const fs::path& output) {
 Checkpoint newest_whole(const Selection& selection) {
   for (const fs::path& path : selection.checkpoints) {
     try {
-      Checkpoint checkpoint(path);
+      Checkpoint checkpoint(selection.store, path);
       checkpoint.verify_sizes();
       for (const store::FileInfo& file : checkpoint.manifest().files) checkpoint.verify(file);
       return checkpoint;

@@ -10,7 +10,6 @@
 #include "lib/checkpoint/checkpoint.h"
 
 namespace xlaunch {
-namespace fs = std::filesystem;
 namespace {
 
 std::string counted(std::size_t count, const char* noun) {
@@ -34,9 +33,9 @@ std::string summary(const store::Checkpoint& checkpoint) {
                 manifest.metric ? concat(", metric ", *manifest.metric) : "");
 }
 
-/// A name comes from a file, and must not steer the terminal.
+/// A name comes from a file, so it could hold terminal escape codes.
 std::string printable(std::string name) {
-  std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  std::ranges::replace_if(name, is_control, '?');
   return name;
 }
 
@@ -56,7 +55,7 @@ void print_tensors(const store::Manifest& manifest) {
 }
 
 /// One message for each damaged file.
-std::vector<std::string> find_damage(const fs::path& path) {
+std::vector<std::string> find_damage(const Selection& selection, const store::Location& path) {
   std::vector<std::string> messages;
   const auto attempt = [&messages](const auto& check) {
     try {
@@ -66,7 +65,7 @@ std::vector<std::string> find_damage(const fs::path& path) {
     }
   };
   attempt([&] {
-    const store::Checkpoint checkpoint(path);
+    const store::Checkpoint checkpoint(selection.store, path);
     for (const auto& file : checkpoint.manifest().files) attempt([&] { checkpoint.verify(file); });
   });
   return messages;
@@ -76,15 +75,15 @@ std::vector<std::string> find_damage(const fs::path& path) {
 
 void print_info(const Selection& selection) {
   if (!selection.is_folder) {
-    const store::Checkpoint checkpoint(selection.checkpoints.front());
+    const store::Checkpoint checkpoint(selection.store, selection.checkpoints.front());
     std::cout << summary(checkpoint) << '\n';
     print_tensors(checkpoint.manifest());
     checkpoint.verify_sizes();
     return;
   }
-  for (const fs::path& path : selection.checkpoints) {
+  for (const store::Location& path : selection.checkpoints) {
     try {
-      const store::Checkpoint checkpoint(path);
+      const store::Checkpoint checkpoint(selection.store, path);
       checkpoint.verify_sizes();
       std::cout << summary(checkpoint) << '\n';
     } catch (const store::DamagedError& error) {
@@ -97,14 +96,14 @@ void print_info(const Selection& selection) {
 
 bool print_verdicts(const Selection& selection) {
   std::size_t damaged = 0;
-  std::optional<fs::path> newest_whole;
-  for (const fs::path& path : selection.checkpoints) {
-    const std::vector<std::string> messages = find_damage(path);
+  std::optional<store::Location> newest_whole;
+  for (const store::Location& path : selection.checkpoints) {
+    const std::vector<std::string> messages = find_damage(selection, path);
     std::cout << path.string();
     if (messages.empty()) {
       std::cout << ": whole\n";
       if (!newest_whole) newest_whole = path;
-    } else if (!fs::exists(path)) {
+    } else if (!selection.store->stat(path).exists) {
       std::cout << ": removed meanwhile\n";  // by a running job
     } else {
       ++damaged;

@@ -1,17 +1,17 @@
 #pragma once
 
-#include <filesystem>
-#include <vector>
+#include "lib/checkpoint/store.h"
 
 namespace xlaunch {
 
 /// The checkpoints that a path on the command line stands for.
 struct Selection {
-  std::vector<std::filesystem::path> checkpoints;  // newest first; never empty
-  bool is_folder = false;                          // or else the path named one checkpoint
+  std::shared_ptr<const store::Store> store;
+  std::vector<store::Location> checkpoints;  // newest first; never empty
+  bool is_folder = false;                    // or else the path named one checkpoint
 };
 
 /// Throws UsageError if there is none.
-Selection select_checkpoints(const std::filesystem::path& path);
+Selection select_checkpoints(const store::Location& path);
 
 }  // namespace xlaunch

@@ -2,7 +2,7 @@
 
 namespace xlaunch {
 
-/// How many this process may run on, whatever its cgroup's quota.
+/// The number of cores that this process may run on. It ignores any cgroup quota.
 int cores_in_affinity_mask();
 
 }  // namespace xlaunch

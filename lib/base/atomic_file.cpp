@@ -26,14 +26,11 @@ fs::path behind_links(const fs::path& file) {
 }
 
 void sync_folder(const fs::path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  // Some network file systems have nothing to sync, and say so.
-  const bool is_done = descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL);
+  const FileDescriptor file(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // EINVAL is how some network file systems say that they have nothing to sync.
+  if (file.is_open() && (fsync(file.get()) == 0 || errno == EINVAL)) return;
   const int error = errno;
-  if (descriptor >= 0) close(descriptor);
-  if (!is_done) {
-    throw std::system_error(error, std::generic_category(), "cannot sync " + folder.string());
-  }
+  throw std::system_error(error, std::generic_category(), "cannot sync " + folder.string());
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {

@@ -31,7 +31,7 @@ class AtomicFile {
 /// An AtomicFile with this text.
 void replace_file(const std::filesystem::path& path, std::string_view text);
 
-/// Renaming onto a link would replace the link. It may point to a file that does not exist yet.
+/// Follows symbolic links to the file that a write would change, which need not exist yet.
 std::filesystem::path behind_links(const std::filesystem::path& file);
 
 /// Makes the folder's entries durable. Throws std::system_error.

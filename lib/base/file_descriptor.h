@@ -39,6 +39,15 @@ class FileDescriptor {
   int number_ = -1;
 };
 
+/// Tries for an F_RDLCK or F_WRLCK on the whole file, and returns 0 or the error. The lock belongs
+/// to the open file, so it also excludes other threads, and NFS passes it to the server.
+inline int try_lock_file(const FileDescriptor& file, short type) {
+  struct flock whole{};
+  whole.l_type = type;
+  whole.l_whence = SEEK_SET;
+  return fcntl(file.get(), F_OFD_SETLK, &whole) == 0 ? 0 : errno;
+}
+
 struct Pipe {
   FileDescriptor read_end;
   FileDescriptor write_end;

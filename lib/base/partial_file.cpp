@@ -37,7 +37,8 @@ bool has_shared_locks(const fs::path& folder) {
   return false;
 }
 
-/// The same for writers that see each other's locks. To any other, a free lock proves nothing.
+/// Writers share a prefix only if they see each other's locks, as only then does a free lock mean
+/// that the file's writer is dead.
 std::string partial_prefix(const fs::path& folder) {
   if (has_shared_locks(folder)) return concat(kOwnPrefix, "partial-shared-");
   std::array<char, 256> host{};
@@ -49,15 +50,7 @@ fs::path random_path(const fs::path& folder, std::string_view prefix) {
   return folder / concat(prefix, getpid(), '-', std::random_device()());
 }
 
-/// Returns 0 or the error. NFS passes this kind to the server, and it holds among threads too.
-int lock_whole(const FileDescriptor& file, short type) {
-  struct flock whole{};
-  whole.l_type = type;
-  whole.l_whence = SEEK_SET;
-  return fcntl(file.get(), F_OFD_SETLK, &whole) == 0 ? 0 : errno;
-}
-
-/// What cannot be removed, such as another user's file, is no reason not to write.
+/// Ignores a file that cannot be removed, such as another user's.
 void remove_abandoned(const fs::path& folder, std::string_view prefix) {
   std::error_code error;
   for (fs::directory_iterator item(folder, error); !error && item != fs::directory_iterator();
@@ -65,7 +58,7 @@ void remove_abandoned(const fs::path& folder, std::string_view prefix) {
     const fs::path& path = item->path();
     if (!path.filename().native().starts_with(prefix)) continue;
     const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-    if (file.is_open() && lock_whole(file, F_RDLCK) == 0) unlink(path.c_str());
+    if (file.is_open() && try_lock_file(file, F_RDLCK) == 0) unlink(path.c_str());
   }
 }
 
@@ -90,7 +83,7 @@ bool PartialFile::open_unnamed() {
   file_ = FileDescriptor(open(folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE));
   // It needs /proc to get a name, and the lock from then until it is renamed.
   return file_.is_open() && access(link_to(file_).c_str(), F_OK) == 0 &&
-         lock_whole(file_, F_WRLCK) == 0;
+         try_lock_file(file_, F_WRLCK) == 0;
 }
 
 /// False if it must be tried again.
@@ -99,8 +92,8 @@ bool PartialFile::open_named() {
   file_ = FileDescriptor(checked(
       open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE), "cannot create"));
   if (prefix_ == kOwnPrefix) return true;
-  const int error = lock_whole(file_, F_WRLCK);
-  // With no lock to be had, it takes a name that nobody removes.
+  const int error = try_lock_file(file_, F_WRLCK);
+  // On a file system without locks, use a prefix that `remove_abandoned` does not match.
   if (error != 0 && error != EAGAIN && error != EACCES) prefix_ = kOwnPrefix;
   // Until it was locked, another writer could take it for abandoned.
   return error == 0 && access(path_.c_str(), F_OK) == 0;

@@ -6,11 +6,11 @@
 
 namespace xlaunch {
 
-/// A file that is still being written, and that does not outlast its writer for long.
+/// The temporary file behind an AtomicFile. It is cleaned up even if its writer is killed.
 ///
 /// Where the file system allows, it has no name, and goes with the process. Elsewhere, as on NFS,
-/// it has a hidden name and a lock; the next one in its folder removes those whose lock is free.
-/// Throws std::system_error.
+/// it has a hidden name and a lock; the next PartialFile in its folder removes those whose lock is
+/// free. Throws std::system_error.
 class PartialFile {
  public:
   explicit PartialFile(std::filesystem::path folder);

@@ -3,29 +3,43 @@
 #include <algorithm>
 #include <mutex>
 
+#include "lib/base/crc32c.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::store {
-namespace fs = std::filesystem;
 namespace {
 
-Manifest read_manifest(const fs::path& path) {
-  const InputFile file(path);
-  if (file.bytes() > kMaxManifestBytes) {
-    file.damaged(concat("it is over the limit of ", kMaxManifestBytes, " bytes"));
+Manifest read_manifest(const Store& store, const Location& location) {
+  const auto file = store.read(location);
+  if (file->bytes() > kMaxManifestBytes) {
+    file->damaged(concat("it is over the limit of ", kMaxManifestBytes, " bytes"));
   }
-  std::string text(file.bytes(), '\0');
-  file.read(0, text.size(), text.data());
-  return Manifest::parse(text, path);
+  std::string text(file->bytes(), '\0');
+  file->read(0, text.size(), text.data());
+  return Manifest::parse(text, location);
+}
+
+std::uint32_t checksum_of(const InputFile& file) {
+  constexpr std::uint64_t kChunkBytes = 1U << 20U;
+  std::vector<char> chunk(std::min(file.bytes(), kChunkBytes));
+  std::uint32_t crc = 0;
+  for (std::uint64_t offset = 0; offset < file.bytes(); offset += kChunkBytes) {
+    const std::uint64_t count = std::min(file.bytes() - offset, kChunkBytes);
+    file.read(offset, count, chunk.data());
+    crc = crc32c(chunk.data(), count, crc);
+  }
+  return crc;
 }
 
 }  // namespace
 
-/// Headers are kept and descriptors are not, so any number of files can be read in any order.
+/// It caches the shards' headers but keeps no file open, so the number of shards has no limit.
 class Checkpoint::Contents {
  public:
-  explicit Contents(fs::path path)
-      : folder(std::move(path)), manifest(read_manifest(folder / kManifestName)) {
+  Contents(std::shared_ptr<const Store> source, Location location)
+      : store(std::move(source)),
+        folder(std::move(location)),
+        manifest(read_manifest(*store, folder / kManifestName)) {
     for (const FileInfo& file : manifest.files) shards_[file.name].file = &file;
     for (const auto& [name, tensor] : manifest.tensors) {
       for (const Piece& piece : tensor.pieces) {
@@ -34,10 +48,11 @@ class Checkpoint::Contents {
     }
   }
 
-  [[nodiscard]] InputFile open(const FileInfo& expected) const {
-    InputFile file(folder / expected.name);
-    if (file.bytes() != expected.bytes) {
-      file.damaged(concat("it has ", file.bytes(), " bytes, but ", expected.bytes, " were saved"));
+  [[nodiscard]] std::unique_ptr<InputFile> open(const FileInfo& expected) const {
+    auto file = store->read(folder / expected.name);
+    if (file->bytes() != expected.bytes) {
+      file->damaged(
+          concat("it has ", file->bytes(), " bytes, but ", expected.bytes, " were saved"));
     }
     return file;
   }
@@ -63,8 +78,8 @@ class Checkpoint::Contents {
 
   void read(const std::string& name, const Piece& piece, std::int64_t start, std::int64_t count,
             void* out) {
-    const InputFile file = open(*shards_.at(piece.file).file);
-    index(piece.file, file).read(file, name, start - piece.start, count, out);
+    const auto file = open(*shards_.at(piece.file).file);
+    index(piece.file, *file).read(*file, name, start - piece.start, count, out);
   }
 
   [[nodiscard]] const std::string& stored_name(const std::string& name) const {
@@ -73,12 +88,13 @@ class Checkpoint::Contents {
     }
     const auto found = manifest.tensors.find(name);
     if (found == manifest.tensors.end()) {
-      throw DamagedError(concat(folder.string(), ": it has no ", tensor_label(name)));
+      throw DamagedError(folder, "it has no " + tensor_label(name));
     }
     return found->first;
   }
 
-  const fs::path folder;
+  const std::shared_ptr<const Store> store;
+  const Location folder;
   const Manifest manifest;
 
  private:
@@ -97,10 +113,10 @@ class Checkpoint::Contents {
   std::map<std::string, Shard> shards_;
 };
 
-Checkpoint::Checkpoint(fs::path folder)
-    : contents_(std::make_shared<Contents>(std::move(folder))) {}
+Checkpoint::Checkpoint(std::shared_ptr<const Store> store, Location folder)
+    : contents_(std::make_shared<Contents>(std::move(store), std::move(folder))) {}
 
-const fs::path& Checkpoint::path() const { return contents_->folder; }
+const Location& Checkpoint::path() const { return contents_->folder; }
 
 const Manifest& Checkpoint::manifest() const { return contents_->manifest; }
 
@@ -113,9 +129,9 @@ void Checkpoint::verify_sizes() const {
 }
 
 void Checkpoint::verify(const FileInfo& file) const {
-  const InputFile input = contents_->open(file);
-  if (input.checksum() != file.crc32c) input.damaged("it does not match its checksum");
-  contents_->index(file.name, input);
+  const auto input = contents_->open(file);
+  if (checksum_of(*input) != file.crc32c) input->damaged("it does not match its checksum");
+  contents_->index(file.name, *input);
 }
 
 void Checkpoint::read(const std::string& name, std::int64_t start, std::int64_t count,
@@ -124,8 +140,8 @@ void Checkpoint::read(const std::string& name, std::int64_t start, std::int64_t 
   const StoredTensor& stored = tensor(stored_name);
   const std::int64_t elements = stored.info.elements();
   if (start < 0 || count < 0 || count > elements - start) {
-    throw DamagedError(concat(path().string(), ": ", tensor_label(name), " has ", elements,
-                              " elements, not ", count, " from ", start, " on"));
+    throw DamagedError(path(), concat(tensor_label(name), " has ", elements, " elements, not ",
+                                      count, " from ", start, " on"));
   }
   // Manifest::parse has sorted the pieces.
   auto piece = std::ranges::partition_point(

@@ -7,14 +7,15 @@
 namespace xlaunch::store {
 
 /// One committed checkpoint: a folder with manifest.json and the files that it lists.
-/// Everything here throws DamagedError, but see InputFile and Manifest::parse for what is not
-/// damage. Threads may share one.
+/// Damage throws DamagedError; Store and Manifest::parse name the other errors. Threads may share
+/// one.
 class Checkpoint {
  public:
   /// Reads the manifest only.
-  explicit Checkpoint(std::filesystem::path folder);
+  Checkpoint(std::shared_ptr<const Store> store, Location folder);
+  explicit Checkpoint(const Location& folder) : Checkpoint(open_store(folder), folder) {}
 
-  [[nodiscard]] const std::filesystem::path& path() const;
+  [[nodiscard]] const Location& path() const;
   [[nodiscard]] const Manifest& manifest() const;
   /// Checks a file's size and checksum, and that it holds the pieces that the manifest says.
   void verify(const FileInfo& file) const;

@@ -45,13 +45,9 @@ FileDescriptor open_lock_file(const fs::path& folder) {
   return file;
 }
 
-bool try_lock(int descriptor, const fs::path& folder) {
-  // NFS passes this kind to the server, and closing another descriptor of the file keeps it.
-  struct flock whole{};
-  whole.l_type = F_WRLCK;
-  whole.l_whence = SEEK_SET;
-  if (fcntl(descriptor, F_OFD_SETLK, &whole) == 0) return true;
-  const int error = errno;
+bool try_lock(const FileDescriptor& file, const fs::path& folder) {
+  const int error = try_lock_file(file, F_WRLCK);
+  if (error == 0) return true;
   if (error == EAGAIN || error == EACCES || error == EINTR) return false;
   throw UsageError(concat("the file system of ", folder.string(), " gives no file locks (",
                           error_text(error),
@@ -65,7 +61,7 @@ std::string read_holder(int descriptor) {
   return count > 0 ? std::string(trim(note.data())) : "another process";
 }
 
-/// The note only improves a rival's message, so a full disk must not stop a job from resuming.
+/// Errors are ignored: the note only serves a message, and a full disk must not prevent a resume.
 void write_holder(int descriptor) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
@@ -80,8 +76,7 @@ void write_holder(int descriptor) {
 FolderLock::FolderLock(const fs::path& folder, std::string_view activity)
     : descriptor_(open_lock_file(folder)) {
   // Counted in pauses, so that time spent suspended does not count.
-  for (auto waited = 0 * kPollInterval; !try_lock(descriptor_.get(), folder);
-       waited += kPollInterval) {
+  for (auto waited = 0 * kPollInterval; !try_lock(descriptor_, folder); waited += kPollInterval) {
     if (waited >= kTimeout) {
       throw UsageError(concat(read_holder(descriptor_.get()), " is ", activity, ' ',
                               folder.string(), "; stop that job, or choose another folder"));

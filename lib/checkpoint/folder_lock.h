@@ -6,13 +6,12 @@
 
 namespace xlaunch::store {
 
-/// A kernel lock on a file in the folder, which it makes. The file stays: removing it would let two
+/// Creates the folder, and locks a file in it. The file stays: removing it would let two
 /// processes lock two files of one name. Throws UsageError and std::system_error.
 class FolderLock {
  public:
-  /// `activity` tells a rival what the holder is doing.
-  explicit FolderLock(const std::filesystem::path& folder,
-                      std::string_view activity = "writing checkpoints to");
+  /// `activity` is for the error if the lock is taken: "pid 12 on node1 is ACTIVITY FOLDER".
+  FolderLock(const std::filesystem::path& folder, std::string_view activity);
 
  private:
   FileDescriptor descriptor_;

@@ -17,7 +17,7 @@ namespace {
 using namespace fields;
 using FileNames = std::set<std::string>;
 
-/// The first line of every version. It is compared as text, so that none of its bits is free.
+/// The first line of every version. It is compared as text, so that any flipped bit shows.
 std::string checksum_line(std::string_view rest) {
   const std::uint32_t crc = __builtin_bswap32(crc32c(rest.data(), rest.size()));
   return R"({"crc32c":")" + to_hex({reinterpret_cast<const char*>(&crc), sizeof crc}) + "\",\n";
@@ -197,7 +197,7 @@ Manifest Manifest::parse(std::string_view text, const std::string& origin) {
     }
     return parse_members(root);
   } catch (const std::invalid_argument& error) {
-    throw DamagedError(origin + ": " + error.what());
+    throw DamagedError(origin, error.what());
   }
 }
 

@@ -40,7 +40,7 @@ struct Manifest {
 
   /// With the format's version, and a checksum of its own.
   [[nodiscard]] std::string to_text() const;
-  /// Throws DamagedError; or UsageError for a version from the future. `origin` opens the message.
+  /// Throws DamagedError; or UsageError for a later version. The message starts with `origin`.
   static Manifest parse(std::string_view text, const std::string& origin);
 };
 

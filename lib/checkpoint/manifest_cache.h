@@ -1,39 +1,36 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <map>
 #include <optional>
-#include <string>
-#include <vector>
+
+#include "lib/checkpoint/store.h"
 
 namespace xlaunch::store {
 
-/// Remembers which checkpoints have passed the cheap check, so that a save need not parse every
-/// manifest.
+/// Remembers which checkpoints have a valid manifest and files of the right size, so that a save
+/// need not parse every manifest.
 class ManifestCache {
  public:
   struct Summary {
     std::optional<double> metric;
   };
 
-  /// Reads it, unless it is known. Nothing if it is damaged, or if we cannot judge it.
+  explicit ManifestCache(std::shared_ptr<const Store> store) : store_(std::move(store)) {}
+
+  /// Reads the checkpoint unless it is cached. Nothing if it is damaged or cannot be read.
   std::optional<Summary> look_up(const std::string& checkpoint);
-  /// Forgets it, and returns true, if the inode, size or change time of any of its files differs.
+  /// Forgets the checkpoint, and returns true, if any of its files has changed since it was read.
   bool forget_if_changed(const std::string& checkpoint);
-  void forget(const std::string& checkpoint) { known_.erase(checkpoint); }
+  void forget(const std::string& checkpoint) { cached_.erase(checkpoint); }
 
  private:
-  using Stamp = std::array<std::int64_t, 4>;
-  struct Known {
+  struct Cached {
     Summary summary;
-    std::vector<std::pair<std::string, Stamp>> files;
+    std::map<std::string, std::string> versions;  // by file
   };
 
-  static Stamp stamp_of(const std::string& file);
-  static Known read(const std::string& checkpoint);
-
-  std::map<std::string, Known> known_;
+  std::shared_ptr<const Store> store_;
+  std::map<std::string, Cached> cached_;
 };
 
 }  // namespace xlaunch::store

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/checkpoint/listing.h"
 #include "lib/checkpoint/manifest_cache.h"
 
 namespace xlaunch::store {
@@ -10,19 +11,12 @@ struct Retention {
   bool higher_is_better = false;
 };
 
-/// A checkpoint in a folder's listing.
-struct Entry {
-  std::string path;  // far cheaper to copy than a std::filesystem::path
-  std::int64_t step = 0;
-  std::int64_t serial = 1;  // higher for a later save of the same step
-  std::optional<double> metric;
-};
+/// The checkpoint with the best metric, passing over those whose manifest is damaged.
+std::optional<Entry> best_checkpoint(const std::shared_ptr<const Store>& store,
+                                     const Location& folder, bool higher_is_better);
 
-/// Those with a metric. Among equals the order stays. A NaN is no metric.
-std::vector<Entry> best_first(std::vector<Entry> entries, bool higher_is_better);
-
-/// Which to delete, of a listing with the newest first. A damaged checkpoint is neither counted nor
-/// deleted. It looks at the files of only a few, however many there are.
+/// The entries to delete, given a listing with the newest first. A damaged checkpoint is neither
+/// counted nor deleted. However long the listing is, only a few are checked for changes.
 std::vector<Entry> find_expired(const std::vector<Entry>& entries, const Retention& retention,
                                 ManifestCache& cache);
 

@@ -29,9 +29,8 @@ void check_metadata(const json::Value& metadata) {
 
 }  // namespace
 
-SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
-                                     const std::vector<std::pair<std::string, TensorInfo>>& tensors)
-    : file_(path), written_{path.filename()} {
+SafetensorsWriter::SafetensorsWriter(Store& store, const Location& path, const Tensors& tensors)
+    : file_(store.write(path)), written_{path.filename()} {
   json::Value entries;
   entries[kMetadataKey]["format"] = "pt";
   for (const auto& tensor : tensors) {
@@ -59,7 +58,7 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
 }
 
 void SafetensorsWriter::write(const void* data, std::size_t bytes) {
-  file_.write(data, bytes);
+  file_->write(data, bytes);
   written_.bytes += bytes;
   written_.crc32c = crc32c(data, bytes, written_.crc32c);
 }
@@ -77,7 +76,7 @@ FileInfo SafetensorsWriter::commit() {
   if (missing_bytes_ > 0) {
     throw std::logic_error(concat(written_.name, " still lacks ", missing_bytes_, " bytes"));
   }
-  file_.commit();
+  file_->commit();
   return written_;
 }
 
@@ -149,18 +148,6 @@ void SafetensorsIndex::read(const InputFile& file, const std::string& name, std:
   }
   const std::int64_t width = info.element_bytes();
   file.read(offsets_.at(name) + start * width, count * width, out);
-}
-
-SafetensorsReader::SafetensorsReader(const std::filesystem::path& path)
-    : file_(path), index_(file_) {}
-
-const std::map<std::string, TensorInfo>& SafetensorsReader::tensors() const {
-  return index_.tensors();
-}
-
-void SafetensorsReader::read(const std::string& name, std::int64_t start, std::int64_t count,
-                             void* out) const {
-  index_.read(file_, name, start, count, out);
 }
 
 }  // namespace xlaunch::store

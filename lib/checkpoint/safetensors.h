@@ -1,10 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 
-#include "lib/base/atomic_file.h"
-#include "lib/checkpoint/input_file.h"
+#include "lib/checkpoint/store.h"
 #include "lib/checkpoint/tensor_info.h"
 
 namespace xlaunch::store {
@@ -18,8 +16,11 @@ struct FileInfo {
 /// Writes a safetensors file atomically and durably. The same tensors give the same bytes.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const std::filesystem::path& path,
-                    const std::vector<std::pair<std::string, TensorInfo>>& tensors);
+  using Tensors = std::vector<std::pair<std::string, TensorInfo>>;
+
+  SafetensorsWriter(Store& store, const Location& path, const Tensors& tensors);
+  SafetensorsWriter(const Location& path, const Tensors& tensors)
+      : SafetensorsWriter(*open_store(path), path, tensors) {}
 
   /// The tensors' bytes, in the order given to the constructor, in any number of calls.
   void append(const void* data, std::size_t bytes);
@@ -28,7 +29,7 @@ class SafetensorsWriter {
  private:
   void write(const void* data, std::size_t bytes);
 
-  AtomicFile file_;
+  std::unique_ptr<OutputFile> file_;
   FileInfo written_;
   std::uint64_t missing_bytes_ = 0;
 };
@@ -52,14 +53,19 @@ class SafetensorsIndex {
 /// Checks every offset and size when it opens the file. Throws DamagedError.
 class SafetensorsReader {
  public:
-  explicit SafetensorsReader(const std::filesystem::path& path);
+  explicit SafetensorsReader(const Location& path)
+      : file_(open_store(path)->read(path)), index_(*file_) {}
 
-  [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const;
+  [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const {
+    return index_.tensors();
+  }
   /// `count` elements from element `start` on.
-  void read(const std::string& name, std::int64_t start, std::int64_t count, void* out) const;
+  void read(const std::string& name, std::int64_t start, std::int64_t count, void* out) const {
+    index_.read(*file_, name, start, count, out);
+  }
 
  private:
-  InputFile file_;
+  std::unique_ptr<InputFile> file_;
   SafetensorsIndex index_;
 };
 

@@ -7,12 +7,6 @@
 
 namespace xlaunch::store {
 
-/// A file that is not what its format or its manifest says. The message names the file.
-class DamagedError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
 struct TensorInfo {
   std::string type;  // as safetensors names it: "F32"
   std::vector<std::int64_t> shape;
@@ -21,7 +15,7 @@ struct TensorInfo {
   [[nodiscard]] std::int64_t element_bytes() const;
   bool operator==(const TensorInfo&) const = default;
 
-  /// Also for the types that are smaller than a byte, for which `element_bytes` throws.
+  /// Unlike `element_bytes`, this also serves the types that are smaller than a byte.
   [[nodiscard]] std::int64_t bytes() const;
   [[nodiscard]] bool has_whole_byte_elements() const;
   /// Throws std::invalid_argument for an unknown type or a shape whose size cannot be counted.

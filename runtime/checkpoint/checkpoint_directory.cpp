@@ -46,10 +46,13 @@ CheckpointDirectory::CheckpointDirectory(std::shared_ptr<Communicator> world, St
       status_(std::move(status)),
       folder_(std::move(folder)),
       retention_(retention) {
-  is_empty_or_resumed_ = on_rank_0("the opening of " + folder_.string(), [this] {
-                           writer_.emplace(folder_);
-                           return store::list_checkpoints(folder_).empty() ? "empty" : "";
-                         }) == "empty";
+  const auto findings = together(*world_, "the opening of " + folder_.string(), [this] {
+    store_ = store::open_store(folder_);
+    if (world_->rank() != 0) return "";
+    writer_.emplace(store_, folder_);
+    return store::list_checkpoints(*store_, folder_).empty() ? "empty" : "";
+  });
+  is_empty_or_resumed_ = findings.front() == "empty";
   require_shared_folder();
 }
 
@@ -67,7 +70,7 @@ void CheckpointDirectory::require_shared_folder() {
   const fs::path probe = on_rank_0("writing to " + folder_.string(),
                                    [this] { return writer_->begin(0).filename().string(); });
   const auto sees = together(*world_, "looking into " + folder_.string(),
-                             [&] { return fs::exists(folder_ / probe) ? "yes" : ""; });
+                             [&] { return store_->stat(folder_ / probe).exists ? "yes" : ""; });
   if (writer_) writer_->abandon(folder_ / probe);
   std::vector<int> blind;
   for (int rank = 0; rank < world_->size(); ++rank) {
@@ -81,7 +84,7 @@ void CheckpointDirectory::require_shared_folder() {
 std::string CheckpointDirectory::find_damage(const fs::path& path) const {
   const auto findings = together(*world_, "the checking of " + path.string(), [&]() -> std::string {
     try {
-      const store::Checkpoint checkpoint(path);
+      const store::Checkpoint checkpoint(store_, path);
       const auto& files = checkpoint.manifest().files;
       for (std::size_t i = world_->rank(); i < files.size(); i += world_->size())
         checkpoint.verify(files[i]);
@@ -96,14 +99,13 @@ std::string CheckpointDirectory::find_damage(const fs::path& path) const {
 
 std::optional<store::Checkpoint> CheckpointDirectory::newest() {
   finish();
-  const auto names = split(on_rank_0("the listing of " + folder_.string(),
-                                     [this] {
-                                       std::vector<std::string> listed;
-                                       for (const auto& entry : store::list_checkpoints(folder_))
-                                         listed.push_back(entry.path.filename());
-                                       return join(listed, "/");
-                                     }),
-                           '/');
+  const std::string listing = on_rank_0("the listing of " + folder_.string(), [this] {
+    std::vector<std::string> listed;
+    for (const auto& entry : store::list_checkpoints(*store_, folder_))
+      listed.push_back(entry.name());
+    return join(listed, "/");
+  });
+  const auto names = split(listing, '/');
   std::vector<std::string> damages;
   while (damages.size() < names.size()) {
     const std::string damage = find_damage(folder_ / names[damages.size()]);
@@ -123,19 +125,19 @@ std::optional<store::Checkpoint> CheckpointDirectory::newest() {
     }
     return "";
   });
-  return store::Checkpoint(folder_ / names[damages.size()]);
+  return store::Checkpoint(store_, folder_ / names[damages.size()]);
 }
 
 std::optional<store::Checkpoint> CheckpointDirectory::best() {
   finish();
   const std::string name = on_rank_0("the listing of " + folder_.string(), [this] {
-    const auto best = store::best_checkpoint(folder_, retention_.higher_is_better);
-    return best ? best->path.filename().string() : "";
+    const auto best = store::best_checkpoint(store_, folder_, retention_.higher_is_better);
+    return best ? best->name() : "";
   });
   if (name.empty()) return std::nullopt;
   if (const std::string damage = find_damage(folder_ / name); !damage.empty())
     throw store::DamagedError(damage);
-  return store::Checkpoint(folder_ / name);
+  return store::Checkpoint(store_, folder_ / name);
 }
 
 void CheckpointDirectory::require_empty_or_resumed() const {
@@ -165,7 +167,7 @@ void CheckpointDirectory::write_and_commit(Snapshot& snapshot, const fs::path& s
   const std::string doing = concat("the save at step ", snapshot.manifest.step);
   try {
     const auto parts = together(*savers_, doing, [&] {
-      snapshot.write(staged);
+      snapshot.write(*store_, staged);
       return snapshot.describe_part();
     });
     together(*savers_, doing, [&] {

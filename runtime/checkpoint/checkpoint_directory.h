@@ -47,8 +47,9 @@ class CheckpointDirectory {
   StatusPage status_;
   std::filesystem::path folder_;
   store::Retention retention_;
-  std::optional<store::CheckpointWriter> writer_;
-  bool is_empty_or_resumed_ = false;  // this run continues what the folder holds
+  std::shared_ptr<store::Store> store_;
+  std::optional<store::CheckpointWriter> writer_;  // on rank 0
+  bool is_empty_or_resumed_ = false;
 
   at::Tensor staging_;
   std::future<void> save_;

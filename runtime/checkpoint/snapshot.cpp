@@ -77,7 +77,7 @@ void Snapshot::freeze(at::Tensor& staging, Device& device) {
   device.synchronize();
 }
 
-void Snapshot::write(const std::filesystem::path& folder) {
+void Snapshot::write(store::Store& destination, const store::Location& folder) {
   std::vector<std::pair<std::string, store::TensorInfo>> infos;
   infos.reserve(runs_.size());
   for (const Run& run : runs_) {
@@ -87,7 +87,7 @@ void Snapshot::write(const std::filesystem::path& folder) {
       throw std::runtime_error(quote(run.name) + " holds an infinity");
     infos.emplace_back(run.name, info_of(run.name, run.values));
   }
-  store::SafetensorsWriter writer(folder / file_, infos);
+  store::SafetensorsWriter writer(destination, folder / file_, infos);
   for (const Run& run : runs_) writer.append(run.values.const_data_ptr(), run.values.nbytes());
   manifest.files = {writer.commit()};
 }

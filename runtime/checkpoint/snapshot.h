@@ -30,7 +30,7 @@ class Snapshot {
   void freeze(at::Tensor& staging, Device& device);
   /// Writes this rank's file, on any thread. Refuses NaN, so that a ruined run cannot push the good
   /// checkpoints out.
-  void write(const std::filesystem::path& folder);
+  void write(store::Store& destination, const store::Location& folder);
 
   /// This rank's part of the manifest, for `merge`.
   [[nodiscard]] std::string describe_part() const;

@@ -27,7 +27,8 @@ fs::path save(CheckpointWriter& writer, std::int64_t step, std::optional<double>
 
 std::string steps(const fs::path& folder) {
   std::vector<std::int64_t> found;
-  for (const Listed& listed : list_checkpoints(folder)) found.push_back(listed.step);
+  for (const Entry& listed : list_checkpoints(*open_store(folder), folder))
+    found.push_back(listed.step);
   return join(found, " ");
 }
 
@@ -39,7 +40,7 @@ std::string names(const fs::path& folder) {
 }
 
 std::int64_t best_step(const fs::path& folder, bool higher_is_better) {
-  return best_checkpoint(folder, higher_is_better).value_or(Listed{"", -1}).step;
+  return best_checkpoint(open_store(folder), folder, higher_is_better).value_or(Entry{"", -1}).step;
 }
 
 /// Another process, which stops in the middle of a save and is killed by the destructor.
@@ -100,7 +101,7 @@ std::string error_on_full_disk(rlim_t bytes, const Work& work) {
 template <typename Work>
 int count_opens(const fs::path& folder, const Work& work) {
   const FileDescriptor watcher(checked(inotify_init1(IN_NONBLOCK), "cannot watch"));
-  for (const Listed& listed : list_checkpoints(folder)) {
+  for (const Entry& listed : list_checkpoints(*open_store(folder), folder)) {
     checked(inotify_add_watch(watcher.get(), listed.path.c_str(), IN_OPEN), "cannot watch");
   }
   work();
@@ -135,7 +136,7 @@ TEST_CASE("keeping 3 of steps 1 to 12 leaves 10, 11 and 12, and the user's files
 TEST_CASE("steps are ordered as numbers, and an earlier step survives its own save") {
   const ScratchFolder scratch;
   const fs::path folder = scratch.path() / "new" / "deep/";
-  CHECK(list_checkpoints(folder).empty());
+  CHECK(list_checkpoints(*open_store(folder), folder).empty());
   CheckpointWriter writer(folder);
   for (const int step : {999999999, 1000000000, 7}) save(writer, step, {}, {.keep_last = 1});
   CHECK(steps(folder) == "1000000000 7");
@@ -267,7 +268,8 @@ TEST_CASE("among many, the best and what goes are checked at each save, and the 
     CHECK(fs::exists(saved[2]));
     damage(20);
     for (int more = 0; more < 3; ++more) save_next();
-    CHECK(std::ssize(list_checkpoints(scratch.path())) == kept + 1 + 3);
+    CHECK(std::ssize(list_checkpoints(*open_store(scratch.path()), scratch.path())) ==
+          kept + 1 + 3);
   }
 }
 

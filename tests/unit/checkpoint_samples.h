@@ -20,12 +20,12 @@ inline std::string read_bytes(const std::filesystem::path& path) {
 }
 
 /// Writes two shards, which share a tied tensor unevenly, and returns their manifest.
-inline Manifest write_sample(const std::filesystem::path& folder, std::int64_t step = 1) {
+inline Manifest write_sample(Store& store, const Location& folder, std::int64_t step) {
   Manifest manifest{.step = step, .world_size = 2};
   const std::vector<Piece> pieces = {{"rank-00001.safetensors", 4, 2},
                                      {"rank-00000.safetensors", 0, 4}};
   for (const Piece& piece : pieces) {
-    SafetensorsWriter writer(folder / piece.file, {{"model0/w", {"F32", {piece.count}}}});
+    SafetensorsWriter writer(store, folder / piece.file, {{"model0/w", {"F32", {piece.count}}}});
     writer.append(&kSampleValues.at(piece.start), piece.count * sizeof(float));
     manifest.files.push_back(writer.commit());
   }
@@ -34,6 +34,10 @@ inline Manifest write_sample(const std::filesystem::path& folder, std::int64_t s
   manifest.aliases["model0/tied"] = "model0/w";
   manifest.state = json::parse(R"({"rate": 0.001, "order": [3, 1], "$name": "x"})");
   return manifest;
+}
+
+inline Manifest write_sample(const Location& folder, std::int64_t step = 1) {
+  return write_sample(*open_store(folder), folder, step);
 }
 
 /// A manifest's text with the checksum made right again.

@@ -1,0 +1,13 @@
+#include "lib/checkpoint/store.h"
+
+#include "lib/base/local_path.h"
+#include "lib/checkpoint/local_store.h"
+
+namespace xlaunch::store {
+
+std::shared_ptr<Store> open_store(const Location& location) {
+  require_local_path(location);
+  return make_local_store();
+}
+
+}  // namespace xlaunch::store
