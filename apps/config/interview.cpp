@@ -13,15 +13,6 @@ namespace {
 
 constexpr const char* kOrigin = "your answer";
 
-std::string counted(std::size_t count, std::string_view noun) {
-  return concat(count == 0 ? "no" : std::to_string(count), ' ', noun, count == 1 ? "" : "s");
-}
-
-std::string detected_device(const Hardware& hardware) {
-  if (!hardware.gpus.empty()) return "cuda";
-  return hardware.tpu_chips > 0 ? "tpu" : "cpu";
-}
-
 /// With no GPU in sight the file is for another machine, and only the form can be checked.
 void check_gpu_list(const Settings& settings, std::size_t visible) {
   if (settings.text("hardware.gpus") == "all") return;
@@ -93,7 +84,7 @@ class Interview {
 
   void ask_device() {
     const bool was_set = settings_.origin("hardware.device").has_value();
-    if (!was_set) settings_.set("hardware.device", detected_device(hardware_), kOrigin);
+    if (!was_set) settings_.set("hardware.device", hardware_.default_device(), kOrigin);
     const std::string before = settings_.text("hardware.device");
     ask("hardware.device", "Device",
         {{"cpu", counted(hardware_.cores, "core") + " here"},
@@ -175,17 +166,6 @@ class Interview {
 
 }  // namespace
 
-std::string describe_hardware(const Hardware& hardware) {
-  std::vector<std::string> gpus;
-  gpus.reserve(hardware.gpus.size());
-  for (const Gpu& gpu : hardware.gpus) {
-    gpus.push_back(concat(gpus.size(), ": ", gpu.name.empty() ? gpu.id : gpu.name));
-  }
-  return concat(counted(hardware.cores, "core"), ", ", counted(hardware.tpu_chips, "TPU chip"),
-                " and ", counted(gpus.size(), "GPU"),
-                gpus.empty() ? ": " + hardware.why_no_gpus : concat(" (", join(gpus, ", "), ')'));
-}
-
 Settings detected_settings(const Hardware& hardware, const Environment& environment) {
   Settings settings;
   const auto set = [&](std::string_view key, std::string_view text) {
@@ -195,8 +175,8 @@ Settings detected_settings(const Hardware& hardware, const Environment& environm
                           "training.sharding", "training.accumulation_steps"}) {
     set(key, settings.text(key));
   }
-  set("hardware.device", detected_device(hardware));
-  if (detected_device(hardware) == "tpu") {
+  set("hardware.device", hardware.default_device());
+  if (hardware.default_device() == "tpu") {
     const TpuTopology topology = tpu_topology(settings, environment, hardware.tpu_chips);
     if (!topology.type.empty()) set("tpu.type", topology.type);
     set("cluster.nodes", std::to_string(topology.hosts));

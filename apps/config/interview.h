@@ -8,9 +8,6 @@
 
 namespace xlaunch {
 
-/// "16 cores, no TPU chips and 2 GPUs (0: NVIDIA H100, 1: NVIDIA H100)".
-std::string describe_hardware(const Hardware& hardware);
-
 /// The settings that suit this machine.
 Settings detected_settings(const Hardware& hardware, const Environment& environment);
 

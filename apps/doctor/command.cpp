@@ -8,7 +8,6 @@
 #include "apps/doctor/machine.h"
 #include "apps/launch/nodes/network.h"
 #include "apps/launch/program.h"
-#include "apps/launch/run_command.h"
 #include "apps/launch/ssh/ssh_plan.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -95,7 +94,8 @@ Trial examine_ssh_job(const SshPlan& ssh, const RunOptions& options, Findings& f
 }
 
 /// Returns the job's exit code, or 0 if none was started.
-int try_all_reduce(std::vector<std::string> arguments, const Trial& trial, Findings& findings) {
+int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const Trial& trial,
+                   Findings& findings) {
   const std::string& probe = trial.probe;
   if (findings.problems() > 0) {
     findings.warning(kTopic, "not tried, as the job would not start");
@@ -122,7 +122,7 @@ int try_all_reduce(std::vector<std::string> arguments, const Trial& trial, Findi
   arguments.insert(arguments.begin(), flags.begin(), flags.end());
   int exit_code = kExitUsage;
   try {
-    exit_code = run_command(arguments);
+    exit_code = run(arguments);
   } catch (const std::runtime_error& error) {
     findings.problem(kTopic, error.what());
     return exit_code;
@@ -138,7 +138,7 @@ int try_all_reduce(std::vector<std::string> arguments, const Trial& trial, Findi
 
 }  // namespace
 
-int doctor_command(const std::vector<std::string>& arguments) {
+int doctor_command(const std::vector<std::string>& arguments, RunCommand run) {
   const Environment inherited = current_environment();
   CommandLine line = parse_command_line(arguments, inherited, {.command = "doctor"});
   if (line.has("help")) {
@@ -168,7 +168,7 @@ int doctor_command(const std::vector<std::string>& arguments) {
   // With the job's own id, the probe would join that job if it is running.
   std::vector<std::string> apart = arguments;
   apart.push_back("--rdzv-id=doctor-" + options.run_id.value_or("none"));
-  if (try_all_reduce(apart, trial, findings) == 128 + SIGINT) return 128 + SIGINT;
+  if (try_all_reduce(run, apart, trial, findings) == 128 + SIGINT) return 128 + SIGINT;
   std::cout << '\n'
             << (findings.problems() == 0 ? "Nothing" : concat(findings.problems(), " thing(s)"))
             << " to fix, and " << findings.warnings() << " warning(s).\n";

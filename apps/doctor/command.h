@@ -5,8 +5,10 @@
 
 namespace xlaunch {
 
+using RunCommand = int (*)(const std::vector<std::string>& arguments);
+
 /// `xlaunch doctor`. Takes the words after "doctor", and returns 1 if there is something to fix.
-/// Throws UsageError.
-int doctor_command(const std::vector<std::string>& arguments);
+/// `run` is `xlaunch run`, which starts the probe. Throws UsageError.
+int doctor_command(const std::vector<std::string>& arguments, RunCommand run);
 
 }  // namespace xlaunch

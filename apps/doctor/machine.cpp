@@ -9,7 +9,6 @@
 #include <fstream>
 #include <memory>
 
-#include "apps/config/interview.h"
 #include "apps/launch/nodes/network.h"
 #include "lib/base/loopback.h"
 #include "lib/base/text.h"

@@ -29,6 +29,7 @@ add_library(xlaunch_launch STATIC
   poller.cpp
   process_tree.cpp
   rank_process.cpp
+  signals.cpp
   straggler.cpp
   supervisor.cpp
   terminal_input.cpp

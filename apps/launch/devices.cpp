@@ -60,8 +60,7 @@ Demand choose_kind(const Settings& settings, const Hardware& hardware) {
                             "; change one of them"));
   }
   if (!all.empty()) return all.front();
-  if (!hardware.gpus.empty()) return {"hardware.device", "cuda"};
-  return {"hardware.device", hardware.tpu_chips > 0 ? "tpu" : "cpu"};
+  return {"hardware.device", hardware.default_device()};
 }
 
 int count_processes(const Settings& settings, const Hardware& hardware, int devices) {

@@ -30,7 +30,7 @@ bool is_from_own_write(const signalfd_siginfo& info) {
 EventLoop::EventLoop(const Settings& settings, int lifeline)
     : grace_period_(settings.number("recovery.grace_period")),
       lifeline_(lifeline),
-      signals_(open_relayed_signals()) {}
+      signals_(open_signalfd(relayed_signals())) {}
 
 void EventLoop::turn(WorkerGroup* group, Instant deadline) {
   Poller poller;

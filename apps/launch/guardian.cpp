@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <iostream>
@@ -32,16 +31,9 @@ constexpr int kSuspendedSignal = SIGURG;  // harmless when nobody waits for it
   _exit(exit_code);
 }
 
-sigset_t set_of(int signal) {
-  sigset_t one;
-  sigemptyset(&one);
-  sigaddset(&one, signal);
-  return one;
-}
-
 /// Waits for it, or rank 0 could still read what is typed to the shell.
 void have_ranks_suspended(pid_t supervisor) {
-  const sigset_t answer = set_of(kSuspendedSignal);
+  const sigset_t answer = signal_set(std::array{kSuspendedSignal});
   const timespec patience{.tv_sec = 2};
   pthread_sigmask(SIG_BLOCK, &answer, nullptr);
   kill(supervisor, SIGTSTP);
@@ -57,7 +49,7 @@ void suspend_if_asked(pid_t supervisor) {
   for (const int signal : kSuspendSignals) {
     if (sigismember(&pending, signal) == 0) continue;
     have_ranks_suspended(supervisor);
-    const sigset_t one = set_of(signal);
+    const sigset_t one = signal_set(std::array{signal});
     pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
     pthread_sigmask(SIG_BLOCK, &one, nullptr);
     kill(supervisor, SIGCONT);
@@ -99,36 +91,11 @@ int relay_signals(pid_t supervisor, const sigset_t& signals, int descriptor) {
 
 }  // namespace
 
-sigset_t relayed_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (int signal = 1; signal < NSIG; ++signal) {
-    // One that we were told to ignore, as by nohup, stays ignored.
-    struct sigaction action{};
-    if (is_stop_signal(signal) && sigaction(signal, nullptr, &action) == 0 &&
-        action.sa_handler != SIG_IGN) {
-      sigaddset(&signals, signal);
-    }
-  }
-  for (const int signal : kUserSignals) sigaddset(&signals, signal);
-  for (const int signal : kSuspendSignals) sigaddset(&signals, signal);
-  for (const int signal : {SIGTERM, SIGINT, SIGQUIT, SIGCHLD, SIGCONT, SIGWINCH})
-    sigaddset(&signals, signal);
-  return signals;
-}
-
-FileDescriptor open_relayed_signals() {
-  const sigset_t signals = relayed_signals();
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return FileDescriptor(
-      checked(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "cannot receive signals"));
-}
-
 void confirm_suspension() { kill(getppid(), kSuspendedSignal); }
 
 int run_guarded(const std::function<int(int)>& supervise) {
   std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
-  FileDescriptor signals = open_relayed_signals();
+  FileDescriptor signals = open_signalfd(relayed_signals());
   // A shell can hand us children that are not the job's, as in `xlaunch run ... > >(tee log)`.
   std::set<pid_t> strangers;
   for (const Descendant& process : descendants()) strangers.insert(process.pid);

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <csignal>
 #include <functional>
-
-#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 
@@ -16,10 +13,5 @@ int run_guarded(const std::function<int(int lifeline)>& supervise);
 
 /// From the child: it has acted on a SIGTSTP, so this process may stop too.
 void confirm_suspension();
-
-/// The signals that a supervisor acts on, and SIGCHLD.
-sigset_t relayed_signals();
-/// Blocks them, and returns a signalfd for them.
-FileDescriptor open_relayed_signals();
 
 }  // namespace xlaunch

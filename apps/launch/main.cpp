@@ -30,7 +30,8 @@ constexpr std::array<Command, 7> kCommands = {{
     {"run", "Start one process for each device, and watch over them", run_command},
     {"slurm", "Submit a job to SLURM, which saves and requeues itself", slurm_command},
     {"ray", "Run a job on a Ray cluster", ray_command},
-    {"doctor", "Check this machine and the settings, with a real all-reduce", doctor_command},
+    {"doctor", "Check this machine and the settings, with a real all-reduce",
+     [](const auto& words) { return doctor_command(words, run_command); }},
     {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
     {"sweep", "Run a grid of arguments and settings, and compare the results", sweep_command},
 }};
@@ -81,11 +82,6 @@ void fill_closed_standard_streams() {
   }
 }
 
-int fail(const std::exception& error, int exit_code) {
-  std::cerr << "xlaunch: " << error.what() << '\n';
-  return exit_code;
-}
-
 }  // namespace
 }  // namespace xlaunch
 
@@ -96,11 +92,8 @@ int main(int argc, char** argv) {
     const int exit_code = dispatch({argv + std::min(argc, 1), argv + argc});
     if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
     return exit_code;
-  } catch (const UsageError& error) {
-    return fail(error, kExitUsage);
-  } catch (const ProgramError& error) {
-    return fail(error, error.exit_code());
   } catch (const std::exception& error) {
-    return fail(error, kExitFailure);
+    std::cerr << "xlaunch: " << error.what() << '\n';
+    return exit_code_of(error);
   }
 }

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "lib/base/error.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
@@ -62,6 +63,11 @@ std::string explain(const std::string& name, int error_number) {
 ProgramError::ProgramError(const std::string& name, int error_number)
     : std::runtime_error(concat("cannot run ", quote(name), ": ", explain(name, error_number))),
       exit_code_(error_number == ENOENT ? kExitNotFound : kExitCannotExecute) {}
+
+int exit_code_of(const std::exception& error) {
+  if (const auto* program = dynamic_cast<const ProgramError*>(&error)) return program->exit_code();
+  return dynamic_cast<const UsageError*>(&error) != nullptr ? kExitUsage : kExitFailure;
+}
 
 std::string find_executable(const std::string& name, const Environment& environment) {
   const Found found = search(name, environment);

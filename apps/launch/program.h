@@ -21,6 +21,8 @@ class ProgramError : public std::runtime_error {
   int exit_code_;
 };
 
+int exit_code_of(const std::exception& error);
+
 /// A name with no slash is looked for on PATH. Throws ProgramError.
 std::string find_executable(const std::string& name, const Environment& environment);
 

@@ -17,12 +17,6 @@
 namespace xlaunch {
 namespace {
 
-// Starting the GPU driver takes longer than all the rest of a launch, so a CPU job does not.
-Hardware relevant_hardware(const Settings& settings, const Environment& environment) {
-  if (settings.text("hardware.device") == "cpu") return {.cores = usable_cores()};
-  return detect_hardware(environment);
-}
-
 std::string host_name() {
   utsname system{};
   checked(uname(&system), "cannot read the host's name");
@@ -51,7 +45,7 @@ void print_ssh_plan(const SshPlan& ssh, const RunOptions& options, const Hardwar
 int run_through_ssh(const SshPlan& ssh, const RunOptions& options, const Environment& inherited,
                     const std::string& secret) {
   if (options.is_dry_run) {
-    print_ssh_plan(ssh, options, relevant_hardware(options.settings, inherited));
+    print_ssh_plan(ssh, options, detect_hardware(inherited, options.is_cpu_only()));
     return 0;
   }
   if (const auto lack = lack_of_open_files(ssh.nodes.size())) throw UsageError(*lack);
@@ -76,7 +70,8 @@ int run_command(const std::vector<std::string>& arguments) {
     return run_through_ssh(*ssh, options, inherited, secret);
   }
   const Environment environment = with_env_table(inherited, options.settings);
-  LaunchPlan plan = make_plan(options, relevant_hardware(options.settings, environment), inherited);
+  LaunchPlan plan =
+      make_plan(options, detect_hardware(environment, options.is_cpu_only()), inherited);
   if (auto lack = lack_of_open_files(plan, options.output)) plan.obstacles.push_back(*lack);
   for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
 

@@ -22,6 +22,8 @@ struct RunOptions {
   OutputOptions output;
   bool is_dry_run = false;
   bool prints_json = false;
+
+  [[nodiscard]] bool is_cpu_only() const { return settings.text("hardware.device") == "cpu"; }
 };
 
 /// Reads the config file. Throws UsageError.

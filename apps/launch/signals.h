@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <map>
+#include <span>
 #include <string>
+
+#include "lib/base/file_descriptor.h"
 
 namespace xlaunch {
 
@@ -37,16 +39,14 @@ inline int exit_code_of_wait_status(int status) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : exit_code_of_signal(WTERMSIG(status));
 }
 
-inline std::string signal_name(int signal) {
-  static const std::map<int, const char*> names = {
-      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"},     {SIGILL, "SIGILL"},
-      {SIGTRAP, "SIGTRAP"}, {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},       {SIGFPE, "SIGFPE"},
-      {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"},     {SIGUSR2, "SIGUSR2"},
-      {SIGPIPE, "SIGPIPE"}, {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"},     {SIGXCPU, "SIGXCPU"},
-      {SIGXFSZ, "SIGXFSZ"}, {SIGSYS, "SIGSYS"},   {SIGVTALRM, "SIGVTALRM"}, {SIGPROF, "SIGPROF"},
-      {SIGIO, "SIGIO"},     {SIGPWR, "SIGPWR"}};
-  const auto found = names.find(signal);
-  return found == names.end() ? "signal " + std::to_string(signal) : found->second;
-}
+std::string signal_name(int signal);
+
+sigset_t signal_set(std::span<const int> signals);
+
+/// The signals that a supervisor acts on, and SIGCHLD.
+sigset_t relayed_signals();
+
+/// Blocks the signals, and returns a signalfd for them.
+FileDescriptor open_signalfd(const sigset_t& signals);
 
 }  // namespace xlaunch

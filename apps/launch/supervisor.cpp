@@ -103,11 +103,6 @@ int run_alone(const Job& job, EventLoop& loop) {
   }
 }
 
-int exit_code_of(const std::exception& error) {
-  if (const auto* program = dynamic_cast<const ProgramError*>(&error)) return program->exit_code();
-  return dynamic_cast<const UsageError*>(&error) != nullptr ? kExitUsage : kExitFailure;
-}
-
 std::optional<fs::path> make_log_folder(const OutputOptions& output, std::string run_id,
                                         Console& console) {
   if (!output.writes_files()) return std::nullopt;

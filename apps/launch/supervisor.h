@@ -14,8 +14,6 @@ int supervise(const Settings& settings, const std::function<int(EventLoop&)>& wo
 /// Runs a job on one node to its end, restarts included.
 int run_alone(const Job& job, EventLoop& loop);
 
-int exit_code_of(const std::exception& error);
-
 /// A new folder for each launch, so that nodes and runs can share a --log-dir. None if no file is
 /// to be written.
 std::optional<std::filesystem::path> make_log_folder(const OutputOptions& output,

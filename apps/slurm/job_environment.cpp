@@ -38,11 +38,4 @@ Environment without_parent_job(Environment environment) {
   return environment;
 }
 
-Environment without_settings(Environment environment) {
-  for (const SettingSpec& spec : settings_table()) environment.erase(spec.variable());
-  environment.erase("XLAUNCH_CONFIG");
-  std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("PET_"); });
-  return environment;
-}
-
 }  // namespace xlaunch::slurm

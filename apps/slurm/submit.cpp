@@ -4,6 +4,7 @@
 
 #include <iostream>
 
+#include "apps/common/config/config_file.h"
 #include "apps/launch/program.h"
 #include "apps/slurm/job_environment.h"
 #include "apps/slurm/tool.h"
@@ -30,6 +31,9 @@ ToolResult run_sbatch(const BatchJob& job, Environment environment) {
   std::vector<std::string> argv = {"sbatch", "--parsable"};
   for (const Directive& directive : job.directives) argv.push_back(directive.argument());
   environment.erase("SBATCH_WAIT");
+  // These would override the settings in the script.
+  drop_launcher_variables(environment);
+  environment.erase("XLAUNCH_CONFIG");
   try {
     return run_tool(argv, environment, job_script(job));
   } catch (const ProgramError& error) {
@@ -41,7 +45,7 @@ ToolResult run_sbatch(const BatchJob& job, Environment environment) {
 
 SubmittedJob submit(const BatchJob& job, const Environment& environment) {
   make_log_folder(job.log_folder);
-  const ToolResult result = run_sbatch(job, without_settings(without_parent_job(environment)));
+  const ToolResult result = run_sbatch(job, without_parent_job(environment));
   if (!result.succeeded) {
     throw UsageError(concat("the job was not submitted; --dry-run shows what it asks for.\n",
                             trim(result.errors)));

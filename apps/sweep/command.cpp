@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "apps/launch/supervisor.h"
+#include "apps/launch/program.h"
 #include "apps/slurm/job_environment.h"
 #include "apps/sweep/local_runs.h"
 #include "apps/sweep/results.h"

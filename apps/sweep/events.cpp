@@ -6,7 +6,6 @@
 #include <future>
 #include <thread>
 
-#include "apps/launch/guardian.h"
 #include "apps/launch/signals.h"
 #include "apps/sweep/pause.h"
 #include "lib/base/error.h"
@@ -16,13 +15,6 @@ namespace xlaunch::sweep {
 namespace {
 
 constexpr Seconds kLastWordsTimeout{2};
-
-/// They stay blocked, so that a late one can change neither the matrix nor the exit code.
-FileDescriptor take_signals(const sigset_t& signals) {
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return FileDescriptor(
-      checked(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "cannot receive signals"));
-}
 
 /// All but those that pause us, and those that we were told to ignore, as by nohup.
 sigset_t other_signals() {
@@ -35,7 +27,10 @@ sigset_t other_signals() {
 
 bool asks_for_stop(int signal) { return is_stop_signal(signal) || signal == SIGUSR1; }
 
-Events::Events() : signals_(take_signals(other_signals())), pauses_(take_signals(pause_signals())) {
+// The signals stay blocked, so that a late one can change neither the matrix nor the exit code.
+Events::Events()
+    : signals_(open_signalfd(other_signals())),
+      pauses_(open_signalfd(signal_set(kSuspendSignals))) {
   std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
 }
 

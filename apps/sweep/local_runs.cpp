@@ -166,12 +166,9 @@ LocalRuns::LocalRuns(const std::vector<Run>& runs, std::optional<int> parallel,
     : runs_(runs),
       parallel_(parallel ? *parallel : runs.size()),
       environment_(std::move(environment)) {
-  const bool needs_only_cores = std::ranges::all_of(
-      runs, [](const Run& run) { return run.options.settings.text("hardware.device") == "cpu"; });
   const Hardware hardware =
-      needs_only_cores
-          ? Hardware{.cores = usable_cores()}
-          : detect_hardware(with_env_table(environment_, runs.front().options.settings));
+      detect_hardware(with_env_table(environment_, runs.front().options.settings),
+                      std::ranges::all_of(runs, &RunOptions::is_cpu_only, &Run::options));
   for (const Run& run : runs) {
     try {
       demands_.push_back(demand_of(run, hardware, environment_));

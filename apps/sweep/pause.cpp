@@ -22,13 +22,6 @@ bool would_miss_sigtstp(pid_t stopped) {
 
 }  // namespace
 
-sigset_t pause_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : kSuspendSignals) sigaddset(&signals, signal);
-  return signals;
-}
-
 // The kernel drops SIGTSTP for a launcher that does not wait for it yet, as it has no terminal.
 // Such a one has no ranks either, so it can simply stay stopped.
 void pause_launcher(const ChildProcess& launcher) {
@@ -41,7 +34,7 @@ void pause_launcher(const ChildProcess& launcher) {
 }
 
 void pause_self() {
-  const sigset_t signals = pause_signals();
+  const sigset_t signals = signal_set(kSuspendSignals);
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   // The kernel does not stop a job that no shell could continue. But with no terminal it was no

@@ -1,13 +1,8 @@
 #pragma once
 
-#include <csignal>
-
 #include "apps/launch/child_process.h"
 
 namespace xlaunch::sweep {
-
-/// Ctrl-Z, or the use of the terminal by a job in the background.
-sigset_t pause_signals();
 
 /// Pauses an `xlaunch run` and its ranks until it gets SIGCONT, even if it has only just started.
 void pause_launcher(const ChildProcess& launcher);

@@ -129,4 +129,9 @@ Settings load_settings(const std::optional<fs::path>& config_flag, const Environ
   return settings;
 }
 
+void drop_launcher_variables(Environment& environment) {
+  std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("PET_"); });
+  for (const SettingSpec& spec : settings_table()) environment.erase(spec.variable());
+}
+
 }  // namespace xlaunch

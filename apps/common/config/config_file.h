@@ -19,4 +19,7 @@ Settings load_settings(const std::optional<std::filesystem::path>& config_flag,
 /// Exactly what one file says.
 Settings read_config_file(const std::filesystem::path& file);
 
+/// Removes the variables that give settings, for a launcher whose settings come another way.
+void drop_launcher_variables(Environment& environment);
+
 }  // namespace xlaunch

@@ -4,6 +4,8 @@
 #include <array>
 #include <fstream>
 
+#include "lib/base/text.h"
+
 namespace xlaunch {
 namespace fs = std::filesystem;
 namespace {
@@ -37,12 +39,28 @@ int count_tpu_chips(const fs::path& root) {
   return chips;
 }
 
-Hardware detect_hardware(const Environment& environment) {
+Hardware detect_hardware(const Environment& environment, bool cpu_only) {
+  if (cpu_only) return {.cores = usable_cores()};
   VisibleGpus visible = detect_gpus(environment);
   return {.cores = usable_cores(),
           .gpus = std::move(visible.gpus),
           .why_no_gpus = std::move(visible.why_none),
           .tpu_chips = count_tpu_chips()};
+}
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return concat(count == 0 ? "no" : std::to_string(count), ' ', noun, count == 1 ? "" : "s");
+}
+
+std::string describe_hardware(const Hardware& hardware) {
+  std::vector<std::string> gpus;
+  gpus.reserve(hardware.gpus.size());
+  for (const Gpu& gpu : hardware.gpus) {
+    gpus.push_back(concat(gpus.size(), ": ", gpu.name.empty() ? gpu.id : gpu.name));
+  }
+  return concat(counted(hardware.cores, "core"), ", ", counted(hardware.tpu_chips, "TPU chip"),
+                " and ", counted(gpus.size(), "GPU"),
+                gpus.empty() ? ": " + hardware.why_no_gpus : concat(" (", join(gpus, ", "), ')'));
 }
 
 }  // namespace xlaunch

@@ -19,12 +19,25 @@ struct Hardware {
   std::vector<Gpu> gpus;    // the visible ones, in CUDA's order
   std::string why_no_gpus;  // for an error message, when `gpus` is empty
   int tpu_chips = 0;
+
+  /// What the device "auto" stands for here.
+  [[nodiscard]] std::string default_device() const {
+    if (!gpus.empty()) return "cuda";
+    return tpu_chips > 0 ? "tpu" : "cpu";
+  }
 };
 
-Hardware detect_hardware(const Environment& environment);
+/// With `cpu_only` it counts only the cores: starting the GPU driver takes longer than all the rest
+/// of a launch.
+Hardware detect_hardware(const Environment& environment, bool cpu_only = false);
 
-// The parts, for a caller that can spare itself the GPU driver's start-up. `root` is the folder
-// that holds proc/ and sys/.
+/// "16 cores, no TPU chips and 2 GPUs (0: NVIDIA H100, 1: NVIDIA H100)".
+std::string describe_hardware(const Hardware& hardware);
+
+/// "1 GPU", "2 GPUs" or "no GPUs".
+std::string counted(std::size_t count, std::string_view noun);
+
+// In what follows, `root` is the folder that holds proc/ and sys/.
 
 /// The cores of the affinity mask, or the tightest quota of this cgroup and those above it.
 int usable_cores(const std::filesystem::path& root = "/");

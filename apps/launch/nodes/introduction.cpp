@@ -1,6 +1,7 @@
 #include "apps/launch/nodes/introduction.h"
 
 #include <algorithm>
+#include <boost/hash2/sha2.hpp>
 
 #include "lib/base/text.h"
 
@@ -61,6 +62,25 @@ std::string Introduction::differences_from(const Introduction& coordinator) cons
         concat(key, " is ", quote(value), " there and ", quote(expected), " on node 0"));
   }
   return join(differences, "; ");
+}
+
+std::string Proof::text() const {
+  boost::hash2::hmac_sha2_256 hash(reinterpret_cast<const unsigned char*>(secret.data()),
+                                   secret.size());
+  const std::string claim =
+      pack({std::string(side), std::string(coordinator_challenge), std::string(node_challenge)});
+  hash.update(claim.data(), claim.size());
+  return to_string(hash.result());
+}
+
+bool Proof::matches(std::string_view offered) const {
+  const std::string expected = text();
+  if (offered.size() != expected.size()) return false;
+  volatile int difference = 0;
+  for (std::size_t index = 0; index < expected.size(); ++index) {
+    difference = difference | (expected[index] ^ offered[index]);
+  }
+  return difference == 0;
 }
 
 }  // namespace xlaunch

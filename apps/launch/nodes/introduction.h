@@ -25,4 +25,16 @@ struct Introduction {
   [[nodiscard]] std::string differences_from(const Introduction& coordinator) const;
 };
 
+/// Shows that one side of one connection knows the secret, and tells nothing else of it.
+struct Proof {
+  std::string_view secret;
+  std::string_view side;
+  std::string_view coordinator_challenge;
+  std::string_view node_challenge;
+
+  [[nodiscard]] std::string text() const;
+  /// Takes the same time wherever the two differ.
+  [[nodiscard]] bool matches(std::string_view offered) const;
+};
+
 }  // namespace xlaunch

@@ -9,6 +9,7 @@
 #include "apps/launch/nodes/network.h"
 #include "apps/launch/nodes/rank_codec.h"
 #include "apps/launch/process_tree.h"
+#include "apps/launch/program.h"
 #include "apps/launch/signals.h"
 #include "apps/launch/supervisor.h"
 #include "lib/base/error.h"

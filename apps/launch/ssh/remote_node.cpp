@@ -3,15 +3,16 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "apps/common/config/config_file.h"
 #include "apps/launch/child_process.h"
 #include "apps/launch/console_writer.h"
-#include "apps/launch/guardian.h"
 #include "apps/launch/nodes/introduction.h"
 #include "apps/launch/nodes/link.h"
 #include "apps/launch/process_tree.h"
 #include "apps/launch/program.h"
 #include "apps/launch/signals.h"
 #include "apps/launch/ssh/receipt.h"
+#include "apps/launch/ssh/ssh_plan.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
@@ -74,7 +75,7 @@ int run_remote_node() {
   const Message order = await_order(link);
   link.trust({.longest_silence = Seconds(parse_number(order.text("timeout")).value_or(0))});
 
-  const FileDescriptor signals = open_relayed_signals();
+  const FileDescriptor signals = open_signalfd(relayed_signals());
   Clock::watch_for_stops();
   const ChildProcess node = start_node(order);
   int status = 0;
@@ -94,11 +95,6 @@ int run_remote_node() {
   }
   if (status == 0) write_all(STDOUT_FILENO, Receipt::kText);
   return exit_code_of_wait_status(status);
-}
-
-void drop_launcher_variables(Environment& environment) {
-  std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("PET_"); });
-  for (const SettingSpec& spec : settings_table()) environment.erase(spec.variable());
 }
 
 }  // namespace xlaunch

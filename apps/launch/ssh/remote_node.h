@@ -10,8 +10,6 @@
 // standard input, on which the order, signals and heartbeats come.
 namespace xlaunch {
 
-inline constexpr std::string_view kRemoteNodeFlag = "--ssh-node";
-
 struct RemoteOrder {
   std::string folder;
   std::vector<std::string> arguments;  // of `xlaunch run`
@@ -23,8 +21,5 @@ struct RemoteOrder {
 
 /// Runs the node that is ordered, ends it if the first launcher goes, and returns its exit code.
 int run_remote_node();
-
-/// Removes those that would configure a launcher, as the first one has settled everything.
-void drop_launcher_variables(Environment& environment);
 
 }  // namespace xlaunch

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <filesystem>
 
+#include "apps/common/config/config_file.h"
 #include "apps/launch/nodes/network.h"
 #include "apps/launch/program.h"
 #include "apps/launch/run_flags.h"
 #include "apps/launch/shell_words.h"
-#include "apps/launch/ssh/remote_node.h"
 #include "lib/base/error.h"
 #include "lib/base/loopback.h"
 #include "lib/base/text.h"

@@ -9,6 +9,9 @@
 
 namespace xlaunch {
 
+/// The only argument of the `xlaunch run` that ssh starts.
+inline constexpr std::string_view kRemoteNodeFlag = "--ssh-node";
+
 /// A job whose nodes this launcher starts through ssh.
 struct SshPlan {
   struct Node {
