@@ -1,4 +1,1 @@
-add_library(xlaunch_complete_command STATIC command.cpp help_page.cpp)
-xlaunch_target(xlaunch_complete_command)
-xlaunch_unity_group(xlaunch_complete_command complete)
-target_link_libraries(xlaunch_complete_command PRIVATE xlaunch_contract)
+xlaunch_layer(xlaunch_complete_command USES xlaunch_base)

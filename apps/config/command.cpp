@@ -8,10 +8,10 @@
 #include <iostream>
 
 #include "apps/common/config/config_file.h"
+#include "apps/common/config/settings_toml.h"
 #include "apps/config/import/accelerate.h"
-#include "apps/config/interview.h"
 #include "apps/config/output_file.h"
-#include "apps/config/settings_toml.h"
+#include "apps/config/wizard.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/contract/config_path.h"

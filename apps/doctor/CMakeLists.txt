@@ -1,5 +1,3 @@
-add_library(xlaunch_doctor_command STATIC command.cpp machine.cpp)
-xlaunch_target(xlaunch_doctor_command)
-xlaunch_unity_group(xlaunch_doctor_command doctor)
+# probe/ is built with the runtime.
+xlaunch_layer(xlaunch_doctor_command SOURCES command.cpp machine.cpp USES xlaunch_plan)
 target_compile_definitions(xlaunch_doctor_command PRIVATE XLAUNCH_VERSION="${PROJECT_VERSION}")
-target_link_libraries(xlaunch_doctor_command PRIVATE xlaunch_config xlaunch_launch)

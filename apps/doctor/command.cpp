@@ -5,10 +5,10 @@
 #include <csignal>
 #include <filesystem>
 
+#include "apps/common/net/network.h"
+#include "apps/common/plan/ssh_plan.h"
+#include "apps/common/process/program.h"
 #include "apps/doctor/machine.h"
-#include "apps/launch/nodes/network.h"
-#include "apps/launch/program.h"
-#include "apps/launch/ssh/ssh_plan.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/contract/config_path.h"

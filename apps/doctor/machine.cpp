@@ -9,7 +9,7 @@
 #include <fstream>
 #include <memory>
 
-#include "apps/launch/nodes/network.h"
+#include "apps/common/net/network.h"
 #include "lib/base/loopback.h"
 #include "lib/base/text.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "apps/common/plan/plan.h"
 #include "apps/doctor/findings.h"
-#include "apps/launch/plan.h"
 
 // What can be learnt without starting a job.
 namespace xlaunch {

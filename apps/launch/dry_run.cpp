@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "apps/launch/nodes/network.h"
-#include "apps/launch/shell_words.h"
+#include "apps/common/net/network.h"
+#include "apps/common/process/shell_words.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "apps/launch/plan.h"
+#include "apps/common/plan/plan.h"
 
 namespace xlaunch {
 

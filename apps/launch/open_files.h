@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "apps/launch/output_options.h"
-#include "apps/launch/plan.h"
+#include "apps/common/options/output_options.h"
+#include "apps/common/plan/plan.h"
 
 // Whether the hard limit on open files allows a job, so that it does not fail half-way.
 namespace xlaunch {

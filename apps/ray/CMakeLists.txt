@@ -8,7 +8,6 @@ add_custom_command(OUTPUT driver_zip.cpp
   DEPENDS ${driver_files} embed_driver.cmake
   VERBATIM)
 
-add_library(xlaunch_ray_command STATIC command.cpp options.cpp plan.cpp driver_zip.cpp)
-xlaunch_target(xlaunch_ray_command)
-xlaunch_unity_group(xlaunch_ray_command ray)
-target_link_libraries(xlaunch_ray_command PRIVATE xlaunch_config xlaunch_launch)
+xlaunch_layer(xlaunch_ray_command USES xlaunch_plan)
+target_sources(xlaunch_ray_command PRIVATE driver_zip.cpp)
+xlaunch_unity_group(xlaunch_ray_command xlaunch_ray_command)

@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "apps/launch/program.h"
+#include "apps/common/process/program.h"
 #include "apps/ray/driver_zip.h"
 #include "apps/ray/plan.h"
 #include "lib/base/file_descriptor.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/launch/command_line.h"
+#include "apps/common/options/command_line.h"
 
 namespace xlaunch {
 

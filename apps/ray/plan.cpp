@@ -4,9 +4,9 @@
 #include <array>
 #include <iomanip>
 
-#include "apps/config/settings_toml.h"
-#include "apps/launch/devices.h"
-#include "apps/launch/run_flags.h"
+#include "apps/common/config/settings_toml.h"
+#include "apps/common/options/run_flags.h"
+#include "apps/common/plan/devices.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

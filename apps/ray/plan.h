@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "apps/launch/run_options.h"
+#include "apps/common/options/run_options.h"
 #include "apps/ray/options.h"
 
 namespace xlaunch {

@@ -2,10 +2,10 @@
 
 #include <iostream>
 
-#include "apps/slurm/describe_job.h"
+#include "apps/common/slurm/describe_job.h"
+#include "apps/common/slurm/job_environment.h"
+#include "apps/common/slurm/submit.h"
 #include "apps/slurm/follow.h"
-#include "apps/slurm/job_environment.h"
-#include "apps/slurm/submit.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "apps/slurm/submit.h"
+#include "apps/common/slurm/submit.h"
 #include "lib/base/environment.h"
 
 namespace xlaunch::slurm {

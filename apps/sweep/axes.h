@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/launch/command_line.h"
+#include "apps/common/options/command_line.h"
 #include "lib/contract/settings.h"
 
 // What a sweep varies. All of these throw UsageError.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iostream>
 
-#include "apps/launch/program.h"
-#include "apps/slurm/job_environment.h"
+#include "apps/common/process/program.h"
+#include "apps/common/slurm/job_environment.h"
 #include "apps/sweep/local_runs.h"
 #include "apps/sweep/results.h"
 #include "lib/base/atomic_file.h"

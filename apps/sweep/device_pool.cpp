@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "apps/launch/plan.h"
-#include "apps/launch/program.h"
-#include "apps/launch/ssh/ssh_plan.h"
+#include "apps/common/plan/plan.h"
+#include "apps/common/plan/ssh_plan.h"
+#include "apps/common/process/program.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

@@ -6,8 +6,8 @@
 #include <future>
 #include <thread>
 
-#include "apps/launch/signals.h"
-#include "apps/sweep/pause.h"
+#include "apps/common/process/signals.h"
+#include "apps/sweep/suspend.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

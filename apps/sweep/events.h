@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "apps/launch/console.h"
+#include "apps/common/console/console.h"
 #include "lib/base/file_descriptor.h"
 
 namespace xlaunch::sweep {

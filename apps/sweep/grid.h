@@ -1,6 +1,6 @@
 #pragma once
 
-#include "apps/launch/run_options.h"
+#include "apps/common/options/run_options.h"
 #include "apps/sweep/request.h"
 #include "apps/sweep/run_folder.h"
 

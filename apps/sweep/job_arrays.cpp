@@ -4,12 +4,12 @@
 #include <iostream>
 #include <thread>
 
-#include "apps/launch/clock.h"
-#include "apps/launch/nodes/secret.h"
-#include "apps/launch/program.h"
-#include "apps/slurm/describe_job.h"
-#include "apps/slurm/submit.h"
-#include "apps/slurm/tool.h"
+#include "apps/common/net/secret.h"
+#include "apps/common/process/clock.h"
+#include "apps/common/process/program.h"
+#include "apps/common/process/tool.h"
+#include "apps/common/slurm/describe_job.h"
+#include "apps/common/slurm/submit.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

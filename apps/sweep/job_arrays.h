@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "apps/slurm/job_script.h"
+#include "apps/common/slurm/job_script.h"
 #include "apps/sweep/grid.h"
 
 namespace xlaunch::sweep {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <list>
 
-#include "apps/config/settings_toml.h"
-#include "apps/launch/child_process.h"
-#include "apps/launch/process_tree.h"
-#include "apps/launch/program.h"
-#include "apps/launch/shell_words.h"
-#include "apps/launch/signals.h"
-#include "apps/sweep/pause.h"
+#include "apps/common/config/settings_toml.h"
+#include "apps/common/process/child_process.h"
+#include "apps/common/process/process_tree.h"
+#include "apps/common/process/program.h"
+#include "apps/common/process/shell_words.h"
+#include "apps/common/process/signals.h"
+#include "apps/sweep/suspend.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

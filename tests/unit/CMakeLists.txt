@@ -4,7 +4,7 @@ xlaunch_target(unit_tests)
 xlaunch_unity_group(unit_tests unit)
 target_compile_options(unit_tests PRIVATE -O0)
 target_link_libraries(unit_tests PRIVATE
-  xlaunch_doctest_main xlaunch_hardware xlaunch_config_file xlaunch_config xlaunch_launch xlaunch_store)
+  xlaunch_doctest_main xlaunch_config_command xlaunch_launch_command xlaunch_store)
 add_test(NAME unit COMMAND unit_tests)
 
 # Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.

@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "apps/config/interview.h"
+#include "apps/config/wizard.h"
 
 // What the black-box tests cannot set up: a machine with TPU chips.
 namespace xlaunch {

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "apps/launch/line_merger.h"
+#include "apps/common/console/line_merger.h"
 
 namespace xlaunch {
 namespace {

@@ -8,8 +8,8 @@
 #include <random>
 #include <utility>
 
+#include "apps/launch/nodes/attempt_tracker.h"
 #include "apps/launch/nodes/rank_codec.h"
-#include "apps/launch/nodes/round.h"
 #include "lib/base/environment.h"
 #include "lib/base/text.h"
 

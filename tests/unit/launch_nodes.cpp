@@ -1,10 +1,10 @@
 #include <arpa/inet.h>
 #include <doctest/doctest.h>
 
-#include "apps/launch/nodes/link.h"
+#include "apps/launch/nodes/attempt_result.h"
+#include "apps/launch/nodes/connection.h"
 #include "apps/launch/nodes/rank_codec.h"
-#include "apps/launch/nodes/verdict.h"
-#include "apps/launch/ssh/receipt.h"
+#include "apps/launch/ssh/completion_marker.h"
 
 namespace xlaunch {
 namespace {

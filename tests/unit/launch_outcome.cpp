@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "apps/launch/report.h"
-#include "apps/launch/supervisor.h"
+#include "apps/launch/supervise/report.h"
+#include "apps/launch/supervise/supervisor.h"
 
 namespace xlaunch {
 namespace {

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "apps/launch/plan.h"
+#include "apps/common/plan/plan.h"
 
 namespace xlaunch {
 namespace {

@@ -3,9 +3,9 @@
 #include <array>
 #include <thread>
 
-#include "apps/launch/hang.h"
-#include "apps/launch/hang_report.h"
-#include "apps/launch/straggler.h"
+#include "apps/launch/supervise/hang.h"
+#include "apps/launch/supervise/hang_report.h"
+#include "apps/launch/supervise/straggler.h"
 #include "tests/unit/scratch_folder.h"
 
 namespace xlaunch {

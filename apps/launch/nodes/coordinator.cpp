@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "apps/launch/nodes/network.h"
-#include "apps/launch/signals.h"
-#include "apps/launch/supervisor.h"
+#include "apps/common/net/network.h"
+#include "apps/common/process/signals.h"
+#include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

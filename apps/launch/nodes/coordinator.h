@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "apps/launch/held_port.h"
-#include "apps/launch/nodes/door.h"
-#include "apps/launch/nodes/roster.h"
-#include "apps/launch/nodes/round.h"
+#include "apps/launch/nodes/attempt_tracker.h"
+#include "apps/launch/nodes/listener.h"
+#include "apps/launch/nodes/peers.h"
+#include "apps/launch/supervise/reserved_port.h"
 
 namespace xlaunch {
 

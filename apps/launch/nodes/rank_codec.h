@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/launch/outcome.h"
+#include "apps/launch/supervise/outcome.h"
 
 // A node's ranks, on their way to the coordinator.
 namespace xlaunch {

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <list>
 
-#include "apps/launch/nodes/link.h"
-#include "apps/launch/nodes/secret.h"
-#include "apps/launch/process_tree.h"
-#include "apps/launch/program.h"
-#include "apps/launch/signals.h"
-#include "apps/launch/ssh/receipt.h"
+#include "apps/common/net/secret.h"
+#include "apps/common/process/process_tree.h"
+#include "apps/common/process/program.h"
+#include "apps/common/process/signals.h"
+#include "apps/launch/nodes/connection.h"
+#include "apps/launch/ssh/completion_marker.h"
 #include "apps/launch/ssh/remote_node.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"

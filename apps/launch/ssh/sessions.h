@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "apps/launch/event_loop.h"
-#include "apps/launch/ssh/ssh_plan.h"
+#include "apps/common/plan/ssh_plan.h"
+#include "apps/launch/supervise/event_loop.h"
 
 namespace xlaunch {
 

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/common/options/run_flags.h"
+#include "lib/base/environment.h"
+
+namespace xlaunch {
+
+struct FlagValue {
+  std::string text;
+  std::string origin;  // "--tee" or "PET_TEE"
+};
+
+/// The words after `xlaunch run`, cut at the program.
+struct CommandLine {
+  std::map<std::string, FlagValue, std::less<>> flags;  // by name; a switch that is off is absent
+  std::vector<std::string> program;                     // with its arguments, untouched
+  std::vector<FlagValue> repeated;  // of the flags that may be given again, in their order
+
+  [[nodiscard]] bool has(std::string_view flag) const { return flags.contains(flag); }
+  [[nodiscard]] std::optional<FlagValue> find(std::string_view flag) const;
+};
+
+/// A command that takes the flags of `xlaunch run`.
+struct Syntax {
+  std::string_view command = "run";
+  bool takes_slurm_settings = false;
+  std::string_view summary =
+      "Starts PROGRAM once for each device, and stops every process when one fails.";
+  std::vector<RunFlag> flags;  // beside those of run_flags(), or in place of one of the same name
+};
+
+/// Takes - or _ in a name, and a name cut short as torchrun does. PET_* variables stand in for
+/// absent flags of run_flags(). Throws UsageError for an unknown or a refused flag.
+CommandLine parse_command_line(const std::vector<std::string>& words,
+                               const Environment& environment, const Syntax& syntax = {});
+
+/// As words for another `xlaunch run`: all flags but these, and those of [slurm].
+std::vector<std::string> flags_to_pass_on(const CommandLine& line,
+                                          const std::vector<std::string_view>& left_out);
+
+std::string run_help(const Syntax& syntax = {});
+
+}  // namespace xlaunch

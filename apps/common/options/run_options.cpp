@@ -1,0 +1,173 @@
+#include "apps/common/options/run_options.h"
+
+#include <algorithm>
+
+#include "apps/common/config/config_file.h"
+#include "apps/common/net/secret.h"
+#include "apps/common/options/rendezvous_conf.h"
+#include "apps/common/process/program.h"
+#include "apps/common/process/signals.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+#include "lib/contract/scheduler_task.h"
+
+namespace xlaunch {
+namespace {
+
+[[noreturn]] void refuse(const FlagValue& flag, std::string_view remedy) {
+  throw UsageError(concat(flag.origin, " cannot be ", quote(flag.text), "; ", remedy));
+}
+
+/// Applies torchrun's other names for settings. One that a PET_* variable gave is weaker than the
+/// setting's own flag and XLAUNCH_* variable.
+class Aliases {
+ public:
+  Aliases(const CommandLine& line, const Environment& environment, Settings& settings)
+      : line_(line), environment_(environment), settings_(settings) {}
+
+  void apply() {
+    if (const auto timeout = line_.find("shutdown-timeout")) {
+      set("recovery.grace_period", timeout->text, *timeout);
+    }
+    if (const auto conf = line_.find("rdzv-conf")) apply_conf(*conf);
+    if (const auto standalone = line_.find("standalone")) {
+      apply_standalone(*standalone);
+    } else if (const auto endpoint = line_.find("rdzv-endpoint")) {
+      apply_endpoint(*endpoint);
+    }
+  }
+
+ private:
+  void set(std::string_view key, std::string_view text, const FlagValue& alias) {
+    const SettingSpec& spec = *find_setting(key);
+    const bool alias_is_flag = alias.origin.starts_with("--");
+    const auto own_flag = line_.find(spec.flag);
+    if (own_flag && alias_is_flag && spec.canonical(text) != settings_.text(key)) {
+      throw UsageError(concat(alias.origin, " makes ", key, ' ', quote(text), ", but ",
+                              own_flag->origin, " makes it ", quote(own_flag->text),
+                              "; keep one of the two"));
+    }
+    if (!alias_is_flag && (own_flag || lookup(environment_, spec.variable()))) return;
+    settings_.set(key, text, alias.origin);
+  }
+
+  void apply_standalone(const FlagValue& flag) {
+    set("cluster.nodes", "1", flag);
+    set("cluster.min_nodes", "all", flag);
+    set("cluster.node_rank", "0", flag);
+    set("cluster.hosts", "none", flag);
+    set("cluster.hostfile", "", flag);
+    if (!line_.has("master-addr")) set("cluster.master_addr", "", flag);
+    if (!line_.has("master-port")) set("cluster.master_port", "auto", flag);
+  }
+
+  void apply_conf(const FlagValue& flag) {
+    const RendezvousConf conf = read_rendezvous_conf(flag);
+    for (const auto& [key, text] : conf.settings) set(key, text, flag);
+  }
+
+  void apply_endpoint(const FlagValue& flag) {
+    const std::string_view text = trim(flag.text);
+    const std::size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
+    const std::string_view host = text.substr(0, colon);
+    if (host.empty() || (host.find(':') != std::string_view::npos && !host.starts_with('['))) {
+      refuse(flag, "write HOST:PORT, with an IPv6 address in [brackets]");
+    }
+    set("cluster.master_addr", host, flag);
+    if (colon == std::string_view::npos) return;
+    const std::string_view port = text.substr(colon + 1);
+    set("cluster.master_port", port == "0" ? "auto" : port, flag);
+  }
+
+  const CommandLine& line_;
+  const Environment& environment_;
+  Settings& settings_;
+};
+
+Settings read_settings(const CommandLine& line, const Environment& environment) {
+  std::optional<std::filesystem::path> file;
+  if (const auto flag = line.find("config")) file = flag->text;
+  Settings settings = load_settings(file, environment);
+  for (const SettingSpec& spec : settings_table()) {
+    const auto flag = line.find(spec.flag);
+    if (flag) settings.set_as_typed(spec.key, flag->text, flag->origin);
+  }
+  Aliases(line, environment, settings).apply();
+  if (settings.worker_variables.contains(kSecretVariable)) {
+    throw UsageError(concat("env.", kSecretVariable, " would reach the workers and not the ",
+                            "launcher; remove it from the config file, and export it"));
+  }
+  return settings;
+}
+
+void check_signals(const FlagValue& flag) {
+  std::vector<std::string> relayed;
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})
+    relayed.push_back(signal_name(signal));
+  for (const std::string& name : split(flag.text, ',')) {
+    if (std::ranges::count(relayed, name) == 0) refuse(flag, "choose from " + join(relayed, ", "));
+  }
+}
+
+/// These flags of torchrun's are accepted with the values that describe what xlaunch does.
+void check_fixed_behaviour(const CommandLine& line) {
+  if (const auto flag = line.find("rdzv-backend");
+      flag && flag->text != "static" && flag->text != "c10d") {
+    refuse(*flag, "the launchers need no outside store, so use static or c10d");
+  }
+  if (const auto flag = line.find("start-method"); flag && flag->text != "spawn") {
+    refuse(*flag, "each process is a fresh program, so use spawn");
+  }
+  if (const auto flag = line.find("event-log-handler"); flag && flag->text != "null") {
+    refuse(*flag, "no event log is kept, so remove it");
+  }
+  if (const auto flag = line.find("monitor-interval")) {
+    if (parse_number(flag->text).value_or(-1) < 0) refuse(*flag, "it takes a number of seconds");
+  }
+  if (const auto flag = line.find("signals-to-handle")) check_signals(*flag);
+}
+
+void read_program(const CommandLine& line, const Environment& environment, RunOptions& options) {
+  if (line.program.empty() || line.program.front().empty()) {
+    throw UsageError("name the program to run, as in `xlaunch run -n 2 ./train --epochs 3`");
+  }
+  const bool is_module = line.has("module");
+  if (is_module && (line.has("no-python") || line.has("run-path"))) {
+    throw UsageError("--module cannot go with --no-python or --run-path; keep one of them");
+  }
+  const std::string& name = line.program.front();
+  if (!is_module &&
+      (line.has("run-path") || (to_lower(name).ends_with(".py") && !line.has("no-python")))) {
+    options.python_script = name;
+  }
+  if (is_module || options.python_script) options.argv = {python_interpreter(environment), "-u"};
+  if (is_module) options.argv.emplace_back("-m");
+  options.argv.insert(options.argv.end(), line.program.begin(), line.program.end());
+}
+
+}  // namespace
+
+RunOptions read_run_options(const CommandLine& line, const Environment& environment) {
+  RunOptions options{.settings = read_settings(line, environment),
+                     .output = read_output_options(line, environment),
+                     .is_dry_run = line.has("dry-run"),
+                     .prints_json = line.has("json")};
+  if (options.prints_json && !options.is_dry_run) throw UsageError("--json needs --dry-run");
+  options.run_id = apply_allocation(environment, options.settings);
+  check_fixed_behaviour(line);
+  if (const auto flag = line.find("role")) options.role = flag->text;
+  if (const auto flag = line.find("rdzv-id")) options.run_id = flag->text;
+  if (const auto flag = line.find("rdzv-backend")) options.uses_c10d = flag->text == "c10d";
+  if (const auto flag = line.find("rdzv-conf"))
+    options.is_host = read_rendezvous_conf(*flag).is_host;
+  read_program(line, with_env_table(environment, options.settings), options);
+  return options;
+}
+
+Environment with_env_table(const Environment& inherited, const Settings& settings) {
+  Environment environment = settings.worker_variables;
+  environment.insert(inherited.begin(), inherited.end());
+  return environment;
+}
+
+}  // namespace xlaunch

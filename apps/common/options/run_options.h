@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/common/options/command_line.h"
+#include "apps/common/options/output_options.h"
+#include "lib/contract/settings.h"
+
+namespace xlaunch {
+
+/// What the user asked for, from flags, variables and the config file together.
+struct RunOptions {
+  Settings settings;
+  std::vector<std::string> argv;  // of each worker
+  std::optional<std::string> python_script;
+  std::string role = "default";
+  std::optional<std::string> run_id;
+  bool uses_c10d = false;       // --rdzv-backend
+  std::optional<bool> is_host;  // from --rdzv-conf
+  OutputOptions output;
+  bool is_dry_run = false;
+  bool prints_json = false;
+
+  [[nodiscard]] bool is_cpu_only() const { return settings.text("hardware.device") == "cpu"; }
+};
+
+/// Reads the config file. Throws UsageError.
+RunOptions read_run_options(const CommandLine& line, const Environment& environment);
+
+/// The launcher's environment under the [env] table.
+Environment with_env_table(const Environment& inherited, const Settings& settings);
+
+}  // namespace xlaunch

@@ -1,0 +1,153 @@
+#include "apps/common/plan/devices.h"
+
+#include <algorithm>
+
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+
+namespace xlaunch {
+namespace {
+
+/// "hardware.device is cuda (--device)"
+std::string describe(const Settings& settings, std::string_view key) {
+  const auto origin = settings.origin(key);
+  return concat(key, " is ", settings.text(key), origin ? concat(" (", *origin, ')') : "");
+}
+
+bool is_from_flag(const Settings& settings, std::string_view key) {
+  return settings.origin(key).value_or("").starts_with("--");
+}
+
+std::optional<std::string_view> first_tpu_flag(const Settings& settings) {
+  for (const SettingSpec& spec : settings_table()) {
+    if (spec.key.starts_with("tpu.") && is_from_flag(settings, spec.key)) return spec.key;
+  }
+  return std::nullopt;
+}
+
+/// A setting that makes sense on one kind of device only.
+struct Demand {
+  std::string_view key;
+  std::string kind;
+};
+
+// A config file may describe GPUs and a TPU that a launch with another --device leaves unused.
+std::vector<Demand> demands(const Settings& settings) {
+  std::vector<Demand> found;
+  const std::string device = settings.text("hardware.device");
+  const std::string backend = settings.text("hardware.backend");
+  if (device != "auto") found.push_back({"hardware.device", device});
+  if (settings.text("hardware.processes") == "gpu") found.push_back({"hardware.processes", "cuda"});
+  if (settings.text("hardware.gpus") != "all" &&
+      (device == "auto" || is_from_flag(settings, "hardware.gpus"))) {
+    found.push_back({"hardware.gpus", "cuda"});
+  }
+  if (backend == "nccl") found.push_back({"hardware.backend", "cuda"});
+  if (backend == "shm") found.push_back({"hardware.backend", "cpu"});
+  if (const auto key = first_tpu_flag(settings)) found.push_back({*key, "tpu"});
+  if (found.empty() && settings.text("hardware.processes") == "cpu") {
+    found.push_back({"hardware.processes", "cpu"});
+  }
+  return found;
+}
+
+Demand choose_kind(const Settings& settings, const Hardware& hardware) {
+  const std::vector<Demand> all = demands(settings);
+  for (const Demand& demand : all) {
+    if (demand.kind == all.front().kind) continue;
+    throw UsageError(concat(describe(settings, demand.key), ", which needs the device ",
+                            demand.kind, ", but ", describe(settings, all.front().key),
+                            "; change one of them"));
+  }
+  if (!all.empty()) return all.front();
+  return {"hardware.device", hardware.default_device()};
+}
+
+int count_processes(const Settings& settings, const Hardware& hardware, int devices) {
+  const std::string wanted = settings.text("hardware.processes");
+  if (wanted == "cpu") return hardware.cores;
+  if (wanted == "auto" || wanted == "gpu") return std::max(devices, 1);
+  return static_cast<int>(settings.integer("hardware.processes"));
+}
+
+/// hardware.gpus counts among the visible GPUs, so that it cannot leave a scheduler's allocation.
+std::vector<std::string> select_gpus(const Settings& settings, const Hardware& hardware,
+                                     const Environment& environment, Devices& devices) {
+  const auto restriction = lookup(environment, "CUDA_VISIBLE_DEVICES");
+  const std::vector<std::string> allowed = parse_visible_devices(restriction.value_or(""));
+  const std::string setting = describe(settings, "hardware.gpus");
+  std::vector<std::string> ids;
+  for (const std::string& item : settings.list("hardware.gpus")) {
+    const std::int64_t index = parse_integer(item).value_or(-1);
+    if (index < 0 && !item.starts_with("GPU-") && !item.starts_with("MIG-")) {
+      throw UsageError(concat(setting, ", but ", quote(item),
+                              " is not an index from 0 or a UUID that starts GPU- or MIG-"));
+    }
+    const bool is_visible = index < 0 ? !restriction || std::ranges::count(allowed, item) > 0
+                                      : index < std::ssize(hardware.gpus);
+    if (!is_visible) {
+      devices.obstacle = concat(setting, ", but ", item, " is not among the ", hardware.gpus.size(),
+                                " visible GPU(s), which are counted from 0");
+    }
+    ids.push_back(index >= 0 && index < std::ssize(allowed) ? allowed[index] : item);
+  }
+  if (parse_visible_devices(join(ids, ",")).size() != ids.size()) {
+    throw UsageError(concat(setting, "; name each GPU once, all by index or all by UUID"));
+  }
+  return ids;
+}
+
+Devices on_gpus(const Settings& settings, const Hardware& hardware, const Environment& environment,
+                std::string_view reason) {
+  Devices devices{.kind = "cuda"};
+  auto count = static_cast<int>(hardware.gpus.size());
+  if (settings.text("hardware.gpus") != "all") {
+    const auto ids = select_gpus(settings, hardware, environment, devices);
+    devices.visible_gpus = join(ids, ",");
+    count = static_cast<int>(ids.size());
+  }
+  const auto in_use = parse_visible_devices(
+      devices.visible_gpus.value_or(lookup(environment, "CUDA_VISIBLE_DEVICES").value_or("")));
+  if (std::ranges::any_of(in_use, [](const std::string& id) { return id.starts_with("MIG-"); }))
+    devices.one_gpu_each = in_use;
+  devices.processes = count_processes(settings, hardware, count);
+  if (hardware.gpus.empty()) {
+    devices.obstacle =
+        concat(describe(settings, reason), ", but there is no GPU: ", hardware.why_no_gpus,
+               ". To run on the CPU, use --device cpu");
+  } else if (devices.processes > count && settings.text("hardware.backend") != "gloo") {
+    devices.obstacle =
+        concat(devices.processes, " processes cannot share ", count, " GPU(s) under NCCL; use -n ",
+               count, ", or --backend gloo to share them, or --device cpu");
+  }
+  return devices;
+}
+
+Devices on_tpu(const Settings& settings, const Hardware& hardware, const Environment& environment,
+               std::string_view reason) {
+  TpuSlice slice = tpu_slice(settings, environment, hardware.tpu_chips);
+  const int chips = slice.topology.chips_per_host;
+  if (count_processes(settings, hardware, chips) != chips) {
+    throw UsageError(concat(describe(settings, "hardware.processes"), ", but each of a host's ",
+                            chips, " TPU chips needs one process; use -n auto"));
+  }
+  Devices devices{.kind = "tpu", .processes = chips, .tpu = std::move(slice)};
+  if (hardware.tpu_chips < chips) {
+    devices.obstacle = concat(describe(settings, reason), ", and a host needs ", chips,
+                              " TPU chip(s), but this machine has ", hardware.tpu_chips,
+                              "; check tpu.type, or use --device cpu");
+  }
+  return devices;
+}
+
+}  // namespace
+
+Devices choose_devices(const Settings& settings, const Hardware& hardware,
+                       const Environment& environment) {
+  const Demand demand = choose_kind(settings, hardware);
+  if (demand.kind == "cuda") return on_gpus(settings, hardware, environment, demand.key);
+  if (demand.kind == "tpu") return on_tpu(settings, hardware, environment, demand.key);
+  return {.kind = "cpu", .processes = count_processes(settings, hardware, 1)};
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,181 @@
+#include "apps/common/plan/plan.h"
+
+#include <algorithm>
+
+#include "apps/common/plan/devices.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr int kUsualPort = 29500;
+constexpr int kUsualC10dPort = 29400;
+
+int small_integer(const Settings& settings, std::string_view key) {
+  return static_cast<int>(settings.integer(key));
+}
+
+std::string origin_of(const Settings& settings, std::string_view key) {
+  return settings.origin(key).value_or(std::string(key));
+}
+
+void check_node_count(const WorkerPlace& place, const Settings& settings) {
+  if (place.node_rank >= place.nodes) {
+    throw UsageError(concat(origin_of(settings, "cluster.node_rank"), ": node ", place.node_rank,
+                            " is not in a job of ", place.nodes,
+                            " node(s); nodes are numbered from 0, and --nnodes says how many"));
+  }
+  if (place.nodes == 1) return;
+  if (settings.text("hardware.backend") == "shm") {
+    throw UsageError(concat(origin_of(settings, "hardware.backend"),
+                            ": shm works on one node only, ", "and this job has ", place.nodes,
+                            "; use --backend auto"));
+  }
+}
+
+void choose_master(const Devices& devices, WorkerPlace& place, LaunchPlan& plan) {
+  const bool has_port = plan.settings.text("cluster.master_port") != "auto";
+  place.master_port = has_port ? small_integer(plan.settings, "cluster.master_port") : kUsualPort;
+  plan.picks_port = !has_port && place.nodes == 1;
+
+  std::string given(trim(plan.settings.text("cluster.master_addr")));
+  if (given.starts_with('[') && given.ends_with(']')) given = given.substr(1, given.size() - 2);
+  if (place.nodes == 1) {
+    if (given == "localhost") {
+      place.master_addr = given;
+    } else if (!given.empty() && given != place.master_addr) {
+      plan.notes.push_back(concat("a job on one node stays on loopback, so MASTER_ADDR is ",
+                                  place.master_addr, " and not ", given));
+    }
+  } else if (!given.empty()) {
+    place.master_addr = given;
+  } else if (devices.tpu) {
+    place.master_addr = devices.tpu->host_names.front();
+  } else {
+    plan.obstacles.push_back(
+        concat("a job on ", place.nodes, " nodes needs the address of node 0; give every node the ",
+               "same --master-addr and its own --node-rank, or run on this one with --nnodes 1"));
+  }
+}
+
+Rendezvous plan_rendezvous(const RunOptions& options, const Devices& devices,
+                           const WorkerPlace& place) {
+  const Settings& settings = options.settings;
+  Rendezvous rendezvous{.address = place.master_addr,
+                        .port = place.master_port,
+                        .job_id = place.run_id,
+                        .min_nodes = place.nodes,
+                        .max_nodes = place.nodes,
+                        .is_host = options.is_host};
+  if (settings.text("cluster.min_nodes") != "all") {
+    rendezvous.min_nodes = small_integer(settings, "cluster.min_nodes");
+  }
+  if (rendezvous.min_nodes > place.nodes) {
+    throw UsageError(concat(origin_of(settings, "cluster.min_nodes"), ": the job needs at least ",
+                            rendezvous.min_nodes, " nodes but has at most ", place.nodes,
+                            "; write --nnodes MIN:MAX, the smaller first"));
+  }
+  rendezvous.numbers_nodes = place.nodes > 1 && (options.uses_c10d || rendezvous.is_elastic());
+  if (rendezvous.numbers_nodes && devices.tpu) {
+    throw UsageError(
+        "a TPU slice needs all its hosts and numbers them itself; leave out --rdzv-backend c10d "
+        "and --nnodes MIN:MAX");
+  }
+  if (options.is_host && !options.uses_c10d) {
+    throw UsageError("is_host in --rdzv-conf needs --rdzv-backend c10d; otherwise node 0 hosts");
+  }
+  if (!options.uses_c10d && settings.origin("cluster.node_rank")) {
+    rendezvous.is_host = place.node_rank == 0;
+  }
+  if (options.uses_c10d && settings.text("cluster.master_port") == "auto") {
+    rendezvous.port = kUsualC10dPort;
+  }
+  return rendezvous;
+}
+
+/// The place of this node's first worker.
+WorkerPlace place_node(const RunOptions& options, const Devices& devices) {
+  const Settings& settings = options.settings;
+  WorkerPlace place;
+  place.nodes =
+      devices.tpu ? devices.tpu->topology.hosts : small_integer(settings, "cluster.nodes");
+  place.node_rank =
+      devices.tpu ? devices.tpu->worker_id : small_integer(settings, "cluster.node_rank");
+  place.local_world_size = devices.processes;
+  place.world_size = place.nodes * devices.processes;
+  place.rank = place.node_rank * devices.processes;
+  place.role = options.role;
+  place.run_id = options.run_id.value_or(place.run_id);
+  place.max_restarts = small_integer(settings, "recovery.max_restarts");
+  check_node_count(place, settings);
+  return place;
+}
+
+Environment node_variables(const WorkerPlace& place, const Devices& devices, int cores,
+                           const Settings& settings, const Environment& environment) {
+  Environment variables = settings.worker_variables;
+  const auto unless_set = [&](const char* name, std::string value) {
+    if (!lookup(environment, name)) variables[name] = std::move(value);
+  };
+  unless_set("OMP_NUM_THREADS", std::to_string(std::max(1, cores / devices.processes)));
+  unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (place.nodes == 1) unless_set("GLOO_SOCKET_IFNAME", "lo");
+  if (place.nodes == 1 && devices.kind == "cuda") unless_set("NCCL_SOCKET_IFNAME", "lo");
+  if (devices.visible_gpus) {
+    variables["CUDA_VISIBLE_DEVICES"] = *devices.visible_gpus;
+    // Indices then mean what they do in nvidia-smi; an inherited list keeps its own numbering.
+    if (!lookup(environment, "CUDA_VISIBLE_DEVICES")) unless_set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+  }
+  return variables;
+}
+
+}  // namespace
+
+void LaunchPlan::assign(const NodeShare& share) {
+  for (WorkerPlan& worker : workers) {
+    worker.place.node_rank = share.node_rank;
+    worker.place.nodes = share.nodes;
+    worker.place.rank = share.first_rank + worker.place.local_rank;
+    worker.place.world_size = share.world_size;
+  }
+}
+
+Environment LaunchPlan::variables(const WorkerPlace& place) const {
+  Environment all = write_worker_env(place, settings);
+  const Environment& further = workers.at(place.local_rank).variables;
+  all.insert(further.begin(), further.end());
+  return all;
+}
+
+LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
+                     const Environment& inherited) {
+  const Environment environment = with_env_table(inherited, options.settings);
+  const Devices devices = choose_devices(options.settings, hardware, environment);
+  options.output.check_ranks(devices.processes);
+
+  LaunchPlan plan{.settings = options.settings, .argv = options.argv};
+  plan.settings.set("hardware.device", devices.kind, origin_of(plan.settings, "hardware.device"));
+  if (devices.obstacle) plan.obstacles.push_back(*devices.obstacle);
+  WorkerPlace place = place_node(options, devices);
+  choose_master(devices, place, plan);
+  plan.rendezvous = plan_rendezvous(options, devices, place);
+  if (plan.rendezvous.numbers_nodes) {
+    plan.picks_port = true;
+    place.master_port = kUsualPort;
+  }
+  plan.picks_run_id = !options.run_id && place.nodes == 1;
+
+  const Environment shared =
+      node_variables(place, devices, hardware.cores, options.settings, environment);
+  for (; place.local_rank < devices.processes; ++place.local_rank, ++place.rank) {
+    Environment own = devices.tpu ? tpu_worker_env(*devices.tpu, place.local_rank) : Environment{};
+    if (const auto& gpus = devices.one_gpu_each; !gpus.empty())
+      own["CUDA_VISIBLE_DEVICES"] = gpus[place.local_rank % gpus.size()];
+    own.insert(shared.begin(), shared.end());
+    plan.workers.push_back({place, std::move(own)});
+  }
+  return plan;
+}
+
+}  // namespace xlaunch

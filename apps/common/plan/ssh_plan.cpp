@@ -1,0 +1,217 @@
+#include "apps/common/plan/ssh_plan.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include "apps/common/config/config_file.h"
+#include "apps/common/net/network.h"
+#include "apps/common/options/run_flags.h"
+#include "apps/common/process/program.h"
+#include "apps/common/process/shell_words.h"
+#include "lib/base/error.h"
+#include "lib/base/loopback.h"
+#include "lib/base/text.h"
+
+namespace xlaunch {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr int kKeepAlives = 3;
+
+// What a login without a terminal lacks, and what must be alike on all nodes.
+constexpr std::array<std::string_view, 8> kAlwaysExported = {
+    "PATH",    "LD_LIBRARY_PATH", "OMP_NUM_THREADS", "PYTHON*",
+    "TORCH_*", "NCCL_*",          "GLOO_*",          "TORCHELASTIC_LOG_*"};
+
+// These have had their effect here, or have become settings.
+constexpr std::array<std::string_view, 7> kFlagsUsedUp = {
+    "config", "dry-run", "json", "standalone", "rdzv-endpoint", "rdzv-conf", "shutdown-timeout"};
+constexpr std::array<std::string_view, 8> kSettingsUsedUp = {
+    "cluster.hosts", "cluster.hostfile",  "cluster.ssh_command", "cluster.export",
+    "cluster.nodes", "cluster.min_nodes", "cluster.node_rank",   "cluster.master_addr"};
+
+/// Returns whether any matched.
+bool copy_matches(std::string_view pattern, const Environment& from, Environment& to) {
+  bool has_match = false;
+  for (const auto& [name, value] : from) {
+    if (pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
+                               : name == pattern) {
+      to[name] = value;
+      has_match = true;
+    }
+  }
+  return has_match;
+}
+
+Environment chosen_variables(const Settings& settings, const Environment& inherited) {
+  Environment chosen;
+  for (const std::string_view pattern : kAlwaysExported) copy_matches(pattern, inherited, chosen);
+  if (settings.text("cluster.export") != "none") {
+    for (const std::string& pattern : settings.list("cluster.export")) {
+      if (copy_matches(pattern, inherited, chosen) || pattern.ends_with('*')) continue;
+      throw UsageError(concat(settings.origin("cluster.export").value_or(""), ": no variable ",
+                              quote(pattern),
+                              " is set here; set it, or give it a value under "
+                              "[env] in the config file"));
+    }
+  }
+  drop_launcher_variables(chosen);
+  return with_env_table(chosen, settings);
+}
+
+/// A flag stays a flag, as it can insist on a device where a config file only describes one.
+void pass_settings(const Settings& settings, Words& flags, Environment& variables) {
+  for (const SettingSpec& spec : settings_table()) {
+    const auto origin = settings.origin(spec.key);
+    if (!origin || std::ranges::count(kSettingsUsedUp, spec.key) > 0) continue;
+    if (origin->starts_with("--")) {
+      flags.push_back(concat("--", spec.flag, '=', settings.text(spec.key)));
+    } else {
+      variables[spec.variable()] = settings.text(spec.key);
+    }
+  }
+}
+
+void pass_run_flags(const CommandLine& line, Words& flags) {
+  for (const RunFlag& flag : run_flags()) {
+    const auto value = line.find(flag.name);
+    if (!value || std::ranges::count(kFlagsUsedUp, flag.name) > 0) continue;
+    if (flag.name == "rdzv-backend") continue;  // the list numbers the nodes
+    flags.push_back(concat("--", flag.name, flag.value_name.empty() ? "" : '=' + value->text));
+  }
+}
+
+/// A config file's setting gives way to hosts that a flag names.
+bool stands_beside_hosts(const Settings& settings, const char* key) {
+  return strength_of(settings, key) >= std::max(strength_of(settings, "cluster.hosts"),
+                                                strength_of(settings, "cluster.hostfile"));
+}
+
+int count_needed_nodes(const Settings& settings, int hosts) {
+  if (stands_beside_hosts(settings, "cluster.nodes") &&
+      settings.integer("cluster.nodes") != hosts) {
+    throw UsageError(concat(settings.origin("cluster.nodes").value_or(""), ": the job has ",
+                            settings.text("cluster.nodes"), " node(s), but ", hosts,
+                            " host(s) are named; make the two agree"));
+  }
+  if (settings.text("cluster.min_nodes") == "all") return hosts;
+  return static_cast<int>(settings.integer("cluster.min_nodes"));
+}
+
+std::string choose_master(const Settings& settings, const std::vector<SshHost>& hosts) {
+  if (std::string given = settings.text("cluster.master_addr");
+      !given.empty() && stands_beside_hosts(settings, "cluster.master_addr"))
+    return given;
+  const auto is_local = [](const SshHost& host) { return is_loopback(host.name()); };
+  if (is_local(hosts.front()) && !std::ranges::all_of(hosts, is_local)) {
+    throw UsageError(concat("the other hosts cannot reach the first as ", hosts.front().name(),
+                            "; name it as they know it, or give that name in --master-addr"));
+  }
+  return hosts.size() == 1 ? "" : hosts.front().name();
+}
+
+// ssh keeps the first value of an option, so the user's come before ours.
+Words ssh_command(const Settings& settings, const SshHost& host) {
+  Words command = split(settings.text("cluster.ssh_command"), ' ');
+  std::erase(command, "");
+  if (command.empty())
+    throw UsageError("cluster.ssh_command is empty; name a program, such as ssh");
+  const double timeout = settings.number("cluster.node_timeout");
+  const auto whole = [](double seconds) { return std::lround(std::ceil(seconds)); };
+  command.emplace_back("-T");
+  for (const std::string& option :
+       {std::string("BatchMode=yes"), concat("ConnectTimeout=", whole(timeout)),
+        concat("ServerAliveInterval=", whole(timeout / kKeepAlives)),
+        concat("ServerAliveCountMax=", kKeepAlives)}) {
+    command.insert(command.end(), {"-o", option});
+  }
+  // All else goes through standard input, where no shell and no process list sees it.
+  command.insert(command.end(),
+                 {host.destination, concat("exec ", shell_word(own_executable().string()), " run ",
+                                           kRemoteNodeFlag)});
+  return command;
+}
+
+void refuse_unused_ssh_flags(const CommandLine& line) {
+  for (const char* name : {"export", "ssh-command"}) {
+    if (line.has(name)) throw UsageError(concat("--", name, " needs --hosts or --hostfile"));
+  }
+}
+
+}  // namespace
+
+std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& options,
+                                     const Environment& inherited) {
+  const Settings& settings = options.settings;
+  const std::vector<SshHost> hosts = read_hosts(settings);
+  if (hosts.empty()) {
+    refuse_unused_ssh_flags(line);
+    return std::nullopt;
+  }
+  if (options.is_host) throw UsageError("the first host coordinates, so leave out is_host");
+  const int count = static_cast<int>(hosts.size());
+  SshPlan plan{.settings = settings,
+               .min_nodes = count_needed_nodes(settings, count),
+               .folder = working_folder(),
+               .variables = chosen_variables(settings, inherited)};
+  Words shared = {"--config=/dev/null", "--report-once",
+                  concat("--nnodes=", plan.min_nodes, ':', count),
+                  "--master-addr=" + choose_master(settings, hosts)};
+  pass_settings(settings, shared, plan.variables);
+  pass_run_flags(line, shared);
+  const std::string device = settings.text("hardware.device");
+  const bool is_tpu = device == "tpu" || (device == "auto" && !settings.text("tpu.type").empty());
+  if (is_tpu && !settings.origin("tpu.hosts")) {
+    Words names;
+    std::ranges::transform(hosts, std::back_inserter(names), &SshHost::name);
+    plan.variables["XLAUNCH_TPU_HOSTS"] = join(names, ",");
+  }
+  for (const SshHost& host : hosts) {
+    Words arguments = shared;
+    arguments.push_back(concat("--node-rank=", plan.nodes.size()));
+    if (host.slots && !line.has("nproc-per-node")) {
+      arguments.push_back(concat("--nproc-per-node=", *host.slots));
+    }
+    arguments.emplace_back("--");
+    arguments.insert(arguments.end(), line.program.begin(), line.program.end());
+    plan.nodes.push_back({host, ssh_command(settings, host), std::move(arguments)});
+  }
+  return plan;
+}
+
+std::vector<LaunchPlan> plan_remote_nodes(const SshPlan& ssh, const Hardware& hardware) {
+  std::vector<LaunchPlan> plans;
+  NodeShare share{.nodes = static_cast<int>(ssh.nodes.size()), .world_size = 0};
+  for (const SshPlan::Node& node : ssh.nodes) {
+    RunOptions options =
+        read_run_options(parse_command_line(node.arguments, ssh.variables), ssh.variables);
+    options.settings.worker_variables = ssh.settings.worker_variables;
+    plans.push_back(make_plan(options, hardware, ssh.variables));
+    share.world_size += static_cast<int>(plans.back().workers.size());
+  }
+  for (LaunchPlan& plan : plans) {
+    plan.assign(share);
+    ++share.node_rank;
+    share.first_rank += static_cast<int>(plan.workers.size());
+  }
+  return plans;
+}
+
+std::string describe_session(const SshPlan& ssh, std::size_t node) {
+  Words command;
+  std::ranges::transform(ssh.nodes.at(node).command, std::back_inserter(command), shell_word);
+  Words names;
+  for (const auto& entry : ssh.variables) names.push_back(entry.first);
+  std::string text;
+  for (const std::string& line : split(concat(join(command, " "), "\nIn ", shell_word(ssh.folder),
+                                              ", with ", join(names, ", "), '.'),
+                                       '\n')) {
+    text += concat("# ", line, '\n');
+  }
+  return text;
+}
+
+}  // namespace xlaunch

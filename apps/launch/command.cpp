@@ -1,0 +1,98 @@
+#include "apps/launch/command.h"
+
+#include <sys/utsname.h>
+
+#include <iostream>
+
+#include "apps/common/net/secret.h"
+#include "apps/common/process/program.h"
+#include "apps/launch/dry_run.h"
+#include "apps/launch/nodes/agent.h"
+#include "apps/launch/open_files.h"
+#include "apps/launch/ssh/remote_node.h"
+#include "apps/launch/ssh/sessions.h"
+#include "apps/launch/supervise/supervisor.h"
+#include "lib/base/error.h"
+
+namespace xlaunch {
+namespace {
+
+std::string host_name() {
+  utsname system{};
+  checked(uname(&system), "cannot read the host's name");
+  return system.nodename;
+}
+
+/// Takes it out, so that no worker inherits it.
+std::string take_secret(Environment& environment) {
+  std::string secret = lookup(environment, kSecretVariable).value_or("");
+  environment.erase(kSecretVariable);
+  return secret;
+}
+
+/// What each host would start, if its hardware is like this machine's.
+void print_ssh_plan(const SshPlan& ssh, const RunOptions& options, const Hardware& hardware) {
+  const std::vector<LaunchPlan> plans = plan_remote_nodes(ssh, hardware);
+  if (options.prints_json) {
+    std::cout << plan_as_json(plans);
+    return;
+  }
+  for (std::size_t node = 0; node < plans.size(); ++node) {
+    std::cout << describe_session(ssh, node) << plan_as_text(plans[node]);
+  }
+}
+
+int run_through_ssh(const SshPlan& ssh, const RunOptions& options, const Environment& inherited,
+                    const std::string& secret) {
+  if (options.is_dry_run) {
+    print_ssh_plan(ssh, options, detect_hardware(inherited, options.is_cpu_only()));
+    return 0;
+  }
+  if (const auto lack = lack_of_open_files(ssh.nodes.size())) throw UsageError(*lack);
+  return supervise(options.settings, [&](EventLoop& loop) {
+    return run_sessions(ssh, inherited, secret.empty() ? random_token() : secret, loop);
+  });
+}
+
+}  // namespace
+
+int run_command(const std::vector<std::string>& arguments) {
+  if (arguments.size() == 1 && arguments.front() == kRemoteNodeFlag) return run_remote_node();
+  Environment inherited = current_environment();
+  const std::string secret = take_secret(inherited);
+  const CommandLine line = parse_command_line(arguments, inherited);
+  if (line.has("help")) {
+    std::cout << run_help();
+    return 0;
+  }
+  const RunOptions options = read_run_options(line, inherited);
+  if (const auto ssh = make_ssh_plan(line, options, inherited)) {
+    return run_through_ssh(*ssh, options, inherited, secret);
+  }
+  const Environment environment = with_env_table(inherited, options.settings);
+  LaunchPlan plan =
+      make_plan(options, detect_hardware(environment, options.is_cpu_only()), inherited);
+  if (auto lack = lack_of_open_files(plan, options.output)) plan.obstacles.push_back(*lack);
+  for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
+
+  if (options.is_dry_run) {
+    for (const std::string& obstacle : plan.obstacles) {
+      std::cerr << "xlaunch: this would not start here: " << obstacle << '\n';
+    }
+    std::cout << (options.prints_json ? plan_as_json({plan}) : plan_as_text(plan));
+    return 0;
+  }
+  if (!plan.obstacles.empty()) throw UsageError(plan.obstacles.front());
+  if (options.python_script) require_script(*options.python_script);
+  const Job job{.plan = plan,
+                .executable = find_executable(plan.argv.front(), environment),
+                .inherited = inherited,
+                .output = options.output,
+                .host = host_name(),
+                .secret = secret};
+  return supervise(plan.settings, [&](EventLoop& loop) {
+    return plan.has_other_nodes() ? run_as_node(job, loop) : run_alone(job, loop);
+  });
+}
+
+}  // namespace xlaunch

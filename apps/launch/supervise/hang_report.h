@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/launch/supervise/outcome.h"
+
+// These take snapshots of all the job's ranks, and give lines for Console::say.
+namespace xlaunch {
+
+/// Who waits where, and for whom.
+std::string describe_hang(const std::vector<RankOutcome>& ranks);
+std::string warn_of_hang(const std::vector<RankOutcome>& ranks, std::string_view seconds,
+                         std::string_view timeout);
+std::string announce_hang(const std::vector<RankOutcome>& ranks, std::string_view timeout);
+
+/// Names `leavers`, which exited with 0, as the cause.
+std::string describe_early_exit(const std::vector<RankOutcome>& ranks,
+                                const std::vector<int>& leavers);
+
+}  // namespace xlaunch

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/common/process/clock.h"
+#include "apps/common/process/process_tree.h"
+#include "apps/launch/supervise/oom_kills.h"
+#include "lib/contract/status_page.h"
+
+// How the workers ended, and which of them is to blame.
+namespace xlaunch {
+
+// Stopping the rank that is to blame while it unwinds would lose its message and its exit code.
+inline constexpr Seconds kLongestWaitForCause{3};
+
+struct RankOutcome {
+  int rank = 0;
+  int pid = 0;
+  bool has_ended = false;
+  int exit_code = 0;  // 128 + signal, for a signal
+  int signal = 0;
+  bool was_stopped = false;  // the launcher signalled it before it ended
+  bool was_killed = false;   // and then had to send SIGKILL
+  std::int64_t end_unix_time_ns = 0;
+  RankStatus status;
+  std::string exception;  // from the status page or the error file
+  std::vector<std::string> last_lines;
+  ProcessState state = ProcessState::kUnknown;  // in a snapshot of one that has not ended
+  OomKills oom_kills;                           // during its life, if SIGKILL ended it
+  std::string host;
+
+  /// It exited with 0 of its own accord.
+  [[nodiscard]] bool has_finished() const;
+  /// It was preempted, and left with its part of the state saved.
+  [[nodiscard]] bool has_saved() const;
+  /// It ended badly before it was asked to, or had reported an error of its own.
+  [[nodiscard]] bool has_failed() const;
+  /// A collective broke under it, so the cause is elsewhere.
+  [[nodiscard]] bool blames_peer() const;
+};
+
+/// The rank whose failure started it all; null when none failed.
+const RankOutcome* first_cause(const std::vector<RankOutcome>& ranks);
+
+/// The first rank that ended with neither 0 nor a saved state, whether or not it was asked to stop.
+const RankOutcome* first_bad_end(const std::vector<RankOutcome>& ranks);
+
+/// Whether a rank saved and left on a signal that did not come from the launcher's own stop.
+bool is_preempted(const std::vector<RankOutcome>& ranks);
+
+/// Whether it was, or a rank died of the request to save, as one does that is still starting.
+bool was_asked_to_leave(const std::vector<RankOutcome>& ranks);
+
+/// The exit code of an attempt, on one node or several. No other code decides that a job has
+/// succeeded: this is 0 only if all `world_size` ranks exited with 0 of their own accord.
+/// `stop_signal` is the one that a launcher was stopped with, if any.
+int job_exit_code(const std::vector<RankOutcome>& ranks, std::size_t world_size,
+                  std::optional<int> stop_signal);
+
+}  // namespace xlaunch

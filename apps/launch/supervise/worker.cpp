@@ -1,0 +1,148 @@
+#include "apps/launch/supervise/worker.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+
+#include "apps/common/process/signals.h"
+
+namespace xlaunch {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::size_t kLastOutputLines = 3;
+constexpr std::size_t kLastErrorLines = 8;
+
+// The layout is torchrun's.
+std::optional<fs::path> make_log_folder(const Attempt& attempt, int local_rank) {
+  if (!attempt.log_folder) return std::nullopt;
+  fs::path folder = *attempt.log_folder / ("attempt_" + std::to_string(attempt.number)) /
+                    std::to_string(local_rank);
+  fs::create_directories(folder);
+  return folder;
+}
+
+}  // namespace
+
+Worker::Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place,
+               std::optional<int> input, Console& console)
+    : log_folder_(make_log_folder(attempt, place.local_rank)),
+      error_file_(log_folder_),
+      output_(STDOUT_FILENO, job.output.route(place, STDOUT_FILENO, job.host), log_folder_,
+              console),
+      errors_(STDERR_FILENO, job.output.route(place, STDERR_FILENO, job.host), log_folder_,
+              console),
+      process_(start(job, attempt, place, input)),
+      outcome_{.rank = place.rank, .pid = process_.pid(), .host = job.host} {}
+
+RankProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace place,
+                          std::optional<int> input) {
+  place.restart_count = attempt.restart_count;
+  place.master_port = attempt.port;
+  place.run_id = attempt.run_id;
+  place.status_file = status_page_.path();
+  place.error_file = error_file_.path();
+  Environment environment = job.plan.variables(place);
+  environment.insert(job.inherited.begin(), job.inherited.end());
+
+  const FileDescriptor output = output_.take_write_end();
+  const FileDescriptor errors = errors_.take_write_end();
+  return RankProcess({.executable = job.executable,
+                      .argv = job.plan.argv,
+                      .environment = std::move(environment),
+                      .input = input,
+                      .output = output.get(),
+                      .errors = errors.get()},
+                     status_page_, Seconds(job.plan.settings.number("recovery.grace_period")));
+}
+
+void Worker::prepare(Poller& poller) const {
+  output_.prepare(poller);
+  errors_.prepare(poller);
+  process_.prepare(poller);
+}
+
+void Worker::advance(const Poller& poller) {
+  output_.advance(poller);
+  errors_.advance(poller);
+}
+
+void Worker::read_output() {
+  if (!output_.is_held_up()) output_.drain();
+  if (!errors_.is_held_up()) errors_.drain();
+}
+
+void Worker::copy_window_size() const {
+  output_.copy_window_size();
+  errors_.copy_window_size();
+}
+
+void Worker::signal(int signal) const {
+  if (!outcome_.has_ended) process_.signal_group(signal);
+}
+
+void Worker::ask_to_save(int signal, DescendantList& processes) {
+  if (!outcome_.has_ended) process_.ask_to_save(signal, processes);
+}
+
+void Worker::ask_to_stop(int signal, DescendantList& processes) {
+  if (outcome_.has_ended) return;
+  outcome_.was_stopped = true;
+  process_.ask_to_save(signal, processes);
+  process_.signal_group(SIGCONT);  // a frozen process would not act on it
+}
+
+void Worker::kill() {
+  if (outcome_.has_ended) return;
+  outcome_.was_stopped = outcome_.was_killed = true;
+  process_.signal_group(SIGKILL);
+}
+
+void Worker::note_exit(const ChildExit& exit) {
+  if (!outcome_.has_ended) process_.note_exit(exit);
+}
+
+void Worker::settle(const OomWatch& memory) {
+  if (outcome_.has_ended) return;
+  if (const auto wait_status = process_.advance()) record_exit(*wait_status, memory);
+}
+
+void Worker::record_exit(int wait_status, const OomWatch& memory) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  outcome_.has_ended = true;
+  outcome_.end_unix_time_ns = now.count();
+  outcome_.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+  outcome_.exit_code = exit_code_of_wait_status(wait_status);
+  outcome_.status = status();
+  output_.drain();
+  errors_.drain();
+  outcome_.last_lines = last_lines();
+  if (outcome_.exit_code == 0) return;
+
+  outcome_.exception =
+      outcome_.status.failure ? outcome_.status.failure->message : error_file_.message();
+  // By the code, as a wrapper script turns its program's signal into one.
+  if (outcome_.exit_code == exit_code_of_signal(SIGKILL) && !outcome_.was_killed) {
+    outcome_.oom_kills = memory.kills_so_far();
+  }
+}
+
+RankOutcome Worker::snapshot() {
+  RankOutcome now = outcome_;
+  if (now.has_ended) return now;
+  now.status = status();
+  if (now.status.failure) now.exception = now.status.failure->message;
+  now.state = process_state(now.status.pid, now.pid);
+  if (now.state == ProcessState::kUnknown) now.state = process_state(now.pid, now.pid);
+  read_output();
+  now.last_lines = last_lines();
+  return now;
+}
+
+std::vector<std::string> Worker::last_lines() const {
+  std::vector<std::string> lines = output_.last_lines(kLastOutputLines);
+  std::ranges::move(errors_.last_lines(kLastErrorLines), std::back_inserter(lines));
+  return lines;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,311 @@
+#include "apps/launch/supervise/worker_group.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "apps/common/process/process_tree.h"
+#include "apps/launch/supervise/hang_report.h"
+#include "lib/base/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr Seconds kSlowStop{2};
+// A worker's `| tee` or `| gzip` needs a moment to finish after it.
+constexpr Seconds kLeftoverDelay{0.5};
+// Freeing a large GPU or host allocation can take many seconds.
+constexpr Seconds kLongestWaitAfterKill{60};
+constexpr Seconds kKillInterval{0.1};
+constexpr std::chrono::milliseconds kLookInterval{200};
+
+bool has_ended(const Worker& worker) { return worker.outcome().has_ended; }
+
+bool wants_to_save(const RankOutcome& rank) { return rank.status.wants_to_save; }
+
+bool is_unwinding(const Worker& worker) {
+  const auto failure = worker.status().failure;
+  return !has_ended(worker) && failure && !failure->caused_by_peer;
+}
+
+}  // namespace
+
+WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& console)
+    : console_(console),
+      has_other_nodes_(job.plan.has_other_nodes()),
+      grace_period_(job.plan.settings.number("recovery.grace_period")),
+      hangs_(Seconds(job.plan.settings.number("recovery.hang_warning")),
+             Seconds(job.plan.settings.number("recovery.hang_timeout"))) {
+  console_.set_urgent(false);
+  for (const WorkerPlan& worker : job.plan.workers) {
+    std::optional<int> input;
+    if (worker.place.rank == 0) input = input_.emplace().descriptor();
+    workers_.emplace_back(job, attempt, worker.place, input, console);
+  }
+  // Boost.Process resets SIGCHLD as it starts a child, which discards one that was pending.
+  raise(SIGCHLD);
+}
+
+void WorkerGroup::prepare(Poller& poller) const {
+  for (const Worker& worker : workers_) worker.prepare(poller);
+  poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, slow_stop_at_, next_look()}));
+  if (input_ && phase_ == Phase::kRunning) input_->prepare(poller);
+  if (phase_ <= Phase::kAwaitingCause) poller.wake_at(save_deadline_);
+  if (phase_ == Phase::kKilling) poller.wake_at(from_now(kKillInterval));
+}
+
+void WorkerGroup::advance(const Poller& poller) {
+  for (Worker& worker : workers_) worker.advance(poller);
+  collect_exits();
+  if (phase_ <= Phase::kAwaitingCause) judge_exits();
+  if (Clock::now() >= next_look()) look_at_progress();
+  if (input_ && phase_ == Phase::kRunning) input_->advance(workers_.front().outcome().pid);
+  const bool is_late = Clock::now() >= phase_deadline_;
+  if (std::ranges::all_of(workers_, has_ended)) {
+    if (!has_children()) {
+      phase_ = Phase::kOver;
+      return;
+    }
+    see_to_leftovers();
+  }
+  if (Clock::now() >= slow_stop_at_) explain_slow_stop();
+  if (phase_ == Phase::kKilling && is_late) {
+    phase_ = Phase::kOver;
+  } else if (phase_ == Phase::kKilling || (phase_ == Phase::kStopping && is_late)) {
+    kill();
+  }
+}
+
+void WorkerGroup::advance_without_poll() {
+  for (Worker& worker : workers_) worker.read_output();
+  advance(Poller());
+}
+
+void WorkerGroup::stop(int signal) {
+  slow_stop_at_ = kNever;
+  if (phase_ >= Phase::kStopping) return;
+  collect_exits();  // a rank that has already died was not stopped by us
+  console_.set_urgent(true);
+  DescendantList processes;
+  for (Worker& worker : workers_) worker.ask_to_stop(signal, processes);
+  if (is_suspended_) signal_everything(SIGCONT);
+  stop_signal_ = signal;
+  enter(Phase::kStopping, grace_period_);
+}
+
+void WorkerGroup::kill() {
+  for (Worker& worker : workers_) worker.kill();
+  for (const Descendant& process : descendants()) ::kill(process.pid, SIGKILL);
+  if (phase_ < Phase::kKilling) enter(Phase::kKilling, kLongestWaitAfterKill);
+}
+
+void WorkerGroup::forward(int signal) {
+  if (signal == SIGUSR1) {
+    note_save_request();
+    DescendantList processes;
+    for (Worker& worker : workers_) worker.ask_to_save(signal, processes);
+  } else if (signal != SIGCONT || !is_suspended_) {
+    for (const Worker& worker : workers_) worker.signal(signal);
+  }
+}
+
+void WorkerGroup::note_save_request() {
+  console_.set_urgent_for(grace_period_);
+  has_new_save_request_ = true;
+  was_asked_too_late_ = was_asked_too_late_ || has_aborted_ || phase_ == Phase::kAwaitingCause;
+}
+
+void WorkerGroup::set_suspended(bool is_suspended) {
+  if (is_suspended == is_suspended_) return;
+  // After `bg`, a rank that was reading the terminal would go on with that.
+  if (!is_suspended && input_ && phase_ == Phase::kRunning &&
+      input_->stop_background_read(workers_.front().outcome().pid)) {
+    return;
+  }
+  is_suspended_ = is_suspended;
+  // The kernel drops SIGTSTP for a group that has no terminal.
+  signal_everything(is_suspended ? SIGSTOP : SIGCONT);
+}
+
+void WorkerGroup::signal_everything(int signal) const {
+  for (const Worker& worker : workers_) worker.signal(signal);
+  for (const Descendant& process : descendants()) ::kill(process.pid, signal);
+}
+
+void WorkerGroup::copy_window_size() const {
+  for (const Worker& worker : workers_) worker.copy_window_size();
+}
+
+std::vector<RankOutcome> WorkerGroup::outcomes() const {
+  std::vector<RankOutcome> all;
+  all.reserve(workers_.size());
+  for (const Worker& worker : workers_) all.push_back(worker.outcome());
+  return all;
+}
+
+void WorkerGroup::collect_exits() {
+  while (const auto exit = collect_child()) {
+    for (Worker& worker : workers_) {
+      // Before the output that it left is read, or each restart would add that to the queue.
+      if (exit->pid == worker.outcome().pid && exit->wait_status != 0) console_.set_urgent(true);
+      worker.note_exit(*exit);
+    }
+  }
+  for (Worker& worker : workers_) worker.settle(memory_);
+}
+
+void WorkerGroup::judge_exits() {
+  bool has_failure = has_failed_elsewhere_;
+  bool knows_cause = has_failed_elsewhere_;
+  for (const Worker& worker : workers_) {
+    if (!worker.outcome().has_failed()) continue;
+    has_failure = true;
+    knows_cause = knows_cause || !worker.outcome().blames_peer();
+  }
+  if (!has_failure) {
+    await_saves();
+    return;
+  }
+  save_deadline_ = kNever;
+  if (phase_ == Phase::kRunning) enter(Phase::kAwaitingCause, kLongestWaitForCause);
+  const bool have_all_ended = std::ranges::all_of(workers_, has_ended);
+  const bool is_last_word = have_all_ended || Clock::now() >= phase_deadline_;
+  if (!knows_cause && !has_other_nodes_) {
+    const std::vector<RankOutcome> ranks = snapshots();
+    // With no other suspect left, a rank that finished is to blame whatever its count.
+    const auto leavers = left_before_failure(ranks, is_last_word);
+    if (!leavers.empty()) {
+      report_stall({true, leavers});
+      return;
+    }
+  }
+  if (is_last_word || (knows_cause && std::ranges::none_of(workers_, is_unwinding))) abort();
+}
+
+// The ranks have agreed to leave, so they need no signal, only a limit.
+void WorkerGroup::await_saves() {
+  const auto has_saved = [](const Worker& worker) { return worker.outcome().has_saved(); };
+  if (save_deadline_ == kNever && std::ranges::any_of(workers_, has_saved)) {
+    save_deadline_ = from_now(grace_period_);
+  }
+  if (Clock::now() >= save_deadline_ && !std::ranges::all_of(workers_, has_ended)) kill();
+}
+
+Instant WorkerGroup::next_look() const {
+  const bool is_training = phase_ == Phase::kRunning && save_deadline_ == kNever;
+  return is_training && !is_suspended_ ? last_look_ + kLookInterval : kNever;
+}
+
+void WorkerGroup::look_at_progress() {
+  const Instant now = Clock::now();
+  const Seconds elapsed = now - std::exchange(last_look_, now);
+  std::vector<RankOutcome> ranks = outcomes();
+  auto rank = ranks.begin();
+  for (const Worker& worker : workers_) (rank++)->status = worker.status();
+  // A rank that has reported an error may be blocked in flushing its output.
+  if (std::ranges::any_of(workers_, is_unwinding)) console_.set_urgent(true);
+  if (!is_saving_ && std::ranges::any_of(ranks, wants_to_save)) {
+    is_saving_ = has_new_save_request_ = true;
+    console_.set_urgent(true);
+  }
+  const Clock::duration left_out = Clock::left_out();
+  if (left_out != std::exchange(left_out_, left_out)) stragglers_.drop_stretch();
+  stragglers_.look(ranks, now);
+  const HangWatch::Finding finding = hangs_.look(ranks, elapsed);
+  if (finding == HangWatch::Finding::kNothing) return;
+  if (console_.is_full(STDOUT_FILENO))
+    console_.say("standard output is not being read, which holds up the ranks that write to it.");
+
+  Stall stall{.is_fatal = finding != HangWatch::Finding::kSlow};
+  if (finding == HangWatch::Finding::kDeserted) stall.leavers = left_before_wait(ranks);
+  if (has_other_nodes_) {
+    stall_ = std::move(stall);
+  } else {
+    report_stall(stall);
+  }
+}
+
+void WorkerGroup::report_stall(const Stall& stall) {
+  const std::vector<RankOutcome> ranks = snapshots();
+  const std::string timeout = concat(hangs_.timeout().count());
+  if (!stall.is_fatal) {
+    console_.say(warn_of_hang(ranks, concat(hangs_.warning().count()), timeout));
+    return;
+  }
+  console_.say(stall.leavers.empty() ? announce_hang(ranks, timeout)
+                                     : describe_early_exit(ranks, stall.leavers));
+  end_hang();
+}
+
+void WorkerGroup::end_hang() {
+  has_hung_ = true;
+  // A stopped rank may be held by a debugger, and would then sit out the grace period.
+  for (Worker& worker : workers_) {
+    if (worker.snapshot().state == ProcessState::kStopped) worker.signal(SIGKILL);
+  }
+  abort();
+}
+
+void WorkerGroup::abort() {
+  has_aborted_ = true;
+  // All are told before any is signalled, so that none starts a save that the others will not join.
+  for (Worker& worker : workers_) worker.request_abort();
+  if (phase_ >= Phase::kStopping || std::ranges::all_of(workers_, has_ended)) return;
+  stop(SIGTERM);
+  slow_stop_at_ = from_now(kSlowStop);
+}
+
+void WorkerGroup::abort_for_other_node() {
+  has_failed_elsewhere_ = true;
+  if (phase_ <= Phase::kAwaitingCause) {
+    judge_exits();
+  } else {
+    abort();
+  }
+}
+
+void WorkerGroup::explain_slow_stop() {
+  slow_stop_at_ = kNever;
+  if (phase_ != Phase::kStopping) return;
+  const std::vector<RankOutcome> ranks = outcomes();
+  std::string why = has_aborted_ ? "the job has failed on another node" : "the ranks have ended";
+  if (const RankOutcome* cause = first_cause(ranks)) why = concat("rank ", cause->rank, " failed");
+  console_.say(concat(has_hung_ ? "the job has hung" : why,
+                      "; what is still running has the rest of the grace period (",
+                      grace_period_.count(), " s) to stop."));
+}
+
+std::vector<RankOutcome> WorkerGroup::snapshots() {
+  std::vector<RankOutcome> all;
+  all.reserve(workers_.size());
+  for (Worker& worker : workers_) all.push_back(worker.snapshot());
+  return all;
+}
+
+// Under a wrapper script the real program is a leftover, so leftovers get the grace period too.
+void WorkerGroup::see_to_leftovers() {
+  if (!std::exchange(has_noticed_leftovers_, true)) {
+    leftovers_deadline_ = from_now(kLeftoverDelay);
+    if (phase_ < Phase::kStopping) {
+      enter(Phase::kStopping, kLeftoverDelay + grace_period_);
+      slow_stop_at_ = from_now(kSlowStop);
+    }
+  }
+  if (Clock::now() < leftovers_deadline_) return;
+  leftovers_deadline_ = kNever;
+  for (const Descendant& process : descendants()) {
+    const bool was_asked = std::ranges::any_of(workers_, [&](const Worker& worker) {
+      return worker.outcome().was_stopped && worker.outcome().pid == process.process_group;
+    });
+    // A shell's background jobs ignore SIGINT, so only SIGTERM counts as having been asked.
+    if (!was_asked || stop_signal_ != SIGTERM) ::kill(process.pid, SIGTERM);
+  }
+}
+
+void WorkerGroup::enter(Phase phase, Seconds longest) {
+  phase_ = phase;
+  phase_deadline_ = from_now(longest);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <vector>
+
+#include "apps/launch/supervise/hang.h"
+#include "apps/launch/supervise/straggler.h"
+#include "apps/launch/supervise/terminal_input.h"
+#include "apps/launch/supervise/worker.h"
+
+namespace xlaunch {
+
+/// One attempt: starts this node's workers, and sees that all of them, and all that they started,
+/// end when one fails or hangs. It collects the exit of every child of this process.
+class WorkerGroup {
+ public:
+  /// Ranks here wait in vain.
+  struct Stall {
+    bool is_fatal = false;
+    std::vector<int> leavers;  // see left_before_wait
+  };
+
+  WorkerGroup(const Job& job, const Attempt& attempt, Console& console);
+
+  void prepare(Poller& poller) const;
+  void advance(const Poller& poller);
+  /// For when waiting itself fails.
+  void advance_without_poll();
+
+  /// Sends the signal, and SIGKILL after the grace period.
+  void stop(int signal);
+  /// Stops the ranks with no attempt to save.
+  void abort();
+  /// The same, once any rank here that has reported an error of its own has had time to exit.
+  void abort_for_other_node();
+  /// Aborts at once, with no patience for ranks that are frozen.
+  void end_hang();
+  void kill();
+  void forward(int signal);
+  /// Stops or continues the ranks and all their descendants, if that is a change.
+  void set_suspended(bool is_suspended);
+  void copy_window_size() const;
+
+  [[nodiscard]] bool is_over() const { return phase_ == Phase::kOver; }
+  [[nodiscard]] std::vector<RankOutcome> outcomes() const;
+  std::vector<RankOutcome> snapshots();
+  /// With other nodes a stall is only noted, as the rank to blame may be on any of them.
+  std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
+  /// Since the last call, SIGUSR1 has come, or a rank has had a signal to save from elsewhere.
+  bool take_save_request() { return std::exchange(has_new_save_request_, false); }
+  /// A rank has said that it will save, so the request is sure to end the attempt.
+  [[nodiscard]] bool is_saving() const { return is_saving_; }
+  /// SIGUSR1 came when the attempt had already failed.
+  [[nodiscard]] bool was_asked_too_late() const { return was_asked_too_late_; }
+  [[nodiscard]] bool has_aborted() const { return has_aborted_; }
+  /// Ranks waited in vain; on one node, the report has been given.
+  [[nodiscard]] bool has_hung() const { return has_hung_; }
+  [[nodiscard]] std::optional<Straggler> straggler() const { return stragglers_.verdict(); }
+
+ private:
+  enum class Phase : std::uint8_t {
+    kRunning,
+    kAwaitingCause,  // a rank failed, but the one to blame may still be on its way out
+    kStopping,
+    kKilling,
+    kOver,
+  };
+
+  void signal_everything(int signal) const;
+  void note_save_request();
+  void collect_exits();
+  void judge_exits();
+  void await_saves();
+  void look_at_progress();
+  void report_stall(const Stall& stall);
+  void explain_slow_stop();
+  void see_to_leftovers();
+  [[nodiscard]] Instant next_look() const;
+  void enter(Phase phase, Seconds longest);
+
+  Console& console_;
+  bool has_other_nodes_;
+  OomWatch memory_;
+  std::optional<TerminalInput> input_;  // on the node of rank 0
+  std::list<Worker> workers_;
+  Seconds grace_period_;
+  Phase phase_ = Phase::kRunning;
+  Instant phase_deadline_ = kNever;
+  int stop_signal_ = 0;
+  Instant leftovers_deadline_ = kNever;
+  bool has_noticed_leftovers_ = false;
+  Instant save_deadline_ = kNever;  // set once a rank has saved and left
+  HangWatch hangs_;
+  StragglerWatch stragglers_;
+  Instant last_look_ = Clock::now();
+  Clock::duration left_out_ = Clock::left_out();  // at the last look
+  bool is_suspended_ = false;
+  bool is_saving_ = false;
+  bool has_new_save_request_ = false;
+  bool was_asked_too_late_ = false;
+  bool has_hung_ = false;
+  bool has_aborted_ = false;
+  bool has_failed_elsewhere_ = false;
+  std::optional<Stall> stall_;
+  Instant slow_stop_at_ = kNever;  // for a stop that the user did not ask for
+};
+
+}  // namespace xlaunch

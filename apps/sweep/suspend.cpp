@@ -1,0 +1,48 @@
+#include "apps/sweep/suspend.h"
+
+#include <sys/wait.h>
+
+#include <fstream>
+
+#include "apps/common/process/signals.h"
+#include "lib/base/text.h"
+
+namespace xlaunch::sweep {
+namespace {
+
+/// False if /proc does not tell.
+bool would_miss_sigtstp(pid_t stopped) {
+  std::ifstream status(concat("/proc/", stopped, "/status"));
+  for (std::string word; status >> word;) {
+    if (std::uint64_t blocked = 0; word == "SigBlk:" && status >> std::hex >> blocked)
+      return (blocked >> (SIGTSTP - 1) & 1U) == 0;
+  }
+  return false;
+}
+
+}  // namespace
+
+// The kernel drops SIGTSTP for a launcher that does not wait for it yet, as it has no terminal.
+// Such a one has no ranks either, so it can simply stay stopped.
+void pause_launcher(const ChildProcess& launcher) {
+  launcher.signal_group(SIGSTOP);
+  siginfo_t state{};
+  waitid(P_PID, launcher.pid(), &state, WSTOPPED | WEXITED | WNOWAIT);
+  if (would_miss_sigtstp(launcher.pid())) return;
+  launcher.signal_group(SIGCONT);
+  launcher.signal_group(SIGTSTP);
+}
+
+void pause_self() {
+  const sigset_t signals = signal_set(kSuspendSignals);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  // The kernel does not stop a job that no shell could continue. But with no terminal it was no
+  // stray key: whoever sent it can send SIGCONT too.
+  const FileDescriptor terminal(open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  sigset_t pending;
+  sigpending(&pending);
+  if (!terminal.is_open() && sigismember(&pending, SIGCONT) == 0) raise(SIGSTOP);
+}
+
+}  // namespace xlaunch::sweep
