@@ -39,8 +39,8 @@ check_address() {
   run_watched ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 900 -R '^unit$'
   # ASan keeps freed memory back, so the bound on memory cannot hold. UBSan needs a free descriptor,
   # which the test of an error of the launcher takes away.
-  XLAUNCH_TEST_BIN_DIR=$build/bin run_watched pytest_in_parallel tests/launch \
-    --ignore tests/launch/test_run_torch.py -k "not memory_stays_bounded and not error_of_the_launcher"
+  XLAUNCH_TEST_BIN_DIR=$build/bin run_watched pytest_in_parallel tests/apps \
+    --ignore tests/apps/launch/test_run_torch.py -k "not memory_stays_bounded and not error_of_the_launcher"
 }
 
 check_thread() {

@@ -13,7 +13,7 @@ import time
 import uuid
 from pathlib import Path
 
-PROGRAMS = Path(__file__).parent / "launch" / "programs"
+PROGRAMS = Path(__file__).parent / "apps" / "programs"
 
 # Only ends a test that would hang; nothing is expected to take a particular time.
 PATIENCE = 300

@@ -45,7 +45,7 @@ class OutputFile {
 };
 
 /// Where checkpoints are kept. A store moves bytes: it knows nothing of steps, manifests or
-/// retention. tests/unit/checkpoint_store.cpp holds every implementation to this contract.
+/// retention. tests/lib/checkpoint/store.cpp holds every implementation to this contract.
 ///
 /// A checkpoint is a folder of files, directly inside a folder of checkpoints. In a save, rank 0
 /// calls `begin`, each rank calls `write` on its own store object, and then rank 0 writes the

@@ -1,4 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# One program holds the C++ tests in tests/apps and tests/lib. This folder has their helpers.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/tests/apps/*.cpp ${PROJECT_SOURCE_DIR}/tests/lib/*.cpp)
 add_executable(unit_tests ${sources})
 xlaunch_target(unit_tests)
 xlaunch_unity_group(unit_tests unit)

@@ -8,7 +8,7 @@ import pytest
 from jobs import sh
 from sweeps import GRID, PRODUCT, PRODUCTS, results, start_counts, starts
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+REPOSITORY = Path(__file__).resolve().parents[3]
 NASTY = ["a b", "$(touch ran)", "../up", "{out}", "é'\"\\", "two\nlines", "", "x" * 300, "x" * 301]
 
 

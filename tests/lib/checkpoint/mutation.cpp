@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "lib/base/error.h"
-#include "tests/unit/checkpoint_samples.h"
+#include "tests/lib/checkpoint/samples.h"
 #include "tests/unit/mutator.h"
 
 namespace xlaunch::store {

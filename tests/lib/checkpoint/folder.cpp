@@ -9,7 +9,7 @@
 
 #include "lib/base/error.h"
 #include "lib/base/file_descriptor.h"
-#include "tests/unit/checkpoint_samples.h"
+#include "tests/lib/checkpoint/samples.h"
 
 namespace xlaunch::store {
 namespace {

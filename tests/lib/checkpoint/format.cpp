@@ -6,7 +6,7 @@
 #include <random>
 
 #include "lib/base/error.h"
-#include "tests/unit/checkpoint_samples.h"
+#include "tests/lib/checkpoint/samples.h"
 
 namespace xlaunch::store {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "lib/base/error.h"
 #include "tests/unit/checkpoint_samples.h"
-#include "tests/unit/memory_store.h"
+#include "tests/lib/checkpoint/memory_store.h"
 
 namespace xlaunch::store {
 namespace {
