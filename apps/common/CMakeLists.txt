@@ -1,4 +1,6 @@
 # What several commands use, from the bottom up.
+xlaunch_layer(xlaunch_text FOLDER text USES xlaunch_base)
+
 xlaunch_layer(xlaunch_process FOLDER process USES xlaunch_base)
 target_link_libraries(xlaunch_process PRIVATE Threads::Threads)
 target_compile_definitions(xlaunch_process PRIVATE
@@ -12,7 +14,7 @@ xlaunch_layer(xlaunch_net FOLDER net USES xlaunch_base)
 xlaunch_layer(xlaunch_hardware FOLDER hardware USES xlaunch_contract)
 target_link_libraries(xlaunch_hardware PRIVATE ${CMAKE_DL_LIBS})
 
-xlaunch_layer(xlaunch_config FOLDER config USES xlaunch_contract)
+xlaunch_layer(xlaunch_config FOLDER config USES xlaunch_contract xlaunch_text)
 target_link_libraries(xlaunch_config PRIVATE tomlplusplus::tomlplusplus)
 
 xlaunch_layer(xlaunch_options FOLDER options USES xlaunch_config xlaunch_net xlaunch_process)

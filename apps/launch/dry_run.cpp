@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/common/net/network.h"
-#include "apps/common/process/shell_words.h"
+#include "apps/common/text/quoting.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

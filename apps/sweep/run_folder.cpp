@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "apps/common/process/shell_words.h"
+#include "apps/common/text/quoting.h"
 #include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
 #include "lib/base/json.h"

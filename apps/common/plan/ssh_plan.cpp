@@ -9,7 +9,7 @@
 #include "apps/common/net/network.h"
 #include "apps/common/options/run_flags.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/shell_words.h"
+#include "apps/common/text/quoting.h"
 #include "lib/base/error.h"
 #include "lib/base/loopback.h"
 #include "lib/base/text.h"

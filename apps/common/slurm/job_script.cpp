@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "apps/common/config/settings_toml.h"
-#include "apps/common/process/shell_words.h"
+#include "apps/common/text/quoting.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::slurm {

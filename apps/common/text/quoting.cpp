@@ -1,4 +1,4 @@
-#include "apps/common/process/shell_words.h"
+#include "apps/common/text/quoting.h"
 
 #include <algorithm>
 #include <iomanip>
