@@ -1,6 +1,7 @@
 #include <istream>
 #include <ostream>
 
+#include "apps/common/config/config_text.h"
 #include "apps/config/prompter.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -54,7 +55,6 @@ class LinePrompter : public Prompter {
     }
     output_ << '\n';  // a pipe does not echo the end of the line
     if (!input_ && line.empty()) throw Abandoned{};
-    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
     if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     return std::string(trim(line));
   }

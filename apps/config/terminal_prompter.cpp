@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 #include <iomanip>
 #include <iostream>
 
@@ -56,8 +57,8 @@ std::string pick_from_menu(const Question& question) {
 }
 
 void erase_character(std::string& line) {
-  const auto continues_character = [](char byte) { return (byte & 0xC0) == 0x80; };
-  while (!line.empty() && continues_character(line.back())) line.pop_back();
+  while (!line.empty() && boost::nowide::utf::utf_traits<char>::is_trail(line.back()))
+    line.pop_back();
   if (line.empty()) return;
   line.pop_back();
   std::cout << "\b \b";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "apps/common/config/config_file.h"
 #include "apps/common/config/config_names.h"
 #include "apps/common/hardware/tpu.h"
 #include "lib/base/error.h"
@@ -19,7 +20,7 @@ void check_gpu_list(const Settings& settings, std::size_t visible) {
   const std::vector<std::string> ids = settings.list("hardware.gpus");
   for (const std::string& id : ids) {
     if (std::ranges::count(ids, id) > 1) throw UsageError(concat("GPU ", id, " is named twice"));
-    if (id.starts_with("GPU-") || id.starts_with("MIG-")) continue;
+    if (is_gpu_uuid(id)) continue;
     const std::int64_t index = parse_integer(id).value_or(-1);
     if (index < 0) {
       throw UsageError(concat(quote(id), " is not a GPU; give all, or indices such as 0,2"));
@@ -32,15 +33,10 @@ void check_gpu_list(const Settings& settings, std::size_t visible) {
 
 /// What describes one kind of device is dropped when the device changes.
 Settings without_device_details(const Settings& settings) {
-  Settings kept;
-  kept.worker_variables = settings.worker_variables;
-  for (const SettingSpec& spec : settings_table()) {
-    const bool is_detail = table_of(spec.key) == "tpu" ||
-                           (table_of(spec.key) == "hardware" && spec.key != "hardware.device");
-    const auto origin = settings.origin(spec.key);
-    if (origin && !is_detail) kept.set(spec.key, settings.text(spec.key), *origin);
-  }
-  return kept;
+  return filter_settings(settings, [](const SettingSpec& spec, const std::string&) {
+    return spec.key == "hardware.device" ||
+           (table_of(spec.key) != "tpu" && table_of(spec.key) != "hardware");
+  });
 }
 
 class Interview {

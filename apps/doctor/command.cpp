@@ -2,12 +2,12 @@
 
 #include <unistd.h>
 
-#include <csignal>
 #include <filesystem>
 
 #include "apps/common/net/network.h"
 #include "apps/common/plan/ssh_plan.h"
 #include "apps/common/process/program.h"
+#include "apps/common/process/signals.h"
 #include "apps/doctor/machine.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -129,7 +129,7 @@ int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const Tri
   }
   if (exit_code == 0) {
     findings.fact(kTopic, "the ranks met, and every one got the right sums");
-  } else if (exit_code != 128 + SIGINT) {
+  } else if (exit_code != exit_code_of_signal(SIGINT)) {
     findings.problem(
         kTopic, concat("failed with exit code ", exit_code, "; ", remedy_for(exit_code, trial)));
   }
@@ -160,7 +160,7 @@ int doctor_command(const std::vector<std::string>& arguments, RunCommand run) {
 
   Findings findings;
   report_versions(findings);
-  report_hardware(hardware, findings);
+  findings.fact("hardware", describe_hardware(hardware));
   report_config(line, inherited, findings);
   const auto ssh = make_ssh_plan(line, options, inherited);
   const Trial trial = ssh ? examine_ssh_job(*ssh, options, findings)
@@ -168,7 +168,8 @@ int doctor_command(const std::vector<std::string>& arguments, RunCommand run) {
   // With the job's own id, the probe would join that job if it is running.
   std::vector<std::string> apart = arguments;
   apart.push_back("--rdzv-id=doctor-" + options.run_id.value_or("none"));
-  if (try_all_reduce(run, apart, trial, findings) == 128 + SIGINT) return 128 + SIGINT;
+  const int exit_code = try_all_reduce(run, apart, trial, findings);
+  if (exit_code == exit_code_of_signal(SIGINT)) return exit_code;
   std::cout << '\n'
             << (findings.problems() == 0 ? "Nothing" : concat(findings.problems(), " thing(s)"))
             << " to fix, and " << findings.warnings() << " warning(s).\n";

@@ -127,10 +127,6 @@ void report_versions(Findings& findings) {
   }
 }
 
-void report_hardware(const Hardware& hardware, Findings& findings) {
-  findings.fact("hardware", describe_hardware(hardware));
-}
-
 void check_limits(const LaunchPlan& plan, Findings& findings) {
   const WorkerPlace& place = plan.workers.front().place;
   const std::uint64_t processes = plan.workers.size();

@@ -7,7 +7,6 @@
 namespace xlaunch {
 
 void report_versions(Findings& findings);
-void report_hardware(const Hardware& hardware, Findings& findings);
 void check_limits(const LaunchPlan& plan, Findings& findings);
 /// `environment` is the one that the workers get.
 void check_network(const LaunchPlan& plan, const Environment& environment, Findings& findings);

@@ -33,13 +33,11 @@ std::string plan_as_text(const LaunchPlan& plan) {
   for (const auto& [name, value] : shared) {
     text << "export " << name << '=' << shell_word(value) << '\n';
   }
-  std::vector<std::string> command;
-  std::ranges::transform(plan.argv, std::back_inserter(command), shell_word);
   for (const WorkerPlan& worker : plan.workers) {
     for (const auto& [name, value] : plan.variables(worker.place)) {
       if (!shared.contains(name)) text << name << '=' << shell_word(value) << ' ';
     }
-    text << join(command, " ") << '\n';
+    text << shell_words(plan.argv) << '\n';
   }
   return text.str();
 }

@@ -16,30 +16,25 @@ Syntax ray_syntax() {
   return syntax;
 }
 
-std::string number(std::string_view flag, std::string_view text, const SettingSpec& spec) {
-  const auto value = spec.canonical(text);
-  if (!value) {
-    throw UsageError(concat(flag, " cannot be ", quote(text), "; it takes ", spec.valid_values()));
-  }
+std::string number(const FlagValue& flag, const SettingSpec& spec) {
+  const auto value = spec.canonical(flag.text);
+  if (!value) flag.refuse("it takes " + spec.valid_values());
   return *value;
 }
 
 void add_resource(const std::string& text, RayOptions& options) {
+  const FlagValue item{text, "--resources"};
   const std::size_t equals = text.rfind('=');
   const std::string name = text.substr(0, equals);
-  if (equals == std::string::npos || name.empty()) {
-    throw UsageError(concat("--resources cannot be ", quote(text), "; write NAME=AMOUNT"));
-  }
+  if (equals == std::string::npos || name.empty()) item.refuse("write NAME=AMOUNT");
   if (name == "CPU" || name == "GPU" || name == "memory" || name == "object_store_memory" ||
       name == "bundle") {
     throw UsageError(concat("--resources takes custom resources, and ", name,
                             " is Ray's own; -n and --cpus-per-process size a node's share"));
   }
-  const std::string amount = number("--resources " + name, text.substr(equals + 1),
+  const std::string amount = number({text.substr(equals + 1), "--resources " + name},
                                     {.type = SettingType::kNumber, .min = 0.0001, .max = 1e9});
-  if (parse_number(amount) > 1 && !parse_integer(amount)) {
-    throw UsageError(concat("--resources cannot be ", quote(text), "; above 1 it must be whole"));
-  }
+  if (parse_number(amount) > 1 && !parse_integer(amount)) item.refuse("above 1 it must be whole");
   options.resources[name] = amount;
 }
 
@@ -61,11 +56,10 @@ RayOptions read_ray_options(const std::vector<std::string>& words, const Environ
   }
   if (const auto flag = line.find("cpus-per-process")) {
     options.cpus_per_process =
-        number(flag->origin, flag->text, {.type = SettingType::kInteger, .min = 1, .max = 4096});
+        number(*flag, {.type = SettingType::kInteger, .min = 1, .max = 4096});
   }
   if (const auto flag = line.find("placement-timeout")) {
-    options.placement_timeout =
-        number(flag->origin, flag->text, {.type = SettingType::kNumber, .min = 0, .max = 1e9});
+    options.placement_timeout = number(*flag, {.type = SettingType::kNumber, .min = 0, .max = 1e9});
   }
   return options;
 }

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <iomanip>
 
+#include "apps/common/config/config_file.h"
 #include "apps/common/config/settings_toml.h"
-#include "apps/common/options/run_flags.h"
 #include "apps/common/plan/devices.h"
+#include "apps/common/text/quoting.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
@@ -16,7 +18,6 @@ namespace {
 constexpr std::array<std::string_view, 9> kDecidedByRay = {
     "gpus",       "node-rank", "master-addr", "rdzv-endpoint", "rdzv-backend",
     "standalone", "hosts",     "hostfile",    "ssh-command"};
-constexpr std::array<std::string_view, 3> kUsedHere = {"config", "dry-run", "json"};
 
 bool is_decided_by_ray(std::string_view flag) {
   return std::ranges::count(kDecidedByRay, flag) > 0;
@@ -24,19 +25,9 @@ bool is_decided_by_ray(std::string_view flag) {
 
 /// Bytes that are not UTF-8 stay as they are, which no JSON library allows: arguments may hold any.
 std::string json_string(std::string_view text) {
-  std::ostringstream out;
-  out << '"' << std::hex << std::setfill('0');
-  for (const char c : text) {
-    if (c == '\n') {
-      out << "\\n";
-    } else if (static_cast<unsigned char>(c) < ' ') {
-      out << "\\u" << std::setw(4) << static_cast<int>(c);
-    } else {
-      out << (c == '"' || c == '\\' ? "\\" : "") << c;
-    }
-  }
-  out << '"';
-  return out.str();
+  const auto is_below_space = [](char c) { return static_cast<unsigned char>(c) < ' '; };
+  return escape_bytes(boost::replace_all_copy(concat(std::quoted(text)), "\n", "\\n"),
+                      is_below_space, "\\u%04x");
 }
 
 std::string member(std::string_view name, std::string_view json) {
@@ -45,35 +36,20 @@ std::string member(std::string_view name, std::string_view json) {
 
 /// What every node's launcher is given as its config file.
 Settings node_settings(const Settings& settings, std::vector<std::string>& notes) {
-  Settings kept;
-  for (const SettingSpec& spec : settings_table()) {
-    const auto origin = settings.origin(spec.key);
-    if (!origin) continue;
-    if (is_decided_by_ray(spec.flag)) {
-      notes.push_back(concat(*origin, ": ", spec.key, " is not used, as Ray decides it"));
-    } else if (spec.key == "cluster.export") {
-      notes.push_back(concat(*origin, ": cluster.export is for ssh; on Ray, use [env]"));
-    } else {
-      kept.set(spec.key, settings.text(spec.key), *origin);
-    }
-  }
-  kept.worker_variables = settings.worker_variables;
+  Settings kept =
+      filter_settings(settings, [&](const SettingSpec& spec, const std::string& origin) {
+        if (is_decided_by_ray(spec.flag)) {
+          notes.push_back(concat(origin, ": ", spec.key, " is not used, as Ray decides it"));
+          return false;
+        }
+        if (spec.key != "cluster.export") return true;
+        notes.push_back(concat(origin, ": cluster.export is for ssh; on Ray, use [env]"));
+        return false;
+      });
   if (kept.worker_variables.erase("CUDA_VISIBLE_DEVICES") > 0) {
     notes.emplace_back("env.CUDA_VISIBLE_DEVICES is not used, as Ray decides it");
   }
   return kept;
-}
-
-std::vector<std::string> node_arguments(const CommandLine& line) {
-  std::vector<std::string> words;
-  for (const RunFlag& flag : run_flags()) {
-    const auto value = line.find(flag.name);
-    if (!value || std::ranges::count(kUsedHere, flag.name) > 0) continue;
-    words.push_back(concat("--", flag.name, flag.value_name.empty() ? "" : '=' + value->text));
-  }
-  words.emplace_back("--");
-  words.insert(words.end(), line.program.begin(), line.program.end());
-  return words;
 }
 
 /// "auto" unless the settings choose the same device on a machine with a GPU and on one without.
@@ -109,7 +85,10 @@ RayPlan make_ray_plan(const RayOptions& options, const Settings& settings,
   RayPlan plan;
   const Settings kept = node_settings(settings, plan.notes);
 
-  std::vector<std::string> arguments = node_arguments(options.line);
+  std::vector<std::string> arguments =
+      run_flags_to_pass_on(options.line, {"config", "dry-run", "json"});
+  arguments.emplace_back("--");
+  arguments.insert(arguments.end(), options.line.program.begin(), options.line.program.end());
   std::ranges::transform(arguments, arguments.begin(), json_string);
   std::vector<std::string> variables;
   for (const auto& [name, value] : kept.worker_variables) {

@@ -7,8 +7,8 @@
 #include <iostream>
 #include <thread>
 
+#include "apps/common/process/child_process.h"
 #include "apps/common/process/signals.h"
-#include "apps/common/process/tool.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

@@ -23,9 +23,7 @@ const SettingSpec* setting_called(std::string_view name) {
 
 Axis axis_from_flag(const FlagValue& flag) {
   const std::size_t equals = flag.text.find('=');
-  if (equals == std::string::npos) {
-    throw UsageError(concat(flag.origin, " cannot be ", quote(flag.text), "; write NAME=A,B,C"));
-  }
+  if (equals == std::string::npos) flag.refuse("write NAME=A,B,C");
   const std::string name(trim(flag.text.substr(0, equals)));
   std::vector<std::string> values = split(flag.text.substr(equals + 1), ',');
   if (std::ranges::count(values, "") > 0) {

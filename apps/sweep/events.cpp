@@ -14,8 +14,6 @@
 namespace xlaunch::sweep {
 namespace {
 
-constexpr Seconds kLastWordsTimeout{2};
-
 /// All but those that pause us, and those that we were told to ignore, as by nohup.
 sigset_t other_signals() {
   sigset_t signals = relayed_signals();

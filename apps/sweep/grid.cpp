@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <iomanip>
 
+#include "apps/common/text/quoting.h"
 #include "lib/base/crc32c.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -35,16 +35,10 @@ std::string label_of(const Axis& axis) {
 }
 
 std::string for_file_name(std::string_view text) {
-  std::ostringstream out;
-  out << std::hex << std::uppercase << std::setfill('0');
-  for (const unsigned char c : text) {
-    if (std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || c == '+') {
-      out << c;
-    } else {
-      out << '%' << std::setw(2) << static_cast<int>(c);
-    }
-  }
-  return out.str();
+  const auto is_special = [](char c) {
+    return std::isalnum(c & 0xFF) == 0 && c != '.' && c != '-' && c != '_' && c != '+';
+  };
+  return escape_bytes(text, is_special, "%%%02X");
 }
 
 std::string name_point(const Point& point) {

@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "apps/common/net/secret.h"
+#include "apps/common/process/child_process.h"
 #include "apps/common/process/clock.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/tool.h"
 #include "apps/common/slurm/describe_job.h"
 #include "apps/common/slurm/submit.h"
 #include "lib/base/error.h"
@@ -30,8 +30,8 @@ std::string task_key(std::string_view token, std::string_view index) {
 Queue ask_slurm(Environment environment) {
   // These would hide jobs.
   std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("SQUEUE_"); });
-  const slurm::ToolResult result = slurm::run_tool(
-      {"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %Z"}, environment);
+  const ToolResult result =
+      run_tool({"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %Z"}, environment);
   if (!result.succeeded) {
     throw std::runtime_error(
         concat("squeue cannot tell which runs are in the queue: ", trim(result.errors)));

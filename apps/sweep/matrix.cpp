@@ -1,6 +1,7 @@
 #include "apps/sweep/matrix.h"
 
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 #include <iomanip>
 
 #include "lib/base/text.h"
@@ -44,7 +45,7 @@ std::string for_people(double number) {
 }
 
 std::size_t width_of(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](unsigned char c) { return (c & 0xC0) != 0x80; });
+  return std::ranges::count_if(utf8, boost::nowide::utf::utf_traits<char>::is_lead);
 }
 
 std::string csv_field(std::string text) {

@@ -104,17 +104,6 @@ class ConfigReader {
   Settings settings_;
 };
 
-Settings without_defaults(const Settings& written) {
-  Settings settings;
-  settings.worker_variables = written.worker_variables;
-  for (const SettingSpec& spec : settings_table()) {
-    const std::string text = written.text(spec.key);
-    const auto origin = written.origin(spec.key);
-    if (origin && text != spec.default_value) settings.set(spec.key, text, *origin);
-  }
-  return settings;
-}
-
 }  // namespace
 
 Settings read_config_file(const fs::path& file) { return ConfigReader(file).read(); }
@@ -123,7 +112,10 @@ Settings load_settings(const std::optional<fs::path>& config_flag, const Environ
   if (config_flag && config_flag->empty()) throw UsageError("--config needs the name of a file");
   refuse_misspelt_variables(environment);
   const auto file = config_flag ? config_flag : find_config_file(environment);
-  Settings settings = file ? without_defaults(read_config_file(*file)) : Settings{};
+  const Settings written = file ? read_config_file(*file) : Settings{};
+  Settings settings = filter_settings(written, [&](const SettingSpec& spec, const std::string&) {
+    return written.text(spec.key) != spec.default_value;
+  });
   settings.set_from_variables(environment, "PET_");
   settings.set_from_variables(environment, "XLAUNCH_");
   return settings;
@@ -132,6 +124,16 @@ Settings load_settings(const std::optional<fs::path>& config_flag, const Environ
 void drop_launcher_variables(Environment& environment) {
   std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("PET_"); });
   for (const SettingSpec& spec : settings_table()) environment.erase(spec.variable());
+}
+
+Settings filter_settings(const Settings& settings, const SettingFilter& keeps) {
+  Settings kept;
+  kept.worker_variables = settings.worker_variables;
+  for (const SettingSpec& spec : settings_table()) {
+    const auto origin = settings.origin(spec.key);
+    if (origin && keeps(spec, *origin)) kept.set(spec.key, settings.text(spec.key), *origin);
+  }
+  return kept;
 }
 
 }  // namespace xlaunch

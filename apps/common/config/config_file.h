@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "lib/contract/settings.h"
@@ -21,5 +22,10 @@ Settings read_config_file(const std::filesystem::path& file);
 
 /// Removes the variables that give settings, for a launcher whose settings come another way.
 void drop_launcher_variables(Environment& environment);
+
+using SettingFilter = std::function<bool(const SettingSpec&, const std::string& origin)>;
+
+/// The [env] table, and those of the given settings that the filter keeps.
+Settings filter_settings(const Settings& settings, const SettingFilter& keeps);
 
 }  // namespace xlaunch

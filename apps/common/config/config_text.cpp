@@ -6,13 +6,15 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/nowide/utf/utf.hpp>
 #include <cerrno>
 #include <chrono>
+#include <cstring>
 
 #include "lib/base/error.h"
 #include "lib/base/file_descriptor.h"
 #include "lib/base/text.h"
-#include "lib/base/utf8.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;
@@ -62,36 +64,23 @@ std::string read_bytes(const fs::path& file, std::string_view kind) {
 
 /// Windows PowerShell's `>` and Notepad's "Unicode" write this. `bytes` opens with the mark.
 std::string from_utf16(std::string_view bytes, const fs::path& file) {
-  const std::size_t high_byte = bytes.starts_with('\xFE') ? 0 : 1;
-  const auto next_unit = [&]() -> char32_t {
-    if (bytes.size() < 2) refuse(file, "this UTF-16 text is cut short; save it again as UTF-8");
-    const char32_t unit = static_cast<unsigned char>(bytes[high_byte]) * 256U +
-                          static_cast<unsigned char>(bytes[1 - high_byte]);
-    bytes.remove_prefix(2);
-    return unit;
-  };
+  namespace utf = boost::nowide::utf;
+  using Utf16 = utf::utf_traits<char16_t>;
+  constexpr std::string_view kCutShort = "this UTF-16 text is cut short; save it again as UTF-8";
+  std::u16string units(bytes.size() / 2, 0);
+  std::memcpy(units.data(), bytes.data(), 2 * units.size());
+  if (units.front() != u'\uFEFF') swab(bytes.data(), units.data(), 2 * std::ssize(units));
   std::string text;
-  while (!bytes.empty()) {
-    char32_t code = next_unit();
-    if ((code & 0xFC00) == 0xD800) {
-      const char32_t low = next_unit();
-      if ((low & 0xFC00) != 0xDC00) refuse(file, "this UTF-16 text is damaged; save it as UTF-8");
-      code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
-    }
-    append_utf8(text, code);
+  for (auto next = units.begin(); next != units.end();) {
+    // A stray low surrogate is left to the file's parser, which may find it in a comment.
+    const utf::code_point code =
+        Utf16::is_trail(*next) ? *next++ : Utf16::decode(next, units.end());
+    if (code == utf::incomplete) refuse(file, kCutShort);
+    if (code == utf::illegal) refuse(file, "this UTF-16 text is damaged; save it as UTF-8");
+    utf::utf_traits<char>::encode(code, std::back_inserter(text));
   }
+  if (bytes.size() % 2 != 0) refuse(file, kCutShort);
   return text;
-}
-
-std::string with_plain_line_ends(std::string_view text) {
-  std::string plain;
-  plain.reserve(text.size());
-  char previous = '\0';
-  for (const char c : text) {
-    if (c != '\n' || previous != '\r') plain += c == '\r' ? '\n' : c;
-    previous = c;
-  }
-  return plain;
 }
 
 }  // namespace
@@ -103,10 +92,11 @@ std::string read_config_text(const fs::path& file, std::string_view kind) {
     refuse(file,
            concat("this is not UTF-8 text (it holds NUL bytes); save the ", kind, " as UTF-8"));
   }
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   std::string_view body = text;
   while (body.starts_with(kByteOrderMark)) body.remove_prefix(kByteOrderMark.size());
-  return with_plain_line_ends(body);
+  std::string lines = boost::replace_all_copy(std::string(body), "\r\n", "\n");
+  std::ranges::replace(lines, '\r', '\n');
+  return lines;
 }
 
 }  // namespace xlaunch

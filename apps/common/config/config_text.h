@@ -7,6 +7,7 @@
 namespace xlaunch {
 
 inline constexpr std::size_t kLargestConfigBytes = std::size_t{1} << 20;
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 /// A config file's text as UTF-8 with "\n" line ends, however an editor saved it. Throws
 /// UsageError for what is unreadable, too large or not text, and never waits long on a pipe.

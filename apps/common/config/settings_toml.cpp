@@ -6,6 +6,7 @@
 
 #include "apps/common/config/config_file.h"
 #include "apps/common/config/config_names.h"
+#include "apps/common/text/quoting.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
@@ -14,18 +15,7 @@ namespace {
 constexpr std::size_t kLineWidth = 100;
 
 std::string toml_string(std::string_view text) {
-  std::ostringstream out;
-  out << '"' << std::hex << std::setfill('0');
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (is_control(c)) {
-      out << "\\u" << std::setw(4) << static_cast<int>(byte);
-    } else {
-      out << (c == '"' || c == '\\' ? "\\" : "") << c;
-    }
-  }
-  out << '"';
-  return out.str();
+  return escape_bytes(concat(std::quoted(text)), is_control, "\\u%04x");
 }
 
 std::string toml_list(std::string_view text) {

@@ -1,11 +1,11 @@
 #include "apps/common/config/toml_file.h"
 
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 
 #include "apps/common/config/config_names.h"
 #include "apps/common/config/config_text.h"
 #include "lib/base/text.h"
-#include "lib/base/utf8.h"
 
 namespace xlaunch {
 namespace {
@@ -81,9 +81,11 @@ std::optional<std::string> TomlFile::written_text(const toml::node& node) const 
   std::string_view rest = text_;
   for (std::size_t line = 1; line < start.line; ++line) rest.remove_prefix(rest.find('\n') + 1);
   // The parser counts characters, not bytes.
+  const auto* at = rest.begin();
   for (std::size_t column = 1; column < start.column; ++column) {
-    rest.remove_prefix(utf8_length(rest));
+    boost::nowide::utf::utf_traits<char>::decode(at, rest.end());
   }
+  rest = {at, rest.end()};
   std::string number(rest.substr(0, rest.find_first_not_of("0123456789+-._eEinfa")));
   std::erase(number, '_');
   return number;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 
 #include "lib/base/text.h"
 
@@ -49,12 +50,8 @@ Console::Stream Console::open_stream(int descriptor, std::string prefix) {
 }
 
 void Console::say(std::string_view message) {
-  std::string text = "xlaunch: ";
-  for (const char c : message) {
-    text += c;
-    if (c == '\n') text += "         ";
-  }
-  own_.feed(text + '\n');
+  const std::string indented = boost::replace_all_copy(std::string(message), "\n", "\n         ");
+  own_.feed(concat("xlaunch: ", indented, '\n'));
 }
 
 void Console::prepare(Poller& poller) const {

@@ -11,6 +11,9 @@
 
 namespace xlaunch {
 
+/// How long a process that is stopping waits for a reader that makes no progress.
+inline constexpr Seconds kLastWordsTimeout{2};
+
 /// The launcher's standard output and error. Each has a thread for the writing, so a reader who has
 /// stopped reading holds up the workers that write to it, and nothing else.
 class Console {

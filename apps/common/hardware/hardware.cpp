@@ -41,7 +41,7 @@ int count_tpu_chips(const fs::path& root) {
 
 Hardware detect_hardware(const Environment& environment, bool cpu_only) {
   if (cpu_only) return {.cores = usable_cores()};
-  VisibleGpus visible = detect_gpus(environment);
+  GpuList visible = detect_gpus(environment);
   return {.cores = usable_cores(),
           .gpus = std::move(visible.gpus),
           .why_no_gpus = std::move(visible.why_none),

@@ -14,6 +14,10 @@ struct Gpu {
   std::string name;  // empty when the driver does not say
 };
 
+inline bool is_gpu_uuid(std::string_view id) {
+  return id.starts_with("GPU-") || id.starts_with("MIG-");
+}
+
 struct Hardware {
   int cores = 1;            // what both affinity and the cgroup's quota allow
   std::vector<Gpu> gpus;    // the visible ones, in CUDA's order
@@ -52,11 +56,11 @@ Cgroups find_cgroups(std::string_view controller, const std::filesystem::path& r
 
 int count_tpu_chips(const std::filesystem::path& root = "/");
 
-struct VisibleGpus {
+struct GpuList {
   std::vector<Gpu> gpus;
   std::string why_none;
 };
-VisibleGpus detect_gpus(const Environment& environment);
+GpuList detect_gpus(const Environment& environment);
 
 /// The ids that CUDA reads from a value of CUDA_VISIBLE_DEVICES: those before the first invalid
 /// one, and none at all if one is repeated.

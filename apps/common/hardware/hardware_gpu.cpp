@@ -11,27 +11,18 @@ namespace {
 
 constexpr const char* kNvmlLibrary = "libnvidia-ml.so.1";
 
-struct InstalledGpu {
-  std::string uuid;
-  std::string name;
-};
-
-struct Installed {
-  std::vector<InstalledGpu> gpus;
-  std::string why_none;
-};
-
 /// NVIDIA's management library, opened at run time so that one build serves every machine.
 class Nvml {
  public:
-  Installed list_gpus() const {
+  /// Every GPU of the machine, with its UUID as its id.
+  GpuList list_gpus() const {
     if (library_ == nullptr) {
       return {{}, concat("no NVIDIA driver is installed (", kNvmlLibrary, " could not be loaded)")};
     }
     if (const int status = call("nvmlInit_v2"); status != kSuccess) return failure(status);
     unsigned count = 0;
     const int status = call("nvmlDeviceGetCount_v2", &count);
-    Installed installed{{}, "the NVIDIA driver reports no GPU"};
+    GpuList installed{{}, "the NVIDIA driver reports no GPU"};
     for (unsigned index = 0; status == kSuccess && index < count; ++index) {
       void* device = nullptr;
       // CUDA leaves a GPU that this process may not open out of its numbering too.
@@ -66,7 +57,7 @@ class Nvml {
                                                                                      : "";
   }
 
-  Installed failure(int status) const {
+  GpuList failure(int status) const {
     auto* describe = find<const char*(int)>("nvmlErrorString");
     return {{},
             concat("the NVIDIA driver does not work (",
@@ -77,15 +68,12 @@ class Nvml {
   void* library_ = dlopen(kNvmlLibrary, RTLD_LAZY | RTLD_LOCAL);
 };
 
-bool is_uuid(std::string_view id) { return id.starts_with("GPU-") || id.starts_with("MIG-"); }
-
-std::vector<Gpu> select(const std::vector<std::string>& ids,
-                        const std::vector<InstalledGpu>& installed) {
+std::vector<Gpu> select(const std::vector<std::string>& ids, const std::vector<Gpu>& installed) {
   std::vector<Gpu> gpus;
   for (const std::string& id : ids) {
-    if (is_uuid(id)) {
-      const auto match = std::ranges::find_if(
-          installed, [&](const InstalledGpu& gpu) { return gpu.uuid.starts_with(id); });
+    if (is_gpu_uuid(id)) {
+      const auto match =
+          std::ranges::find_if(installed, [&](const Gpu& gpu) { return gpu.id.starts_with(id); });
       gpus.push_back({id, match == installed.end() ? "" : match->name});
       continue;
     }
@@ -101,8 +89,8 @@ std::vector<Gpu> select(const std::vector<std::string>& ids,
 std::vector<std::string> parse_visible_devices(std::string_view value) {
   std::vector<std::string> ids;
   for (std::string id : split(value, ',')) {
-    if (!ids.empty() && is_uuid(id) != is_uuid(ids.front())) break;
-    if (!is_uuid(id)) {
+    if (!ids.empty() && is_gpu_uuid(id) != is_gpu_uuid(ids.front())) break;
+    if (!is_gpu_uuid(id)) {
       // CUDA reads an index as strtoul does: "1gpu2" is 1.
       const auto index = parse_integer(id.substr(0, id.find_first_not_of("+-0123456789")));
       if (!index || *index < 0) break;
@@ -114,7 +102,7 @@ std::vector<std::string> parse_visible_devices(std::string_view value) {
   return ids;
 }
 
-VisibleGpus detect_gpus(const Environment& environment) {
+GpuList detect_gpus(const Environment& environment) {
   // Not lookup(): here an empty value differs from none.
   const auto variable = environment.find("CUDA_VISIBLE_DEVICES");
   const bool is_restricted = variable != environment.end();
@@ -126,7 +114,7 @@ VisibleGpus detect_gpus(const Environment& environment) {
     if (ids.empty()) return {{}, restriction + ", which hides every GPU"};
   }
 
-  const Installed installed = Nvml().list_gpus();
+  const GpuList installed = Nvml().list_gpus();
   if (installed.gpus.empty()) return {{}, installed.why_none};
   for (std::size_t index = 0; !is_restricted && index < installed.gpus.size(); ++index) {
     ids.push_back(std::to_string(index));

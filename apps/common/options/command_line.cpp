@@ -123,9 +123,7 @@ Halves cut_at_program(const CLI::App& app, const std::vector<std::string>& words
 
 bool is_on(const FlagValue& value) {
   const auto word = SettingSpec{.type = SettingType::kBoolean}.canonical(value.text);
-  if (!word) {
-    throw UsageError(concat(value.origin, " cannot be ", quote(value.text), "; it takes 1 or 0"));
-  }
+  if (!word) value.refuse("it takes 1 or 0");
   return *word == "true";
 }
 
@@ -148,6 +146,10 @@ void settle_run_flag(const RunFlag& flag, const Environment& environment, Comman
 }
 
 }  // namespace
+
+void FlagValue::refuse(std::string_view remedy) const {
+  throw UsageError(concat(origin, " cannot be ", quote(text), "; ", remedy));
+}
 
 std::optional<FlagValue> CommandLine::find(std::string_view flag) const {
   const auto found = flags.find(flag);
@@ -198,6 +200,17 @@ std::vector<std::string> flags_to_pass_on(const CommandLine& line,
     if (std::ranges::count(left_out, name) > 0 || (setting && table_of(setting->key) == "slurm"))
       continue;
     words.push_back(concat(long_name(name), '=', value.text));
+  }
+  return words;
+}
+
+std::vector<std::string> run_flags_to_pass_on(const CommandLine& line,
+                                              const std::vector<std::string_view>& left_out) {
+  std::vector<std::string> words;
+  for (const RunFlag& flag : run_flags()) {
+    const auto value = line.find(flag.name);
+    if (!value || std::ranges::count(left_out, flag.name) > 0) continue;
+    words.push_back(long_name(flag.name) + (flag.value_name.empty() ? "" : '=' + value->text));
   }
   return words;
 }

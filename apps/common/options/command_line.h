@@ -13,6 +13,9 @@ namespace xlaunch {
 struct FlagValue {
   std::string text;
   std::string origin;  // "--tee" or "PET_TEE"
+
+  /// Throws a UsageError that names the flag and its value.
+  [[noreturn]] void refuse(std::string_view remedy) const;
 };
 
 /// The words after `xlaunch run`, cut at the program.
@@ -42,6 +45,10 @@ CommandLine parse_command_line(const std::vector<std::string>& words,
 /// As words for another `xlaunch run`: all flags but these, and those of [slurm].
 std::vector<std::string> flags_to_pass_on(const CommandLine& line,
                                           const std::vector<std::string_view>& left_out);
+
+/// The same, for the flags of run_flags() alone.
+std::vector<std::string> run_flags_to_pass_on(const CommandLine& line,
+                                              const std::vector<std::string_view>& left_out);
 
 std::string run_help(const Syntax& syntax = {});
 

@@ -28,9 +28,9 @@ StreamChoice parse_streams(const std::optional<FlagValue>& flag) {
     const auto rank = small_number(halves[0], kLargestRank);
     const auto streams = small_number(halves[1], kBothStreams);
     if (!rank || !streams) {
-      throw UsageError(concat(flag->origin, " cannot be ", quote(flag->text),
-                              "; it takes 0 (nothing), 1 (stdout), 2 (stderr) or 3 (both), or "
-                              "one for each local rank, as in 0:1,1:3"));
+      flag->refuse(
+          "it takes 0 (nothing), 1 (stdout), 2 (stderr) or 3 (both), or one for each local rank, "
+          "as in 0:1,1:3");
     }
     choice.by_local_rank[*rank] = *streams;
   }
@@ -41,10 +41,7 @@ std::set<int> parse_ranks(const FlagValue& flag) {
   std::set<int> ranks;
   for (const std::string& item : split(flag.text, ',')) {
     const auto rank = small_number(item, kLargestRank);
-    if (!rank) {
-      throw UsageError(concat(flag.origin, " cannot be ", quote(flag.text),
-                              "; it takes local ranks, as in 0,1"));
-    }
+    if (!rank) flag.refuse("it takes local ranks, as in 0,1");
     ranks.insert(*rank);
   }
   return ranks;

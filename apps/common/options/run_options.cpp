@@ -4,7 +4,6 @@
 
 #include "apps/common/config/config_file.h"
 #include "apps/common/net/secret.h"
-#include "apps/common/options/rendezvous_conf.h"
 #include "apps/common/process/program.h"
 #include "apps/common/process/signals.h"
 #include "lib/base/error.h"
@@ -14,16 +13,15 @@
 namespace xlaunch {
 namespace {
 
-[[noreturn]] void refuse(const FlagValue& flag, std::string_view remedy) {
-  throw UsageError(concat(flag.origin, " cannot be ", quote(flag.text), "; ", remedy));
-}
-
 /// Applies torchrun's other names for settings. One that a PET_* variable gave is weaker than the
 /// setting's own flag and XLAUNCH_* variable.
 class Aliases {
  public:
-  Aliases(const CommandLine& line, const Environment& environment, Settings& settings)
-      : line_(line), environment_(environment), settings_(settings) {}
+  Aliases(const CommandLine& line, const Environment& environment, RunOptions& options)
+      : line_(line),
+        environment_(environment),
+        settings_(options.settings),
+        is_host_(options.is_host) {}
 
   void apply() {
     if (const auto timeout = line_.find("shutdown-timeout")) {
@@ -62,8 +60,33 @@ class Aliases {
   }
 
   void apply_conf(const FlagValue& flag) {
-    const RendezvousConf conf = read_rendezvous_conf(flag);
-    for (const auto& [key, text] : conf.settings) set(key, text, flag);
+    std::map<std::string, std::string> texts;  // by key; the last one counts
+    std::map<std::string, double> keep_alive = {{"keep_alive_interval", 5},
+                                                {"keep_alive_max_attempt", 3}};  // as in torchrun
+    for (const std::string& item : split(flag.text, ',')) {
+      auto halves = split(item, '=');
+      if (halves.size() != 2) halves.assign(2, "");
+      const std::string& key = halves[0];
+      const auto number = parse_number(halves[1]);
+      const auto truth = SettingSpec{.type = SettingType::kBoolean}.canonical(halves[1]);
+      if (key == "join_timeout" || key == "timeout") {
+        texts["cluster.join_timeout"] = halves[1];
+      } else if (key == "last_call_timeout") {
+        texts["cluster.last_call"] = halves[1];
+      } else if (keep_alive.contains(key) && number) {
+        keep_alive[key] = *number;
+        texts["cluster.node_timeout"] =
+            concat(keep_alive["keep_alive_interval"] * keep_alive["keep_alive_max_attempt"]);
+      } else if (key == "is_host" && truth) {
+        is_host_ = *truth == "true";
+      } else {
+        throw UsageError(
+            concat(flag.origin, " cannot hold ", quote(item),
+                   "; it takes numbers for join_timeout, timeout, last_call_timeout, "
+                   "keep_alive_interval and keep_alive_max_attempt, and is_host=1 or 0"));
+      }
+    }
+    for (const auto& [key, text] : texts) set(key, text, flag);
   }
 
   void apply_endpoint(const FlagValue& flag) {
@@ -71,7 +94,7 @@ class Aliases {
     const std::size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
     const std::string_view host = text.substr(0, colon);
     if (host.empty() || (host.find(':') != std::string_view::npos && !host.starts_with('['))) {
-      refuse(flag, "write HOST:PORT, with an IPv6 address in [brackets]");
+      flag.refuse("write HOST:PORT, with an IPv6 address in [brackets]");
     }
     set("cluster.master_addr", host, flag);
     if (colon == std::string_view::npos) return;
@@ -82,22 +105,23 @@ class Aliases {
   const CommandLine& line_;
   const Environment& environment_;
   Settings& settings_;
+  std::optional<bool>& is_host_;
 };
 
-Settings read_settings(const CommandLine& line, const Environment& environment) {
+void read_settings(const CommandLine& line, const Environment& environment, RunOptions& options) {
   std::optional<std::filesystem::path> file;
   if (const auto flag = line.find("config")) file = flag->text;
-  Settings settings = load_settings(file, environment);
+  Settings& settings = options.settings;
+  settings = load_settings(file, environment);
   for (const SettingSpec& spec : settings_table()) {
     const auto flag = line.find(spec.flag);
     if (flag) settings.set_as_typed(spec.key, flag->text, flag->origin);
   }
-  Aliases(line, environment, settings).apply();
+  Aliases(line, environment, options).apply();
   if (settings.worker_variables.contains(kSecretVariable)) {
     throw UsageError(concat("env.", kSecretVariable, " would reach the workers and not the ",
                             "launcher; remove it from the config file, and export it"));
   }
-  return settings;
 }
 
 void check_signals(const FlagValue& flag) {
@@ -105,7 +129,7 @@ void check_signals(const FlagValue& flag) {
   for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})
     relayed.push_back(signal_name(signal));
   for (const std::string& name : split(flag.text, ',')) {
-    if (std::ranges::count(relayed, name) == 0) refuse(flag, "choose from " + join(relayed, ", "));
+    if (std::ranges::count(relayed, name) == 0) flag.refuse("choose from " + join(relayed, ", "));
   }
 }
 
@@ -113,16 +137,16 @@ void check_signals(const FlagValue& flag) {
 void check_fixed_behaviour(const CommandLine& line) {
   if (const auto flag = line.find("rdzv-backend");
       flag && flag->text != "static" && flag->text != "c10d") {
-    refuse(*flag, "the launchers need no outside store, so use static or c10d");
+    flag->refuse("the launchers need no outside store, so use static or c10d");
   }
   if (const auto flag = line.find("start-method"); flag && flag->text != "spawn") {
-    refuse(*flag, "each process is a fresh program, so use spawn");
+    flag->refuse("each process is a fresh program, so use spawn");
   }
   if (const auto flag = line.find("event-log-handler"); flag && flag->text != "null") {
-    refuse(*flag, "no event log is kept, so remove it");
+    flag->refuse("no event log is kept, so remove it");
   }
   if (const auto flag = line.find("monitor-interval")) {
-    if (parse_number(flag->text).value_or(-1) < 0) refuse(*flag, "it takes a number of seconds");
+    if (parse_number(flag->text).value_or(-1) < 0) flag->refuse("it takes a number of seconds");
   }
   if (const auto flag = line.find("signals-to-handle")) check_signals(*flag);
 }
@@ -148,18 +172,15 @@ void read_program(const CommandLine& line, const Environment& environment, RunOp
 }  // namespace
 
 RunOptions read_run_options(const CommandLine& line, const Environment& environment) {
-  RunOptions options{.settings = read_settings(line, environment),
-                     .output = read_output_options(line, environment),
-                     .is_dry_run = line.has("dry-run"),
-                     .prints_json = line.has("json")};
+  RunOptions options{.is_dry_run = line.has("dry-run"), .prints_json = line.has("json")};
+  read_settings(line, environment, options);
+  options.output = read_output_options(line, environment);
   if (options.prints_json && !options.is_dry_run) throw UsageError("--json needs --dry-run");
   options.run_id = apply_allocation(environment, options.settings);
   check_fixed_behaviour(line);
   if (const auto flag = line.find("role")) options.role = flag->text;
   if (const auto flag = line.find("rdzv-id")) options.run_id = flag->text;
   if (const auto flag = line.find("rdzv-backend")) options.uses_c10d = flag->text == "c10d";
-  if (const auto flag = line.find("rdzv-conf"))
-    options.is_host = read_rendezvous_conf(*flag).is_host;
   read_program(line, with_env_table(environment, options.settings), options);
   return options;
 }

@@ -79,7 +79,7 @@ std::vector<std::string> select_gpus(const Settings& settings, const Hardware& h
   std::vector<std::string> ids;
   for (const std::string& item : settings.list("hardware.gpus")) {
     const std::int64_t index = parse_integer(item).value_or(-1);
-    if (index < 0 && !item.starts_with("GPU-") && !item.starts_with("MIG-")) {
+    if (index < 0 && !is_gpu_uuid(item)) {
       throw UsageError(concat(setting, ", but ", quote(item),
                               " is not an index from 0 or a UUID that starts GPU- or MIG-"));
     }

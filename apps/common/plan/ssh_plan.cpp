@@ -7,7 +7,6 @@
 
 #include "apps/common/config/config_file.h"
 #include "apps/common/net/network.h"
-#include "apps/common/options/run_flags.h"
 #include "apps/common/process/program.h"
 #include "apps/common/text/quoting.h"
 #include "lib/base/error.h"
@@ -26,9 +25,7 @@ constexpr std::array<std::string_view, 8> kAlwaysExported = {
     "PATH",    "LD_LIBRARY_PATH", "OMP_NUM_THREADS", "PYTHON*",
     "TORCH_*", "NCCL_*",          "GLOO_*",          "TORCHELASTIC_LOG_*"};
 
-// These have had their effect here, or have become settings.
-constexpr std::array<std::string_view, 7> kFlagsUsedUp = {
-    "config", "dry-run", "json", "standalone", "rdzv-endpoint", "rdzv-conf", "shutdown-timeout"};
+// These have had their effect here.
 constexpr std::array<std::string_view, 8> kSettingsUsedUp = {
     "cluster.hosts", "cluster.hostfile",  "cluster.ssh_command", "cluster.export",
     "cluster.nodes", "cluster.min_nodes", "cluster.node_rank",   "cluster.master_addr"};
@@ -72,15 +69,6 @@ void pass_settings(const Settings& settings, Words& flags, Environment& variable
     } else {
       variables[spec.variable()] = settings.text(spec.key);
     }
-  }
-}
-
-void pass_run_flags(const CommandLine& line, Words& flags) {
-  for (const RunFlag& flag : run_flags()) {
-    const auto value = line.find(flag.name);
-    if (!value || std::ranges::count(kFlagsUsedUp, flag.name) > 0) continue;
-    if (flag.name == "rdzv-backend") continue;  // the list numbers the nodes
-    flags.push_back(concat("--", flag.name, flag.value_name.empty() ? "" : '=' + value->text));
   }
 }
 
@@ -161,7 +149,11 @@ std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& 
                   concat("--nnodes=", plan.min_nodes, ':', count),
                   "--master-addr=" + choose_master(settings, hosts)};
   pass_settings(settings, shared, plan.variables);
-  pass_run_flags(line, shared);
+  // Those left out have had their effect here, or have become settings. The list numbers the nodes.
+  const Words flags =
+      run_flags_to_pass_on(line, {"config", "dry-run", "json", "standalone", "rdzv-endpoint",
+                                  "rdzv-conf", "rdzv-backend", "shutdown-timeout"});
+  shared.insert(shared.end(), flags.begin(), flags.end());
   const std::string device = settings.text("hardware.device");
   const bool is_tpu = device == "tpu" || (device == "auto" && !settings.text("tpu.type").empty());
   if (is_tpu && !settings.origin("tpu.hosts")) {
@@ -201,14 +193,13 @@ std::vector<LaunchPlan> plan_remote_nodes(const SshPlan& ssh, const Hardware& ha
 }
 
 std::string describe_session(const SshPlan& ssh, std::size_t node) {
-  Words command;
-  std::ranges::transform(ssh.nodes.at(node).command, std::back_inserter(command), shell_word);
   Words names;
   for (const auto& entry : ssh.variables) names.push_back(entry.first);
   std::string text;
-  for (const std::string& line : split(concat(join(command, " "), "\nIn ", shell_word(ssh.folder),
-                                              ", with ", join(names, ", "), '.'),
-                                       '\n')) {
+  for (const std::string& line :
+       split(concat(shell_words(ssh.nodes.at(node).command), "\nIn ", shell_word(ssh.folder),
+                    ", with ", join(names, ", "), '.'),
+             '\n')) {
     text += concat("# ", line, '\n');
   }
   return text;

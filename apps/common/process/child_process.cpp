@@ -1,5 +1,6 @@
 #include "apps/common/process/child_process.h"
 
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -8,6 +9,7 @@
 
 #include "apps/common/process/program.h"
 #include "apps/common/process/signals.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace process = boost::process::v2;
@@ -22,12 +24,22 @@ const rlimit& original_descriptor_limit() {
   return original;
 }
 
-std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<const char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) pointers.push_back(text.c_str());
-  pointers.push_back(nullptr);
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
   return pointers;
+}
+
+std::vector<std::string> assignments(const Environment& environment) {
+  std::vector<std::string> texts;
+  for (const auto& [name, value] : environment) texts.push_back(concat(name, '=', value));
+  return texts;
+}
+
+std::string contents(const FileDescriptor& memory) {
+  std::string text(lseek(memory.get(), 0, SEEK_END), '\0');
+  text.resize(std::max<ssize_t>(0, pread(memory.get(), text.data(), text.size(), 0)));
+  return text;
 }
 
 /// When one end of a pipe closes, the kernel signals the owner of the other. With both ends ours
@@ -54,8 +66,8 @@ struct Setup {
   const ChildProcess::Options& options;
   const Pipe& tripwire;
   int input;
-  std::vector<const char*> argv;
-  std::vector<const char*> variables;
+  std::vector<char*> argv;
+  std::vector<char*> variables;
   rlimit descriptor_limit = original_descriptor_limit();
 
   // Runs between fork and exec, where nothing may allocate.
@@ -80,15 +92,12 @@ struct Setup {
 }  // namespace
 
 ChildProcess::ChildProcess(const Options& options) {
-  std::vector<std::string> variables;
-  variables.reserve(options.environment.size());
-  for (const auto& [name, value] : options.environment) {
-    variables.push_back(std::string(name).append("=").append(value));
-  }
+  std::vector<std::string> argv = options.argv;
+  std::vector<std::string> variables = assignments(options.environment);
   const FileDescriptor nothing(
       checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"));
-  const Setup setup{options, tripwire_, options.input.value_or(nothing.get()),
-                    c_strings(options.argv), c_strings(variables)};
+  const Setup setup{options, tripwire_, options.input.value_or(nothing.get()), c_strings(argv),
+                    c_strings(variables)};
 
   boost::asio::io_context context;
   boost::system::error_code error;
@@ -105,6 +114,28 @@ void raise_descriptor_limit() {
   rlimit limit = original_descriptor_limit();
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+ToolResult run_tool(std::vector<std::string> argv, const Environment& environment,
+                    std::string_view input) {
+  const std::string executable = find_executable(argv.front(), environment);
+  std::vector<std::string> variables = assignments(environment);
+  const std::array streams = {memory_file(input), memory_file(""), memory_file("")};
+
+  std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, the exit code would be thrown away
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int stream = 0; stream < std::ssize(streams); ++stream) {
+    posix_spawn_file_actions_adddup2(&actions, streams[stream].get(), stream);
+  }
+  pid_t child = 0;
+  const int error = posix_spawn(&child, executable.c_str(), &actions, nullptr,
+                                c_strings(argv).data(), c_strings(variables).data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw ProgramError(executable, error);
+  int status = 0;
+  checked(waitpid(child, &status, 0), "cannot wait for a child");
+  return {status == 0, contents(streams[STDOUT_FILENO]), contents(streams[STDERR_FILENO])};
 }
 
 }  // namespace xlaunch

@@ -40,4 +40,14 @@ class ChildProcess {
 /// Each worker costs several descriptors. Children still start with the original limit.
 void raise_descriptor_limit();
 
+struct ToolResult {
+  bool succeeded = false;
+  std::string output;
+  std::string errors;
+};
+
+/// Runs a program from PATH to its end. Throws ProgramError when it cannot be started.
+ToolResult run_tool(std::vector<std::string> argv, const Environment& environment,
+                    std::string_view input = "");
+
 }  // namespace xlaunch

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 
 namespace xlaunch {
 
@@ -31,5 +32,9 @@ inline Instant after(Instant start, Seconds delay) {
 }
 
 inline Instant from_now(Seconds delay) { return after(Clock::now(), delay); }
+
+inline std::int64_t unix_time_ns() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace xlaunch

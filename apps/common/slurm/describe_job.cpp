@@ -1,8 +1,8 @@
 #include "apps/common/slurm/describe_job.h"
 
 #include "apps/common/plan/plan.h"
+#include "apps/common/process/child_process.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/tool.h"
 #include "lib/base/error.h"
 #include "lib/base/local_path.h"
 #include "lib/base/text.h"

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
+#include <iomanip>
 
 #include "apps/common/slurm/time_limit.h"
 #include "lib/base/error.h"
@@ -84,9 +86,7 @@ std::string log_pattern(const Settings& settings, const fs::path& folder) {
            "SLURM cannot log where the path has a backslash or a control character, so choose "
            "another --job-log-dir");
   }
-  std::string escaped;
-  for (const char c : folder.string()) escaped.append(c == '%' ? 2 : 1, c);
-  return log_file(escaped, "%j");
+  return log_file(boost::replace_all_copy(folder.string(), "%", "%%"), "%j");
 }
 
 /// Without these SLURM would give all of a node's processes one CPU and no GPU.
@@ -122,9 +122,7 @@ std::string Directive::line() const {
   if (!value || value->find_first_of(" \"'\\#") == std::string::npos) {
     return "#SBATCH " + argument();
   }
-  std::string escaped;
-  for (const char c : *value) escaped.append(c == '"' || c == '\\' ? 1 : 0, '\\').push_back(c);
-  return concat("#SBATCH --", name, "=\"", escaped, '"');
+  return concat("#SBATCH --", name, '=', std::quoted(*value));
 }
 
 bool has_directive(const std::vector<Directive>& directives, std::string_view name) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "apps/common/config/config_file.h"
 #include "apps/common/config/settings_toml.h"
 #include "apps/common/text/quoting.h"
 #include "lib/base/text.h"
@@ -66,16 +67,11 @@ fi
 
 /// What the nodes need of the config file and the variables. Flags stay flags.
 std::string frozen_config(const Settings& settings) {
-  Settings frozen;
-  frozen.worker_variables = settings.worker_variables;
-  for (const SettingSpec& spec : settings_table()) {
-    const auto origin = settings.origin(spec.key);
-    if (origin && !origin->starts_with("--") && !spec.key.starts_with("slurm.") &&
-        std::ranges::count(kDecidedBySlurm, spec.key) == 0) {
-      frozen.set(spec.key, settings.text(spec.key), *origin);
-    }
-  }
-  return settings_toml(frozen, Defaults::kLeftOut);
+  const auto is_needed = [](const SettingSpec& spec, const std::string& origin) {
+    return !origin.starts_with("--") && !spec.key.starts_with("slurm.") &&
+           std::ranges::count(kDecidedBySlurm, spec.key) == 0;
+  };
+  return settings_toml(filter_settings(settings, is_needed), Defaults::kLeftOut);
 }
 
 std::string set_up(const Settings& settings) {

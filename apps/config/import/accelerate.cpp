@@ -166,8 +166,7 @@ class Importer {
     std::vector<std::string> ids = split(list, ',');
     if (!ids.empty() && ids.back().empty()) ids.pop_back();
     const auto is_id = [](const std::string& id) {
-      return parse_integer(id) >= 0 ||
-             ((id.starts_with("GPU-") || id.starts_with("MIG-")) && is_host(id));
+      return parse_integer(id) >= 0 || (is_gpu_uuid(id) && is_host(id));
     };
     const auto processes = parse_integer(conversion_.settings.text("hardware.processes"));
     if (!std::ranges::all_of(ids, is_id) ||

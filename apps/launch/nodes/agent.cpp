@@ -122,10 +122,9 @@ class Node {
     if (!group_) loop_.heed_idle_preemption();
     report_own_state();
     if (group_ && group_->take_save_request()) {
-      Message saving("saving");
-      if (group_->is_saving()) saving.set("certain", "");
-      if (group_->was_asked_too_late()) saving.set("too_late", "");
-      link_->send(saving);
+      link_->send(Message("saving")
+                      .flag("certain", group_->is_saving())
+                      .flag("too_late", group_->was_asked_too_late()));
     }
     if (coordinator_) coordinator_->advance(poller);
     link_->advance(poller);
@@ -149,9 +148,8 @@ class Node {
 
   void report_own_state() {
     if (const auto signal = loop_.stop_signal(); signal && !std::exchange(is_leaving_, true)) {
-      Message leaving("leaving");
-      if (loop_.error()) leaving.set("error", "");
-      link_->send(leaving.set("signal", *signal));
+      link_->send(
+          Message("leaving").flag("error", loop_.error() != nullptr).set("signal", *signal));
     }
     if (std::exchange(was_suspended_, loop_.is_suspended()) != loop_.is_suspended())
       link_->send(Message(was_suspended_ ? "suspended" : "resumed"));
@@ -234,9 +232,7 @@ class Node {
     if (group.has_aborted() && !std::exchange(has_reported_failure_, true)) {
       const std::vector<RankOutcome> ranks = group.outcomes();
       const RankOutcome* cause = first_cause(ranks);
-      Message failed("failed");
-      if (cause != nullptr && !cause->blames_peer()) failed.set("knows_cause", "");
-      link_->send(failed);
+      link_->send(Message("failed").flag("knows_cause", cause != nullptr && !cause->blames_peer()));
     }
     if (!group.is_over()) return;
     const std::vector<RankOutcome> ranks = group.outcomes();
@@ -256,8 +252,7 @@ class Node {
     Message message("stalled");
     message.set("seconds", settings.text("recovery.hang_warning")).set("leavers", leavers);
     message.set("timeout", settings.text("recovery.hang_timeout"));
-    if (stall.is_fatal) message.set("fatal", "");
-    link_->send(message);
+    link_->send(message.flag("fatal", stall.is_fatal));
   }
 
   void quit(const std::exception& error) {

@@ -28,9 +28,7 @@ void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns)
     abort_within(message.has("knows_cause") ? Seconds(0) : kLongestWaitForCause);
   } else if (message.is("saving")) {
     if (has_aborted_ || message.has("too_late")) record_.was_asked_too_late = true;
-    Message order("saving");
-    if (message.has("certain")) order.set("certain", "");
-    broadcast_(order);
+    broadcast_(Message("saving").flag("certain", message.has("certain")));
   } else if (message.is("stalled")) {
     begin_survey(message);
   } else {

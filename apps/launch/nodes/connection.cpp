@@ -19,10 +19,6 @@ constexpr std::size_t kClockSamples = 8;
 constexpr Seconds kTimeToIntroduce{10};
 constexpr int kBeatsPerTimeout = 6;
 
-std::int64_t unix_time_ns() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
-
 }  // namespace
 
 Link::Link(FileDescriptor socket)

@@ -39,18 +39,13 @@ Introduction Introduction::read(const Message& message) {
                      .node_rank = message.number("node_rank", 0, kLargestNodeRank),
                      .processes = message.number("processes", 1, kMostProcesses)};
   std::ranges::replace_if(other.host, [](char c) { return c < ' ' || c > '~'; }, '?');
-  const std::vector<std::string> items = unpack(message.text("settings"));
-  for (std::size_t index = 0; index + 1 < items.size(); index += 2) {
-    other.settings[items[index]] = items[index + 1];
-  }
+  other.settings = as_pairs(unpack(message.text("settings")));
   return other;
 }
 
 void Introduction::write(Message& message) const {
-  std::string packed;
-  for (const auto& [key, value] : settings) packed += pack({key, value});
   message.set("host", host).set("node_rank", node_rank).set("processes", processes);
-  message.set("settings", packed);
+  message.set("settings", pack_pairs(settings));
 }
 
 std::string Introduction::differences_from(const Introduction& coordinator) const {

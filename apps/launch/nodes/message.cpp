@@ -31,20 +31,26 @@ std::vector<std::string> unpack(std::string_view bytes) {
   return items;
 }
 
+std::string pack_pairs(const Environment& pairs) {
+  std::string bytes;
+  for (const auto& [name, value] : pairs) bytes += pack({name, value});
+  return bytes;
+}
+
+Environment as_pairs(std::vector<std::string> items) {
+  Environment pairs;
+  for (std::size_t index = 0; index + 1 < items.size(); index += 2) {
+    pairs[items[index]] = std::move(items[index + 1]);
+  }
+  return pairs;
+}
+
 Message Message::decode(std::string_view bytes) {
   std::vector<std::string> items = unpack(bytes);
   if (items.size() % 2 != 0) throw ProtocolError("a field has no value");
   Message message("");
-  for (std::size_t index = 0; index < items.size(); index += 2) {
-    message.set(items[index], std::move(items[index + 1]));
-  }
+  for (auto& [name, value] : as_pairs(std::move(items))) message.set(name, std::move(value));
   return message;
-}
-
-std::string Message::encode() const {
-  std::string bytes;
-  for (const auto& [name, value] : fields_) bytes += pack({name, value});
-  return bytes;
 }
 
 Message& Message::set(const std::string& name, std::string text) {

@@ -10,9 +10,6 @@ constexpr int kLargestExitCode = 255;
 
 std::string encode(const RankOutcome& rank) {
   Message fields("rank");
-  const auto flag = [&](const char* name, bool is_set) {
-    if (is_set) fields.set(name, "");
-  };
   const RankStatus& status = rank.status;
   fields.set("rank", rank.rank).set("host", rank.host).set("pid", rank.pid);
   fields.set("code", rank.exit_code).set("signal", rank.signal).set("end", rank.end_unix_time_ns);
@@ -21,15 +18,12 @@ std::string encode(const RankOutcome& rank) {
   fields.set("oom_kills", static_cast<std::int64_t>(rank.oom_kills.count));
   fields.set("step", status.step).set("entered", status.collectives_entered);
   fields.set("waiting_in", status.waiting_in);
-  flag("ended", rank.has_ended);
-  flag("stopped", rank.was_stopped);
-  flag("killed", rank.was_killed);
-  flag("under_limit", rank.oom_kills.is_under_limit);
-  flag("attached", status.attached);
-  flag("device_wait", status.is_device_wait);
+  fields.flag("ended", rank.has_ended).flag("stopped", rank.was_stopped);
+  fields.flag("killed", rank.was_killed).flag("under_limit", rank.oom_kills.is_under_limit);
+  fields.flag("attached", status.attached).flag("device_wait", status.is_device_wait);
   if (status.failure) {
     fields.set("failure", status.failure->unix_time_ns);
-    flag("by_peer", status.failure->caused_by_peer);
+    fields.flag("by_peer", status.failure->caused_by_peer);
   }
   return fields.encode();
 }

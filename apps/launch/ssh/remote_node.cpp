@@ -53,21 +53,17 @@ ChildProcess start_node(const Message& order) {
   options.argv.insert(options.argv.begin(), {options.executable, "run"});
   drop_launcher_variables(options.environment);
   options.environment["PWD"] = folder;
-  const std::vector<std::string> items = unpack(order.text("variables"));
-  for (std::size_t index = 0; index + 1 < items.size(); index += 2) {
-    options.environment[items[index]] = items[index + 1];
-  }
+  for (const auto& [name, value] : as_pairs(unpack(order.text("variables"))))
+    options.environment[name] = value;
   return ChildProcess(options);
 }
 
 }  // namespace
 
 Message RemoteOrder::as_message() const {
-  std::string packed;
-  for (const auto& [name, value] : variables) packed += pack({name, value});
   Message order("order");
   order.set("protocol", kProtocolVersion).set("folder", folder).set("arguments", pack(arguments));
-  return order.set("variables", packed).set("timeout", node_timeout);
+  return order.set("variables", pack_pairs(variables)).set("timeout", node_timeout);
 }
 
 int run_remote_node() {

@@ -16,7 +16,6 @@ namespace {
 
 // `timeout` signals both its child and its group: that is one Ctrl-C, not two.
 constexpr Seconds kSameInterrupt{0.05};
-constexpr Seconds kLastWordsTimeout{2};
 constexpr std::chrono::milliseconds kPauseAfterError{10};
 
 /// A failed write of ours also returns an error, and that is what we act on.

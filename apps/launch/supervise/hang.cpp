@@ -11,14 +11,10 @@ namespace {
 constexpr Seconds kLongestWaitForLeaver{1};
 constexpr std::int64_t kAnyNumber = std::numeric_limits<std::int64_t>::max();
 
-bool has_own_error(const RankOutcome& rank) {
-  return rank.status.failure && !rank.status.failure->caused_by_peer;
-}
-
 bool waits_for_all(const RankOutcome& rank) {
   const std::string& name = rank.status.waiting_in;
   return !name.empty() && name != "send" && name != "receive" && !rank.status.is_device_wait &&
-         !has_own_error(rank);
+         !has_own_error(rank.status);
 }
 
 std::vector<int> finished_short_of(const std::vector<RankOutcome>& ranks, std::int64_t number) {
@@ -70,7 +66,7 @@ std::vector<int> left_before_wait(const std::vector<RankOutcome>& ranks) {
 std::vector<int> left_before_failure(const std::vector<RankOutcome>& ranks, bool however_far) {
   std::int64_t broken = -1;
   for (const RankOutcome& rank : ranks) {
-    if (has_own_error(rank) || rank.has_saved()) return {};
+    if (has_own_error(rank.status) || rank.has_saved()) return {};
     if (rank.has_failed() && !rank.blames_peer()) return {};
     if (rank.status.failure) broken = std::max(broken, rank.status.collectives_entered);
   }

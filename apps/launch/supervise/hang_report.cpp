@@ -77,9 +77,8 @@ std::string what_it_does(const RankOutcome& rank) {
 bool only_waits(const RankOutcome& rank) {
   const bool is_frozen =
       rank.state == ProcessState::kStopped || rank.state == ProcessState::kInDiskWait;
-  const bool has_own_error = rank.status.failure && !rank.status.failure->caused_by_peer;
-  return !rank.has_ended && !rank.status.waiting_in.empty() && !is_frozen && !has_own_error &&
-         !is_in_own_kernel(rank.status);
+  return !rank.has_ended && !rank.status.waiting_in.empty() && !is_frozen &&
+         !has_own_error(rank.status) && !is_in_own_kernel(rank.status);
 }
 
 std::vector<std::string> name_culprits(const Ranks& culprits) {

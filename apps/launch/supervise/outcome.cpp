@@ -66,7 +66,7 @@ bool RankOutcome::has_saved() const { return has_ended && exit_code == kExitPree
 
 bool RankOutcome::has_failed() const {
   if (!has_ended || exit_code == 0 || has_saved()) return false;
-  return !was_stopped || (status.failure && !status.failure->caused_by_peer);
+  return !was_stopped || has_own_error(status);
 }
 
 bool RankOutcome::blames_peer() const {

@@ -16,6 +16,11 @@ namespace xlaunch {
 // Stopping the rank that is to blame while it unwinds would lose its message and its exit code.
 inline constexpr Seconds kLongestWaitForCause{3};
 
+/// It has reported an error that no peer caused.
+inline bool has_own_error(const RankStatus& status) {
+  return status.failure && !status.failure->caused_by_peer;
+}
+
 struct RankOutcome {
   int rank = 0;
   int pid = 0;

@@ -1,6 +1,7 @@
 #include "apps/launch/supervise/report.h"
 
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 
 #include "apps/common/process/signals.h"
 #include "lib/base/text.h"
@@ -14,7 +15,7 @@ constexpr std::size_t kMostExceptionLines = 10;
 std::string shortened(std::string_view line) {
   if (line.size() <= kLongestLine) return std::string(line);
   std::size_t end = kLongestLine;
-  while (end > 0 && (static_cast<unsigned char>(line[end]) & 0xC0U) == 0x80U) --end;  // UTF-8
+  while (end > 0 && boost::nowide::utf::utf_traits<char>::is_trail(line[end])) --end;
   return concat(line.substr(0, end), "...");
 }
 

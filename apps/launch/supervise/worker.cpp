@@ -108,9 +108,8 @@ void Worker::settle(const OomWatch& memory) {
 }
 
 void Worker::record_exit(int wait_status, const OomWatch& memory) {
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   outcome_.has_ended = true;
-  outcome_.end_unix_time_ns = now.count();
+  outcome_.end_unix_time_ns = unix_time_ns();
   outcome_.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
   outcome_.exit_code = exit_code_of_wait_status(wait_status);
   outcome_.status = status();

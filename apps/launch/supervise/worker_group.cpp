@@ -25,8 +25,7 @@ bool has_ended(const Worker& worker) { return worker.outcome().has_ended; }
 bool wants_to_save(const RankOutcome& rank) { return rank.status.wants_to_save; }
 
 bool is_unwinding(const Worker& worker) {
-  const auto failure = worker.status().failure;
-  return !has_ended(worker) && failure && !failure->caused_by_peer;
+  return !has_ended(worker) && has_own_error(worker.status());
 }
 
 }  // namespace
