@@ -33,7 +33,7 @@ std::vector<Item> items_of(const std::string& page) {
     if (indent == 0) {
       heading = to_lower(trim(line));
     } else if (indent < kDescriptionColumn) {
-      // Two spaces end the names, also where the description starts on the next line.
+      // Two spaces end the names, even if the description starts on the next line.
       items.push_back({heading, concat(trim(line), "  ")});
     } else if (!items.empty()) {
       items.back().text = concat(items.back().text, trim(line), ' ');

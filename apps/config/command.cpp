@@ -65,7 +65,7 @@ std::optional<Options> parse_options(const std::vector<std::string>& arguments) 
   if (options.imports && !import->results().front().empty()) {
     options.import_from = import->results().front();
   }
-  // An unset shell variable must not import another file than was meant.
+  // An unset shell variable gives an empty name, which must not import the default file.
   if (options.imports && std::ranges::count(arguments, "") > 0) {
     throw UsageError("--import was given an empty name; name a file, or leave the name out");
   }
@@ -128,7 +128,7 @@ void show(const Options& options, const Environment& environment) {
   }
 }
 
-/// What the questions start from. A damaged file must not bar the command that replaces it.
+/// The default answers. A damaged file must not block the command that replaces it.
 Settings earlier_settings(const Options& options, const fs::path& file) {
   if (options.config && options.output) return read_config_file(*options.config);
   if (!fs::exists(file)) return {};
@@ -155,7 +155,7 @@ Settings choose_settings(const Options& options, const Environment& environment,
   std::cout << "This machine has " << describe_hardware(hardware) << ".\n";
   if (options.use_defaults) return detected_settings(hardware, environment);
   const Settings earlier = earlier_settings(options, file);
-  return interview(*suitable_prompter(environment), earlier, hardware, environment);
+  return run_wizard(*suitable_prompter(environment), earlier, hardware, environment);
 }
 
 void write_config(const Options& options, const Environment& environment) {
@@ -182,8 +182,8 @@ int config_command(const std::vector<std::string>& arguments) {
   const Environment environment = current_environment();
   try {
     options->show ? show(*options, environment) : write_config(*options, environment);
-  } catch (const Abandoned& abandoned) {
-    if (!abandoned.by_interrupt) {
+  } catch (const PromptCancelled& cancelled) {
+    if (!cancelled.by_interrupt) {
       throw UsageError(
           "the input ended before the last question, so nothing was written; "
           "`xlaunch config --default` asks none");

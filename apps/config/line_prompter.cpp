@@ -54,7 +54,7 @@ class LinePrompter : public Prompter {
       }
     }
     output_ << '\n';  // a pipe does not echo the end of the line
-    if (!input_ && line.empty()) throw Abandoned{};
+    if (!input_ && line.empty()) throw PromptCancelled{};
     if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     return std::string(trim(line));
   }

@@ -22,7 +22,7 @@ struct Question {
 };
 
 /// Thrown when the user leaves a question unanswered.
-struct Abandoned {
+struct PromptCancelled {
   bool by_interrupt = false;  // otherwise the input ended
 };
 

@@ -34,8 +34,8 @@ char read_byte() {
   do {
     count = read(STDIN_FILENO, &byte, 1);
   } while (count < 0 && errno == EINTR);
-  if (count <= 0 || byte == control('D')) throw Abandoned{};
-  if (byte == control('C')) throw Abandoned{.by_interrupt = true};
+  if (count <= 0 || byte == control('D')) throw PromptCancelled{};
+  if (byte == control('C')) throw PromptCancelled{.by_interrupt = true};
   return byte;
 }
 

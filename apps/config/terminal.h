@@ -13,7 +13,7 @@ struct Key {
   char byte = 0;  // for kText
 };
 
-/// Throws Abandoned on Ctrl-C, Ctrl-D or a closed terminal. Needs a RawTerminal.
+/// Throws PromptCancelled on Ctrl-C, Ctrl-D or a closed terminal. Needs a RawTerminal.
 Key read_key();
 
 /// While it lives, standard input delivers each key at once and without echo. The terminal is put

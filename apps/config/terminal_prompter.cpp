@@ -91,7 +91,7 @@ class TerminalPrompter : public Prompter {
         return;
       } catch (const UsageError& error) {
         std::cout << error.what() << '\n';
-      } catch (const Abandoned&) {
+      } catch (const PromptCancelled&) {
         std::cout << '\n' << std::flush;
         throw;
       }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kOrigin = "your answer";
 
-/// With no GPU in sight the file is for another machine, and only the form can be checked.
+/// With no visible GPU the file is for another machine, so only the syntax is checked.
 void check_gpu_list(const Settings& settings, std::size_t visible) {
   if (settings.text("hardware.gpus") == "all") return;
   const std::vector<std::string> ids = settings.list("hardware.gpus");
@@ -39,10 +39,10 @@ Settings without_device_details(const Settings& settings) {
   });
 }
 
-class Interview {
+class Wizard {
  public:
-  Interview(Prompter& prompter, Settings earlier, const Hardware& hardware,
-            const Environment& environment)
+  Wizard(Prompter& prompter, Settings earlier, const Hardware& hardware,
+         const Environment& environment)
       : prompter_(prompter),
         settings_(std::move(earlier)),
         hardware_(hardware),
@@ -180,9 +180,9 @@ Settings detected_settings(const Hardware& hardware, const Environment& environm
   return settings;
 }
 
-Settings interview(Prompter& prompter, const Settings& earlier, const Hardware& hardware,
-                   const Environment& environment) {
-  return Interview(prompter, earlier, hardware, environment).run();
+Settings run_wizard(Prompter& prompter, const Settings& earlier, const Hardware& hardware,
+                    const Environment& environment) {
+  return Wizard(prompter, earlier, hardware, environment).run();
 }
 
 }  // namespace xlaunch

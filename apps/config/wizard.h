@@ -12,8 +12,8 @@ namespace xlaunch {
 Settings detected_settings(const Hardware& hardware, const Environment& environment);
 
 /// Asks what matters for the chosen device, which this machine need not have. `earlier` gives the
-/// default answers, and the settings that no question is about.
-Settings interview(Prompter& prompter, const Settings& earlier, const Hardware& hardware,
-                   const Environment& environment);
+/// default answers and all other settings.
+Settings run_wizard(Prompter& prompter, const Settings& earlier, const Hardware& hardware,
+                    const Environment& environment);
 
 }  // namespace xlaunch

@@ -28,11 +28,11 @@ For a job on several nodes, start it on each as you would `xlaunch run`, or give
 )";
 
 constexpr std::string_view kTopic = "all-reduce";
-// Nobody would sit out the half hour that a training job is allowed.
-constexpr std::string_view kPatience = "60";
+// In seconds; a training job's half hour would be too long here.
+constexpr std::string_view kProbeTimeout = "60";
 
 /// The job that checks the all-reduce.
-struct Trial {
+struct ProbeJob {
   Settings settings;
   std::string probe;
   std::string remedy;  // for a failure whose exit code tells no more
@@ -56,36 +56,36 @@ void check_plan(const LaunchPlan& plan, const Hardware& hardware, Findings& find
   } else {
     findings.fact("job", job);
   }
-  for (const std::string& obstacle : plan.obstacles) findings.problem("settings", obstacle);
+  for (const std::string& blocker : plan.blockers) findings.problem("settings", blocker);
 }
 
-std::string remedy_for(int exit_code, const Trial& trial) {
+std::string remedy_for(int exit_code, const ProbeJob& probe_job) {
   if (exit_code == kExitUsage) return "change the setting that is named above";
   if (exit_code == 126 || exit_code == 127) {
-    return concat(trial.probe,
+    return concat(probe_job.probe,
                   " or one of its libraries is missing on the node that is named above");
   }
-  return trial.remedy;
+  return probe_job.remedy;
 }
 
-Trial examine_this_node(const RunOptions& options, const Hardware& hardware,
-                        const Environment& inherited, Findings& findings) {
+ProbeJob examine_this_node(const RunOptions& options, const Hardware& hardware,
+                           const Environment& inherited, Findings& findings) {
   const LaunchPlan plan = make_plan(options, hardware, inherited);
   check_plan(plan, hardware, findings);
   check_limits(plan, findings);
   check_network(plan, with_env_table(inherited, options.settings), findings);
-  Trial trial{plan.settings, options.argv.front(), "the cause is named above"};
+  ProbeJob probe_job{plan.settings, options.argv.front(), "the cause is named above"};
   if (plan.has_other_nodes()) {
-    trial.remedy = concat("start the doctor on all ", plan.rendezvous.max_nodes,
-                          " nodes with the same settings, and let them reach each other on any "
-                          "port, and ",
-                          name_endpoint(plan.rendezvous.address, plan.rendezvous.port));
+    probe_job.remedy = concat("start the doctor on all ", plan.rendezvous.max_nodes,
+                              " nodes with the same settings, and let them reach each other on any "
+                              "port, and ",
+                              format_endpoint(plan.rendezvous.address, plan.rendezvous.port));
   }
-  return trial;
+  return probe_job;
 }
 
 /// This machine need not be one of the hosts, so its devices and limits say nothing about the job.
-Trial examine_ssh_job(const SshPlan& ssh, const RunOptions& options, Findings& findings) {
+ProbeJob examine_ssh_job(const SshPlan& ssh, const RunOptions& options, Findings& findings) {
   findings.fact("job", concat(ssh.nodes.size(),
                               " node(s) through ssh; for a host's own limits, "
                               "run `xlaunch doctor --standalone` on it"));
@@ -94,14 +94,14 @@ Trial examine_ssh_job(const SshPlan& ssh, const RunOptions& options, Findings& f
 }
 
 /// Returns the job's exit code, or 0 if none was started.
-int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const Trial& trial,
+int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const ProbeJob& probe_job,
                    Findings& findings) {
-  const std::string& probe = trial.probe;
+  const std::string& probe = probe_job.probe;
   if (findings.problems() > 0) {
     findings.warning(kTopic, "not tried, as the job would not start");
     return 0;
   }
-  if (trial.settings.text("hardware.device") == "tpu") {
+  if (probe_job.settings.text("hardware.device") == "tpu") {
     findings.warning(kTopic, "not tried, as the probe uses libtorch, which has no TPU device");
     return 0;
   }
@@ -112,11 +112,11 @@ int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const Tri
                                     "--target xlaunch-probe`, and copy the program there"));
     return 0;
   }
-  // The first failure is the answer, unless a flag of the user's, which comes later, says more.
+  // Fail fast. The user's own flags come later, and so override these.
   std::vector<std::string> flags = {"--max-restarts=0"};
   for (const char* key : {"recovery.hang_timeout", "cluster.join_timeout"}) {
-    if (trial.settings.origin(key)) continue;
-    flags.push_back(concat("--", find_setting(key)->flag, '=', kPatience));
+    if (probe_job.settings.origin(key)) continue;
+    flags.push_back(concat("--", find_setting(key)->flag, '=', kProbeTimeout));
   }
   arguments.push_back(probe);
   arguments.insert(arguments.begin(), flags.begin(), flags.end());
@@ -130,8 +130,8 @@ int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const Tri
   if (exit_code == 0) {
     findings.fact(kTopic, "the ranks met, and every one got the right sums");
   } else if (exit_code != exit_code_of_signal(SIGINT)) {
-    findings.problem(
-        kTopic, concat("failed with exit code ", exit_code, "; ", remedy_for(exit_code, trial)));
+    findings.problem(kTopic, concat("failed with exit code ", exit_code, "; ",
+                                    remedy_for(exit_code, probe_job)));
   }
   return exit_code;
 }
@@ -163,12 +163,12 @@ int doctor_command(const std::vector<std::string>& arguments, RunCommand run) {
   findings.fact("hardware", describe_hardware(hardware));
   report_config(line, inherited, findings);
   const auto ssh = make_ssh_plan(line, options, inherited);
-  const Trial trial = ssh ? examine_ssh_job(*ssh, options, findings)
-                          : examine_this_node(options, hardware, inherited, findings);
+  const ProbeJob probe_job = ssh ? examine_ssh_job(*ssh, options, findings)
+                                 : examine_this_node(options, hardware, inherited, findings);
   // With the job's own id, the probe would join that job if it is running.
-  std::vector<std::string> apart = arguments;
-  apart.push_back("--rdzv-id=doctor-" + options.run_id.value_or("none"));
-  const int exit_code = try_all_reduce(run, apart, trial, findings);
+  std::vector<std::string> with_id = arguments;
+  with_id.push_back("--rdzv-id=doctor-" + options.run_id.value_or("none"));
+  const int exit_code = try_all_reduce(run, with_id, probe_job, findings);
   if (exit_code == exit_code_of_signal(SIGINT)) return exit_code;
   std::cout << '\n'
             << (findings.problems() == 0 ? "Nothing" : concat(findings.problems(), " thing(s)"))

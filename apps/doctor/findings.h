@@ -24,8 +24,8 @@ class Findings {
   [[nodiscard]] int problems() const { return problems_; }
 
  private:
-  void print(std::string_view verdict, std::string_view topic, std::string_view text) {
-    *out_ << std::left << std::setw(6) << verdict << std::setw(15) << topic << text << '\n'
+  void print(std::string_view level, std::string_view topic, std::string_view text) {
+    *out_ << std::left << std::setw(6) << level << std::setw(15) << topic << text << '\n'
           << std::flush;
   }
 

@@ -33,7 +33,7 @@ rlim_t soft_limit(int resource) {
   return limit.rlim_cur;
 }
 
-/// The least of `most` and of what this process's cgroups say in the file for their version.
+/// The least of `most` and the limits of this process's cgroups.
 std::uint64_t within_cgroups(std::uint64_t most, std::string_view controller, const char* v1_file,
                              const char* v2_file) {
   const Cgroups cgroups = find_cgroups(controller);
@@ -105,7 +105,7 @@ void check_master(const Rendezvous& rendezvous, Findings& findings) {
     return;
   }
   const std::string& address = resolved.addresses.front();
-  const std::string text = "the nodes meet at " + name_endpoint(address, rendezvous.port);
+  const std::string text = "the nodes meet at " + format_endpoint(address, rendezvous.port);
   if (rendezvous.is_host == false && is_loopback(address)) {
     findings.warning("network", text + ", which is this machine; check --master-addr");
   } else {
@@ -149,7 +149,7 @@ void check_limits(const LaunchPlan& plan, Findings& findings) {
 
 void check_network(const LaunchPlan& plan, const Environment& environment, Findings& findings) {
   check_interface("GLOO_SOCKET_IFNAME", environment, findings);
-  if (plan.has_other_nodes() && plan.obstacles.empty()) check_master(plan.rendezvous, findings);
+  if (plan.has_other_nodes() && plan.blockers.empty()) check_master(plan.rendezvous, findings);
 }
 
 }  // namespace xlaunch

@@ -23,7 +23,7 @@ std::string host_name() {
   return system.nodename;
 }
 
-/// Takes it out, so that no worker inherits it.
+/// Removes it from the environment, so that no worker inherits it.
 std::string take_secret(Environment& environment) {
   std::string secret = lookup(environment, kSecretVariable).value_or("");
   environment.erase(kSecretVariable);
@@ -48,7 +48,7 @@ int run_through_ssh(const SshPlan& ssh, const RunOptions& options, const Environ
     print_ssh_plan(ssh, options, detect_hardware(inherited, options.is_cpu_only()));
     return 0;
   }
-  if (const auto lack = lack_of_open_files(ssh.nodes.size())) throw UsageError(*lack);
+  if (const auto blocker = check_open_file_limit(ssh.nodes.size())) throw UsageError(*blocker);
   return supervise(options.settings, [&](EventLoop& loop) {
     return run_sessions(ssh, inherited, secret.empty() ? random_token() : secret, loop);
   });
@@ -72,17 +72,17 @@ int run_command(const std::vector<std::string>& arguments) {
   const Environment environment = with_env_table(inherited, options.settings);
   LaunchPlan plan =
       make_plan(options, detect_hardware(environment, options.is_cpu_only()), inherited);
-  if (auto lack = lack_of_open_files(plan, options.output)) plan.obstacles.push_back(*lack);
+  if (auto blocker = check_open_file_limit(plan, options.output)) plan.blockers.push_back(*blocker);
   for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
 
   if (options.is_dry_run) {
-    for (const std::string& obstacle : plan.obstacles) {
-      std::cerr << "xlaunch: this would not start here: " << obstacle << '\n';
+    for (const std::string& blocker : plan.blockers) {
+      std::cerr << "xlaunch: this would not start here: " << blocker << '\n';
     }
     std::cout << (options.prints_json ? plan_as_json({plan}) : plan_as_text(plan));
     return 0;
   }
-  if (!plan.obstacles.empty()) throw UsageError(plan.obstacles.front());
+  if (!plan.blockers.empty()) throw UsageError(plan.blockers.front());
   if (options.python_script) require_script(*options.python_script);
   const Job job{.plan = plan,
                 .executable = find_executable(plan.argv.front(), environment),
@@ -91,7 +91,7 @@ int run_command(const std::vector<std::string>& arguments) {
                 .host = host_name(),
                 .secret = secret};
   return supervise(plan.settings, [&](EventLoop& loop) {
-    return plan.has_other_nodes() ? run_as_node(job, loop) : run_alone(job, loop);
+    return plan.has_other_nodes() ? run_multi_node(job, loop) : run_single_node(job, loop);
   });
 }
 

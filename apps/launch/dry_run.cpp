@@ -27,7 +27,7 @@ std::string plan_as_text(const LaunchPlan& plan) {
        << "TORCHELASTIC_ERROR_FILE, XLAUNCH_STATUS_FILE.\n";
   if (plan.has_other_nodes()) {
     text << "# The launchers meet at "
-         << name_endpoint(plan.rendezvous.address, plan.rendezvous.port)
+         << format_endpoint(plan.rendezvous.address, plan.rendezvous.port)
          << ", and settle the ranks there.\n";
   }
   for (const auto& [name, value] : shared) {

@@ -12,7 +12,7 @@ namespace {
 
 // The supervisor's own, and those that it needs for a moment to start a process.
 constexpr std::size_t kOwnFiles = 28;
-// Two streams, and the two ends of the pipe that kills it with us.
+// Two streams, and both ends of the pipe that kills it when we die.
 constexpr std::size_t kFilesPerChild = 4;
 
 std::optional<std::string> compare_with_limit(std::size_t files, const std::string& user,
@@ -32,10 +32,11 @@ std::optional<std::string> compare_with_limit(std::size_t files, const std::stri
 
 }  // namespace
 
-std::optional<std::string> lack_of_open_files(const LaunchPlan& plan, const OutputOptions& output) {
+std::optional<std::string> check_open_file_limit(const LaunchPlan& plan,
+                                                 const OutputOptions& output) {
   const Rendezvous& rendezvous = plan.rendezvous;
   const bool may_coordinate = rendezvous.is_host.value_or(
-      rendezvous.numbers_nodes || plan.workers.front().place.node_rank == 0);
+      rendezvous.is_dynamic || plan.workers.front().place.node_rank == 0);
   std::size_t files = may_coordinate ? rendezvous.max_nodes : 0;
   for (const WorkerPlan& worker : plan.workers) {
     files +=
@@ -50,7 +51,7 @@ std::optional<std::string> lack_of_open_files(const LaunchPlan& plan, const Outp
   return compare_with_limit(files, user, "start fewer processes with -n");
 }
 
-std::optional<std::string> lack_of_open_files(std::size_t hosts) {
+std::optional<std::string> check_open_file_limit(std::size_t hosts) {
   return compare_with_limit(hosts * (kFilesPerChild + 1), concat(hosts, " host(s)"),
                             "start a launcher on each host yourself");
 }

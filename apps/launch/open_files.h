@@ -9,10 +9,11 @@
 // Whether the hard limit on open files allows a job, so that it does not fail half-way.
 namespace xlaunch {
 
-/// The obstacle and its remedy, if the limit is too low for this node's ranks.
-std::optional<std::string> lack_of_open_files(const LaunchPlan& plan, const OutputOptions& output);
+/// A message with the remedy, if the limit is too low for this node's ranks.
+std::optional<std::string> check_open_file_limit(const LaunchPlan& plan,
+                                                 const OutputOptions& output);
 
 /// The same for ssh sessions to this many hosts.
-std::optional<std::string> lack_of_open_files(std::size_t hosts);
+std::optional<std::string> check_open_file_limit(std::size_t hosts);
 
 }  // namespace xlaunch

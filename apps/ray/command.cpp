@@ -28,7 +28,7 @@ std::string file_in_memory(std::string_view bytes) {
                 checked(dup(memory_file(bytes).get()), "cannot hand the job to the Ray driver"));
 }
 
-/// With no process between the shell and Ray, Ray sees any death of ours, and releases the job.
+/// Exec, so that however this process dies, Ray sees its driver go and releases the job.
 [[noreturn]] void become_driver(const std::string& plan, const Environment& environment) {
   const std::string python = find_executable(python_interpreter(environment), environment);
   execl(python.c_str(), python.c_str(), "-c", kStartDriver,

@@ -19,7 +19,7 @@ int slurm_command(const std::vector<std::string>& arguments) {
     return 0;
   }
   std::vector<std::string> notes;
-  const slurm::BatchJob job = slurm::describe_job(line, environment, notes);
+  const slurm::BatchJob job = slurm::make_batch_job(line, environment, notes);
   if (line.has("wait") && slurm::has_directive(job.directives, "array")) {
     throw UsageError("--wait follows one job, and cannot go with the directive --array");
   }

@@ -17,9 +17,9 @@ namespace {
 
 using std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kLogPause(200);
-// The controller serves a whole cluster, so an older job asks it less often.
-constexpr std::chrono::seconds kLongestPause(15);
+constexpr std::chrono::milliseconds kLogInterval(200);
+// slurmctld serves a whole cluster, so it is polled less often as the job ages.
+constexpr std::chrono::seconds kLongestPollInterval(15);
 
 struct JobState {
   std::string name;
@@ -41,7 +41,7 @@ struct JobState {
   }
 };
 
-/// The value on the first line that starts with `line_start`, where no text of a user's can be.
+/// The value on the first line that starts with `line_start`, which holds no text of the user's.
 std::string field(const std::string& record, std::string_view line_start, std::string_view name) {
   for (const std::string& line : split(record, '\n')) {
     if (!line.starts_with(line_start)) continue;
@@ -75,9 +75,10 @@ class Follower {
         say(concat("is waiting (", state->reason, ')'));
       }
       const auto now = steady_clock::now();
-      const auto next = now + std::min<steady_clock::duration>((now - start) / 10, kLongestPause);
+      const auto next =
+          now + std::min<steady_clock::duration>((now - start) / 10, kLongestPollInterval);
       do {
-        std::this_thread::sleep_for(kLogPause);
+        std::this_thread::sleep_for(kLogInterval);
         copy_log();
       } while (steady_clock::now() < next);
     }
@@ -88,7 +89,7 @@ class Follower {
   std::optional<JobState> ask() {
     std::vector<std::string> argv = {"scontrol", "show", "job", job_.id};
     if (!job_.cluster.empty()) argv.insert(argv.begin() + 1, "--clusters=" + job_.cluster);
-    const ToolResult result = run_tool(argv, environment_);
+    const CompletedProcess result = run_to_completion(argv, environment_);
     if (result.errors.find("Invalid job id") != std::string::npos) {
       copy_log();
       throw std::runtime_error(concat("SLURM has forgotten job ", job_.id, "; `sacct -j ", job_.id,
@@ -119,17 +120,17 @@ class Follower {
     std::cout.flush();
   }
 
-  void say(const std::string& news) {
-    if (news == last_news_) return;
-    last_news_ = news;
-    std::cerr << concat("xlaunch: job ", job_.id, ' ', news, ".\n");
+  void say(const std::string& message) {
+    if (message == last_message_) return;
+    last_message_ = message;
+    std::cerr << concat("xlaunch: job ", job_.id, ' ', message, ".\n");
   }
 
   const SubmittedJob& job_;
   const Environment& environment_;
   std::streamoff copied_ = 0;
   bool has_read_log_ = false;
-  std::string last_news_;
+  std::string last_message_;
 };
 
 }  // namespace

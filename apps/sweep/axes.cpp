@@ -39,7 +39,7 @@ std::string_view bare(std::string_view name) {
   return name.substr(std::min(name.find_first_not_of('-'), name.size()));
 }
 
-/// An axis of the flags takes the place of the file's.
+/// An axis from a flag replaces the file's.
 void add_flag_axes(const CommandLine& line, std::vector<Axis>& axes) {
   std::set<std::string> replaced;
   for (const FlagValue& flag : line.repeated) {
@@ -88,8 +88,8 @@ void check_axes(const std::vector<Axis>& axes) {
   }
 }
 
-/// A flag wins over a setting that the file fixes, but must not flatten an axis unnoticed.
-void settle_settings(const CommandLine& line, std::vector<Axis>& axes) {
+/// A flag overrides a setting that the file fixes, but must not silently remove an axis.
+void resolve_settings(const CommandLine& line, std::vector<Axis>& axes) {
   const bool uses_slurm = line.has("slurm");
   const auto is_unused = [&](const SettingSpec* spec) {
     return spec != nullptr && table_of(spec->key) == "slurm" && !uses_slurm;
@@ -116,9 +116,9 @@ Axis setting_axis(std::string_view name, std::vector<std::string> values, std::s
   const SettingSpec* spec = setting_called(name);
   if (spec == nullptr) throw UsageError(concat(origin, ": ", unknown_key_message(name)));
   for (std::string& value : values) {
-    Settings trial;
-    trial.set(spec->key, value, origin);
-    value = trial.text(spec->key);
+    Settings scratch;
+    scratch.set(spec->key, value, origin);
+    value = scratch.text(spec->key);
   }
   return {.name = std::string(name_of(spec->key)),
           .values = std::move(values),
@@ -130,7 +130,7 @@ std::vector<Axis> merge_axes(std::vector<Axis> of_file, const CommandLine& line)
   std::vector<Axis> axes = std::move(of_file);
   add_flag_axes(line, axes);
   check_axes(axes);
-  settle_settings(line, axes);
+  resolve_settings(line, axes);
   return axes;
 }
 

@@ -16,25 +16,25 @@ namespace xlaunch::sweep {
 namespace {
 
 void refuse_changed(const Run& run, const std::optional<RunFolder::Record>& record) {
-  // With nothing of the program's there, as after a mistyped argument, nothing can get mixed.
+  // Without files of the program's, as after a mistyped argument, no results can get mixed.
   if (!run.folder.has_files_of_program()) return;
   throw UsageError(concat(run.folder.path().string(),
-                          record ? concat(" was begun as\n    ", record->recipe.describe(),
-                                          "\nand would now be\n    ", run.recipe.describe(), '\n')
+                          record ? concat(" was begun as\n    ", record->spec.describe(),
+                                          "\nand would now be\n    ", run.spec.describe(), '\n')
                                  : " holds files that no sweep has a record of. ",
                           "To start afresh, choose another --out or delete the folder; to let the "
                           "program go on from those files, add --allow-changes"));
 }
 
-/// The indices of the runs that have neither finished nor are in SLURM's hands.
-std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>& runs,
-                                  const Queue& queue) {
-  std::vector<std::size_t> due;
+/// The indices of the runs that are neither finished nor in SLURM's queue.
+std::vector<std::size_t> find_pending(const Request& request, const std::vector<Run>& runs,
+                                      const Queue& queue) {
+  std::vector<std::size_t> pending;
   std::size_t finished = 0;
   for (std::size_t index = 0; index < runs.size(); ++index) {
     const Run& run = runs[index];
     const auto record = run.folder.record();
-    const bool is_same = record && record->recipe == run.recipe;
+    const bool is_same = record && record->spec == run.spec;
     if (is_same && run.folder.exit_code() == 0) {
       ++finished;
     } else if (record && queue.contains(record->slurm_task)) {
@@ -44,13 +44,13 @@ std::vector<std::size_t> find_due(const Request& request, const std::vector<Run>
                               " end it with scancel"));
     } else {
       if (!is_same && !request.line.has("allow-changes")) refuse_changed(run, record);
-      due.push_back(index);
+      pending.push_back(index);
     }
   }
   if (finished > 0)
     std::cerr << concat("xlaunch: ", finished, " of ", runs.size(),
                         " runs have finished already.\n");
-  return due;
+  return pending;
 }
 
 std::string titled_table(const Request& request, const Matrix& matrix) {
@@ -75,12 +75,12 @@ int report(const Request& request, const std::vector<Run>& runs, const Queue& qu
 }
 
 int run_and_report(const Request& request, const std::vector<Run>& runs, const LocalRuns& local,
-                   const std::vector<std::size_t>& due) {
+                   const std::vector<std::size_t>& pending) {
   Events events;
   int exit_code = 0;
   std::string table;
   try {
-    const auto stopped = local.run(due, events);
+    const auto stopped = local.run(pending, events);
     const Results results = collect_results(request, runs, {});
     if (!results.is_complete) exit_code = stopped.value_or(kExitFailure);
     table = titled_table(request, results.matrix);
@@ -103,19 +103,19 @@ int sweep_here(const Request& request, const std::vector<Run>& runs,
                const Environment& environment) {
   const LocalRuns local(runs, request.parallel, environment);
   if (request.line.has("dry-run")) {
-    std::cout << local.describe(find_due(request, runs, read_queue(runs, environment)));
+    std::cout << local.describe(find_pending(request, runs, read_queue(runs, environment)));
     return 0;
   }
   const store::FolderLock lock = lock_folder(request);
   return run_and_report(request, runs, local,
-                        find_due(request, runs, read_queue(runs, environment)));
+                        find_pending(request, runs, read_queue(runs, environment)));
 }
 
 int sweep_on_slurm(const Request& request, const std::vector<Run>& runs,
                    const Environment& environment) {
   check_for_slurm(runs, environment);
   const auto plan = [&] {
-    return plan_arrays(request, runs, find_due(request, runs, read_queue(runs, environment)),
+    return plan_arrays(request, runs, find_pending(request, runs, read_queue(runs, environment)),
                        environment);
   };
   if (request.line.has("dry-run")) {

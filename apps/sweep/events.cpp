@@ -14,7 +14,7 @@
 namespace xlaunch::sweep {
 namespace {
 
-/// All but those that pause us, and those that we were told to ignore, as by nohup.
+/// Without the suspend signals, and those that we were told to ignore, as by nohup.
 sigset_t other_signals() {
   sigset_t signals = relayed_signals();
   for (const int signal : kSuspendSignals) sigdelset(&signals, signal);
@@ -28,24 +28,24 @@ bool asks_for_stop(int signal) { return is_stop_signal(signal) || signal == SIGU
 // The signals stay blocked, so that a late one can change neither the matrix nor the exit code.
 Events::Events()
     : signals_(open_signalfd(other_signals())),
-      pauses_(open_signalfd(signal_set(kSuspendSignals))) {
+      suspend_signals_(open_signalfd(signal_set(kSuspendSignals))) {
   std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
 }
 
 std::vector<int> Events::wait() {
   Poller poller;
-  return turn(poller);
+  return run_once(poller);
 }
 
-std::vector<int> Events::turn(Poller& poller) {
+std::vector<int> Events::run_once(Poller& poller) {
   poller.watch(signals_.get());
-  poller.watch(pauses_.get());
+  poller.watch(suspend_signals_.get());
   console_.prepare(poller);
   poller.wait();
   console_.advance(poller);
 
-  // Alone, as pause_self must still find a SIGCONT that has come since.
-  if (poller.is_ready(pauses_.get())) return {SIGTSTP};
+  // Read no other signal, as suspend_self must still find a SIGCONT that has come since.
+  if (poller.is_ready(suspend_signals_.get())) return {SIGTSTP};
   std::vector<int> received;
   for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) {
     received.push_back(static_cast<int>(info.ssi_signo));
@@ -53,7 +53,7 @@ std::vector<int> Events::turn(Poller& poller) {
   if (console_.has_lost_reader() && !std::exchange(has_lost_reader_, true))
     received.push_back(SIGPIPE);
   for (const int signal : received) {
-    // The signal that ended the reader can reach us later than the news of that.
+    // The signal that killed the reader may arrive after the broken pipe.
     if (asks_for_stop(signal) && stop_signal_.value_or(SIGPIPE) == SIGPIPE) stop_signal_ = signal;
   }
   return received;
@@ -62,12 +62,12 @@ std::vector<int> Events::turn(Poller& poller) {
 bool Events::wait_for_reader(const std::function<bool()>& is_done, int descriptor) {
   for (Instant deadline = kNever; !is_done();) {
     if (Clock::now() >= deadline) return false;
-    if (stop_signal_) deadline = std::min(deadline, from_now(kLastWordsTimeout));
+    if (stop_signal_) deadline = std::min(deadline, from_now(kFinalWriteTimeout));
     Poller poller;
     poller.watch(descriptor);
     poller.wake_at(deadline);
-    if (std::ranges::count(turn(poller), SIGTSTP) == 0) continue;
-    pause_self();
+    if (std::ranges::count(run_once(poller), SIGTSTP) == 0) continue;
+    suspend_self();
     deadline = kNever;
   }
   return true;

@@ -10,33 +10,33 @@
 
 namespace xlaunch::sweep {
 
-/// The signals and the output of a sweep on this machine. Its runs die with this process, so from
-/// here on no signal but SIGKILL ends it, and no write blocks it.
+/// The event loop of a sweep on this machine. The runs die with this process, so while this exists,
+/// no signal but SIGKILL ends it and no write blocks it.
 class Events {
  public:
   Events();
 
-  /// Returns the signals that came, if any. A reader that has gone counts as one SIGPIPE. Any
-  /// request to pause comes as SIGTSTP, until pause_self is called.
+  /// Returns the signals that came. A closed reader counts as one SIGPIPE. Any suspend signal is
+  /// returned as SIGTSTP, until suspend_self is called.
   std::vector<int> wait();
   /// The first signal that asked for a stop.
   [[nodiscard]] std::optional<int> stop_signal() const { return stop_signal_; }
 
   /// Whole lines, for standard error.
   void write_errors(std::string_view lines) const { errors_.feed(lines); }
-  /// Waits for those to be written, and then writes this to standard output. A slow reader gets
-  /// everything, unless there is a stop signal. Returns 0, or the exit code for not writing it.
+  /// Flushes standard error, then writes `output`, waiting for a slow reader unless there is a stop
+  /// signal. Returns 0, or the exit code for a failed write.
   int finish(std::string output);
 
  private:
-  std::vector<int> turn(Poller& poller);
+  std::vector<int> run_once(Poller& poller);
   /// False if it gave up. `descriptor` becomes readable with `is_done`.
   bool wait_for_reader(const std::function<bool()>& is_done, int descriptor = -1);
   void flush();
 
   // These come first, so that the console's thread has the signals blocked too.
   FileDescriptor signals_;
-  FileDescriptor pauses_;
+  FileDescriptor suspend_signals_;
   Console console_;
   Console::Stream errors_ = console_.open_stream(STDERR_FILENO, "");
   std::optional<int> stop_signal_;

@@ -146,7 +146,7 @@ Run make_run(const Request& request, const Point& point, const Environment& envi
   Run run{.name = name,
           .line = {.flags = request.line.flags,
                    .program = command_at(request.line.program, point, folder)},
-          .recipe = {.command = command_at(request.line.program, point, "{out}")},
+          .spec = {.command = command_at(request.line.program, point, "{out}")},
           .folder = RunFolder(folder)};
   for (const RunFlag& flag : command_syntax().flags) run.line.flags.erase(std::string(flag.name));
   for (const auto& [label, choice] : point) {
@@ -155,7 +155,7 @@ Run make_run(const Request& request, const Point& point, const Environment& envi
     if (axis->setting == nullptr) continue;
     run.line.flags[std::string(axis->setting->flag)] = {value, concat("--", axis->setting->flag)};
   }
-  for (const std::string& word : run.recipe.command) {
+  for (const std::string& word : run.spec.command) {
     if (!is_utf8(word))
       throw UsageError(concat("a sweep records its arguments as UTF-8, which ",
                               quote(repair_utf8(word)), " is not"));
@@ -163,7 +163,7 @@ Run make_run(const Request& request, const Point& point, const Environment& envi
   run.options = read_run_options(run.line, environment);
   for (const char* key : kSettingsThatChangeResults) {
     const std::string text = run.options.settings.text(key);
-    if (text != find_setting(key)->default_value) run.recipe.settings[key] = text;
+    if (text != find_setting(key)->default_value) run.spec.settings[key] = text;
   }
   for (const char* key : kSettingsThatMayChangeResults)
     run.conditions[key] = run.options.settings.text(key);

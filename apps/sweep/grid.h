@@ -15,7 +15,7 @@ struct Run {
   std::map<std::string, std::string> values;  // of the axes that are not fixed
   CommandLine line;                           // as `xlaunch run` or `xlaunch slurm` would have it
   RunOptions options;
-  Recipe recipe;
+  RunSpec spec;
   Conditions conditions;
   RunFolder folder;
 };

@@ -13,15 +13,15 @@
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
-// A job's id comes too late: a sweep killed just after sbatch would submit its runs again. So an
-// array starts in a folder with a random name, which squeue shows, and which the runs note first.
+// A sweep killed just after sbatch has no job id, and would submit its runs again. So each array
+// starts in a folder with a random name, which the runs record beforehand and squeue shows.
 namespace xlaunch::sweep {
 namespace fs = std::filesystem;
 namespace {
 
 constexpr std::size_t kTokenDigits = 12;
-constexpr Seconds kShortestPause{0.5};
-constexpr Seconds kLongestPause{30};
+constexpr Seconds kShortestPollInterval{0.5};
+constexpr Seconds kLongestPollInterval{30};
 
 std::string task_key(std::string_view token, std::string_view index) {
   return concat(token, '_', index);
@@ -30,8 +30,8 @@ std::string task_key(std::string_view token, std::string_view index) {
 Queue ask_slurm(Environment environment) {
   // These would hide jobs.
   std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("SQUEUE_"); });
-  const ToolResult result =
-      run_tool({"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %Z"}, environment);
+  const CompletedProcess result = run_to_completion(
+      {"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %Z"}, environment);
   if (!result.succeeded) {
     throw std::runtime_error(
         concat("squeue cannot tell which runs are in the queue: ", trim(result.errors)));
@@ -70,7 +70,7 @@ JobArray start_array(const Request& request, const Run& first, const Environment
     line.flags["job-log-dir"] = {folder, "--out"};
   if (const auto flag = request.line.find("dry-run")) line.flags["dry-run"] = *flag;
   std::vector<std::string> notes;
-  array.job = slurm::describe_job(line, environment, notes);
+  array.job = slurm::make_batch_job(line, environment, notes);
   for (const std::string& note : notes) std::cerr << "xlaunch: " << note << '\n';
   array.job.directives.push_back({"chdir", folder});
   return array;
@@ -91,34 +91,34 @@ Queue read_queue(const std::vector<Run>& runs, const Environment& environment) {
 void wait_for_queue(const std::vector<Run>& runs, const Environment& environment) {
   const std::vector<std::string> tasks = open_tasks(runs);
   const Instant start = Clock::now();
-  std::string last_news;
+  std::string last_message;
   while (!tasks.empty()) {
-    std::string news;
+    std::string message;
     try {
       const Queue queue = ask_slurm(environment);
       const auto left = std::ranges::count_if(
           tasks, [&](const std::string& task) { return queue.contains(task); });
       if (left == 0) return;
-      news =
+      message =
           concat("waiting for ", left, " of ", runs.size(), " runs; Ctrl-C leaves them in SLURM");
     } catch (const ProgramError&) {
       throw;
     } catch (const std::runtime_error& error) {  // jobs outlive the controller's restarts
-      news = concat(error.what(), "; the wait goes on");
+      message = concat(error.what(), "; the wait goes on");
     }
-    if (news != last_news) std::cerr << concat("xlaunch: ", news, ".\n");
-    last_news = news;
-    // The controller serves a whole cluster, so an older sweep asks it less often.
-    std::this_thread::sleep_for(
-        std::clamp<Seconds>((Clock::now() - start) / 10, kShortestPause, kLongestPause));
+    if (message != last_message) std::cerr << concat("xlaunch: ", message, ".\n");
+    last_message = message;
+    // slurmctld serves a whole cluster, so it is polled less often as the sweep ages.
+    std::this_thread::sleep_for(std::clamp<Seconds>((Clock::now() - start) / 10,
+                                                    kShortestPollInterval, kLongestPollInterval));
   }
 }
 
 void check_for_slurm(const std::vector<Run>& runs, const Environment& environment) {
   for (const Run& run : runs) {
     for (const auto& [name, value] :
-         slurm::outline_job(run.line, run.options, environment).directives) {
-      // sbatch takes a name that is cut short.
+         slurm::base_batch_job(run.line, run.options, environment).directives) {
+      // sbatch accepts prefixes.
       if (!std::string_view("array").starts_with(name) && name != "clusters") continue;
       throw UsageError("a sweep makes its own job arrays, on this cluster; remove the directive " +
                        name);
@@ -127,13 +127,13 @@ void check_for_slurm(const std::vector<Run>& runs, const Environment& environmen
 }
 
 std::vector<JobArray> plan_arrays(const Request& request, const std::vector<Run>& runs,
-                                  const std::vector<std::size_t>& due,
+                                  const std::vector<std::size_t>& pending,
                                   const Environment& environment) {
   std::vector<JobArray> arrays;
   std::map<std::string, std::size_t> array_with;
-  for (const std::size_t index : due) {
+  for (const std::size_t index : pending) {
     const Run& run = runs[index];
-    const slurm::BatchJob own = slurm::outline_job(run.line, run.options, environment);
+    const slurm::BatchJob own = slurm::base_batch_job(run.line, run.options, environment);
     const auto [found, is_new] = array_with.emplace(shared_part(own), arrays.size());
     if (is_new) arrays.push_back(start_array(request, run, environment));
     JobArray& array = arrays[found->second];
@@ -155,7 +155,7 @@ void submit_array(const JobArray& array, const Environment& environment) {
       std::ranges::find(directives, "chdir", &slurm::Directive::name)->value.value_or(""));
   for (std::size_t index = 0; index < array.runs.size(); ++index) {
     const Run& run = *array.runs[index];
-    run.folder.begin(run.recipe, run.conditions, task_key(array.token, std::to_string(index)));
+    run.folder.begin(run.spec, run.conditions, task_key(array.token, std::to_string(index)));
   }
   const slurm::SubmittedJob job = slurm::submit(array.job, environment);
   std::cerr << concat("xlaunch: submitted ", array.runs.size(), " run(s) as job ", job.id,

@@ -7,7 +7,7 @@
 
 namespace xlaunch::sweep {
 
-/// The tasks of sweeps that SLURM has yet to end, named as in the runs' records.
+/// The sweep tasks in SLURM's queue, named as in the runs' records.
 using Queue = std::set<std::string>;
 
 /// Asks SLURM only if some unfinished run was submitted to it. Throws when it does not answer.
@@ -28,7 +28,7 @@ void check_for_slurm(const std::vector<Run>& runs, const Environment& environmen
 
 /// For the runs with these indices. Throws UsageError and ProgramError.
 std::vector<JobArray> plan_arrays(const Request& request, const std::vector<Run>& runs,
-                                  const std::vector<std::size_t>& due,
+                                  const std::vector<std::size_t>& pending,
                                   const Environment& environment);
 
 void submit_array(const JobArray& array, const Environment& environment);

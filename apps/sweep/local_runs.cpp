@@ -15,10 +15,13 @@
 
 namespace xlaunch::sweep {
 
-class LocalRuns::Session {
+class LocalRuns::Scheduler {
  public:
-  Session(const LocalRuns& sweep, const std::vector<std::size_t>& due, Events& events)
-      : sweep_(sweep), events_(events), waiting_(due.begin(), due.end()), total_(due.size()) {}
+  Scheduler(const LocalRuns& sweep, const std::vector<std::size_t>& pending, Events& events)
+      : sweep_(sweep),
+        events_(events),
+        waiting_(pending.begin(), pending.end()),
+        total_(pending.size()) {}
 
   std::optional<int> run() {
     while (!running_.empty() || !waiting_.empty()) {
@@ -47,7 +50,7 @@ class LocalRuns::Session {
   void start_what_fits() {
     for (auto next = waiting_.begin();
          next != waiting_.end() && running_.size() < sweep_.parallel_;) {
-      const auto devices = pool_.take(sweep_.demands_[*next]);
+      const auto devices = pool_.take(sweep_.needs_[*next]);
       if (devices) start(*next, *devices);
       next = devices ? waiting_.erase(next) : std::next(next);
     }
@@ -55,24 +58,24 @@ class LocalRuns::Session {
 
   void start(std::size_t index, const std::vector<std::string>& devices) {
     const Run& run = sweep_.runs_[index];
-    const Demand& demand = sweep_.demands_[index];
-    run.folder.begin(run.recipe, run.conditions);
+    const Resources& needs = sweep_.needs_[index];
+    run.folder.begin(run.spec, run.conditions);
     const FileDescriptor log(
         checked(open(run.folder.log().c_str(), O_WRONLY | O_APPEND | O_CLOEXEC),
                 "cannot open a run's log"));
-    // A later edit of the config file must not reach the runs that have yet to start. The launcher
-    // opens this anew, and so reads it from the start; the program finds its input at an end.
+    // A snapshot, so that edits of the config file do not reach later runs. The launcher reopens it
+    // and reads from the start, while the program finds its standard input at EOF.
     const FileDescriptor config =
         memory_file(settings_toml(run.options.settings, Defaults::kLeftOut));
     lseek(config.get(), 0, SEEK_END);
 
     std::vector<std::string> argv = {"xlaunch", "run", "--config=/dev/stdin"};
     std::ranges::move(sweep_.flags_of(index), std::back_inserter(argv));
-    if (demand.is_on_gpus) argv.push_back("--gpus=" + join(devices, ","));
+    if (needs.is_on_gpus) argv.push_back("--gpus=" + join(devices, ","));
     argv.emplace_back("--");
     argv.insert(argv.end(), run.line.program.begin(), run.line.program.end());
     Environment environment = sweep_.environment_;
-    if (!demand.is_alone && !lookup(environment, "OMP_NUM_THREADS")) {
+    if (!needs.is_exclusive && !lookup(environment, "OMP_NUM_THREADS")) {
       environment["OMP_NUM_THREADS"] = std::to_string(sweep_.threads_);
     }
     running_.push_back({&run, devices,
@@ -83,7 +86,7 @@ class LocalRuns::Session {
                                       .output = log.get(),
                                       .errors = log.get()})});
     raise(SIGCHLD);  // starting a child discards one that was pending
-    say(concat(run.name, " has started", demand.is_on_gpus ? " on GPU " + join(devices, ",") : ""));
+    say(concat(run.name, " has started", needs.is_on_gpus ? " on GPU " + join(devices, ",") : ""));
   }
 
   void collect_ends() {
@@ -93,7 +96,7 @@ class LocalRuns::Session {
           running_, [&](const Running& one) { return one.launcher.pid() == child; });
       if (ended == running_.end()) continue;
       const Run& run = *ended->run;
-      pool_.give_back(ended->devices);
+      pool_.release(ended->devices);
       running_.erase(ended);
       note_end(run, exit_code_of_wait_status(status));
     }
@@ -101,23 +104,24 @@ class LocalRuns::Session {
 
   void note_end(const Run& run, int code) {
     const bool has_saved = code == kExitPreempted;
-    // A program that leaves politely on SIGUSR1 cannot be told from one that has finished.
+    // A program that exits with 0 on SIGUSR1 cannot be told from one that has finished.
     const bool was_cut_short =
         is_stopping_ && !has_saved && (code != 0 || events_.stop_signal() == SIGUSR1);
     have_all_saved_ = have_all_saved_ && !was_cut_short;
     if (!was_cut_short) run.folder.end(code);
-    std::string news = concat("has failed with exit code ", code);
-    if (code == 0) news = "has finished";
-    if (has_saved) news = is_stopping_ ? "has saved and stopped" : "has stopped with exit code 75";
-    if (was_cut_short) news = "was stopped";
-    say(concat(run.name, ' ', news, " (", ++ended_, " of ", total_, ')'));
+    std::string message = concat("has failed with exit code ", code);
+    if (code == 0) message = "has finished";
+    if (has_saved)
+      message = is_stopping_ ? "has saved and stopped" : "has stopped with exit code 75";
+    if (was_cut_short) message = "was stopped";
+    say(concat(run.name, ' ', message, " (", ++ended_, " of ", total_, ')'));
   }
 
   void on_signal(int signal) {
     if (signal == SIGUSR2) pass_on(signal);
     if (signal == SIGTSTP) {
-      for (const Running& one : running_) pause_launcher(one.launcher);
-      pause_self();
+      for (const Running& one : running_) suspend_launcher(one.launcher);
+      suspend_self();
       pass_on(SIGCONT);
     }
     if (!asks_for_stop(signal)) return;
@@ -128,7 +132,7 @@ class LocalRuns::Session {
 
   void on_error() {
     if (!error_) error_ = std::current_exception();
-    raise(SIGCHLD);  // some ends may be left to collect
+    raise(SIGCHLD);  // some exits may be left to collect
     stop("an error", SIGTERM);
   }
 
@@ -143,8 +147,8 @@ class LocalRuns::Session {
     for (const Running& one : running_) one.launcher.signal_group(signal);
   }
 
-  void say(const std::string& news) const {
-    events_.write_errors(concat("xlaunch: ", news, ".\n"));
+  void say(const std::string& message) const {
+    events_.write_errors(concat("xlaunch: ", message, ".\n"));
   }
 
   const LocalRuns& sweep_;
@@ -171,27 +175,27 @@ LocalRuns::LocalRuns(const std::vector<Run>& runs, std::optional<int> parallel,
                       std::ranges::all_of(runs, &RunOptions::is_cpu_only, &Run::options));
   for (const Run& run : runs) {
     try {
-      demands_.push_back(demand_of(run, hardware, environment_));
+      needs_.push_back(resources_of(run, hardware, environment_));
     } catch (const UsageError& error) {
       throw UsageError(concat(run.name, " could not start: ", error.what()));
     }
   }
-  // From the whole grid, so that a resumed run has the threads, and so the rounding, that it had.
-  threads_ = threads_for_each(demands_, parallel_, hardware.cores);
+  // From the whole grid, so that a resumed run keeps its thread count, and hence its rounding.
+  threads_ = threads_for_each(needs_, parallel_, hardware.cores);
 }
 
 std::vector<std::string> LocalRuns::flags_of(std::size_t index) const {
-  const Demand& demand = demands_[index];
+  const Resources& needs = needs_[index];
   std::vector<std::string_view> replaced = {"config"};
-  if (!demand.flags.empty()) replaced.emplace_back("nproc-per-node");
+  if (!needs.flags.empty()) replaced.emplace_back("nproc-per-node");
   std::vector<std::string> flags = flags_to_pass_on(runs_[index].line, replaced);
-  flags.insert(flags.end(), demand.flags.begin(), demand.flags.end());
+  flags.insert(flags.end(), needs.flags.begin(), needs.flags.end());
   return flags;
 }
 
-std::string LocalRuns::describe(const std::vector<std::size_t>& due) const {
+std::string LocalRuns::describe(const std::vector<std::size_t>& pending) const {
   std::string text;
-  for (const std::size_t index : due) {
+  for (const std::size_t index : pending) {
     std::vector<std::string> flags = flags_of(index);
     if (const auto config = runs_[index].line.find("config"))
       flags.push_back("--config=" + config->text);
@@ -202,9 +206,9 @@ std::string LocalRuns::describe(const std::vector<std::size_t>& due) const {
   return text;
 }
 
-std::optional<int> LocalRuns::run(const std::vector<std::size_t>& due, Events& events) const {
+std::optional<int> LocalRuns::run(const std::vector<std::size_t>& pending, Events& events) const {
   raise_descriptor_limit();
-  return Session(*this, due, events).run();
+  return Scheduler(*this, pending, events).run();
 }
 
 }  // namespace xlaunch::sweep

@@ -12,19 +12,20 @@ class LocalRuns {
   LocalRuns(const std::vector<Run>& runs, std::optional<int> parallel, Environment environment);
 
   /// The commands of those with these indices.
-  [[nodiscard]] std::string describe(const std::vector<std::size_t>& due) const;
-  /// Returns when all have ended, with the exit code for a sweep that a signal has cut short.
-  /// On an error they are stopped likewise, and it is thrown once they have ended.
-  [[nodiscard]] std::optional<int> run(const std::vector<std::size_t>& due, Events& events) const;
+  [[nodiscard]] std::string describe(const std::vector<std::size_t>& pending) const;
+  /// Returns when all have ended, with an exit code if a signal stopped the sweep. An error stops
+  /// them too, and is thrown once they have ended.
+  [[nodiscard]] std::optional<int> run(const std::vector<std::size_t>& pending,
+                                       Events& events) const;
 
  private:
-  class Session;
+  class Scheduler;
   [[nodiscard]] std::vector<std::string> flags_of(std::size_t index) const;
 
   const std::vector<Run>& runs_;
   std::size_t parallel_;
   Environment environment_;
-  std::vector<Demand> demands_;
+  std::vector<Resources> needs_;
   int threads_ = 1;
 };
 

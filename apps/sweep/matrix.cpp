@@ -21,7 +21,7 @@ Cell average(const std::vector<Cell>& cells) {
   return static_cast<double>(sum / static_cast<long double>(cells.size()));
 }
 
-std::vector<Line> lines_of(const Matrix& matrix, std::string (*spell)(double)) {
+std::vector<Line> lines_of(const Matrix& matrix, std::string (*format)(double)) {
   std::vector<Line> lines = {matrix.row_names};
   lines.front().insert(lines.front().end(), matrix.columns.begin(), matrix.columns.end());
   lines.front().emplace_back("average");
@@ -31,13 +31,13 @@ std::vector<Line> lines_of(const Matrix& matrix, std::string (*spell)(double)) {
     Line& line = lines.emplace_back(row.labels);
     for (const Cell& cell : cells) {
       const double* number = std::get_if<double>(&cell);
-      line.push_back(number ? spell(*number) : std::get<std::string>(cell));
+      line.push_back(number ? format(*number) : std::get<std::string>(cell));
     }
   }
   return lines;
 }
 
-std::string for_people(double number) {
+std::string for_table(double number) {
   const double size = std::abs(number);
   if (size != 0 && (size < 0.01 || size >= 1e9))
     return concat(std::scientific, std::setprecision(3), number);
@@ -59,7 +59,7 @@ std::string csv_field(std::string text) {
 }  // namespace
 
 std::string as_table(const Matrix& matrix) {
-  std::vector<Line> lines = lines_of(matrix, for_people);
+  std::vector<Line> lines = lines_of(matrix, for_table);
   std::vector<std::size_t> widths(lines.front().size());
   for (Line& line : lines) {
     for (std::size_t column = 0; column < line.size(); ++column) {

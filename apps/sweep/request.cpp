@@ -28,7 +28,7 @@ int read_parallel(const FlagValue& flag) {
   return static_cast<int>(*number);
 }
 
-void refuse_idle_flags(const CommandLine& line) {
+void refuse_useless_flags(const CommandLine& line) {
   if (line.has("json")) throw UsageError("--json is for `xlaunch run`; a sweep writes results.csv");
   for (const char* name : {"dry-run", "no-wait", "allow-changes"}) {
     if (line.has("status") && line.has(name)) {
@@ -94,7 +94,7 @@ CommandLine parse_sweep_line(const std::vector<std::string>& words,
 }
 
 Request read_request(CommandLine line) {
-  refuse_idle_flags(line);
+  refuse_useless_flags(line);
   Request request;
   if (const auto flag = line.find("file")) {
     SweepFile file = read_sweep_file(flag->text);

@@ -32,10 +32,10 @@ void add_caveats(const Run& run, const RunFolder::Record& record, std::string& p
                      "; if that matters, delete its folder.\n");
 }
 
-Cell judge(const Request& request, const Run& run, const Queue& queue, std::string& problems) {
+Cell cell_of(const Request& request, const Run& run, const Queue& queue, std::string& problems) {
   const auto record = run.folder.record();
   if (!record) return "not run";
-  if (record->recipe != run.recipe) return "changed";
+  if (record->spec != run.spec) return "changed";
   const auto code = run.folder.exit_code();
   if (code != 0 && queue.contains(record->slurm_task)) return "in SLURM";
   if (code == kExitPreempted) problems += with_last_lines(run, "stopped before its end");
@@ -76,7 +76,7 @@ Results collect_results(const Request& request, const std::vector<Run>& runs, co
     for (const std::string& name : matrix.row_names) labels.push_back(run.values.at(name));
     auto row = std::ranges::find(matrix.rows, labels, &Matrix::Row::labels);
     if (row == matrix.rows.end()) row = matrix.rows.insert(row, {.labels = labels});
-    row->cells.push_back(judge(request, run, queue, results.problems));
+    row->cells.push_back(cell_of(request, run, queue, results.problems));
     results.is_complete = results.is_complete && std::holds_alternative<double>(row->cells.back());
   }
   return results;

@@ -33,7 +33,7 @@ std::string read_end(const fs::path& path, std::streamoff limit) {
 
 }  // namespace
 
-std::string Recipe::describe() const {
+std::string RunSpec::describe() const {
   std::string text = bash_words(command);
   for (const auto& [key, value] : settings) text += concat(", ", key, " = ", value);
   return text;
@@ -47,8 +47,8 @@ std::optional<RunFolder::Record> RunFolder::record() const {
     if (json::member(stored, "version").get<int>() > kRecordVersion) {
       throw UsageError(concat(path.string(), " was written by a newer xlaunch; upgrade this one"));
     }
-    return Record{{json::member(stored, "command").get<decltype(Recipe::command)>(),
-                   json::member(stored, "settings").get<decltype(Recipe::settings)>()},
+    return Record{{json::member(stored, "command").get<decltype(RunSpec::command)>(),
+                   json::member(stored, "settings").get<decltype(RunSpec::settings)>()},
                   json::member(stored, "conditions").get<Conditions>(),
                   json::member(stored, "slurm_task").get<std::string>(),
                   json::member(stored, "begun_as").get<std::string>()};
@@ -85,25 +85,25 @@ std::vector<std::string> RunFolder::last_lines() const {
   return lines;
 }
 
-void RunFolder::begin(const Recipe& recipe, const Conditions& conditions,
+void RunFolder::begin(const RunSpec& spec, const Conditions& conditions,
                       const std::string& slurm_task) const {
   std::string begun_as;
   if (const auto earlier = record(); earlier && has_files_of_program()) {
-    begun_as = earlier->begun_as.empty() && earlier->recipe != recipe ? earlier->recipe.describe()
-                                                                      : earlier->begun_as;
+    begun_as = earlier->begun_as.empty() && earlier->spec != spec ? earlier->spec.describe()
+                                                                  : earlier->begun_as;
   }
   // It exists from now on, as NFS may go on hiding a file that it once found missing.
   replace_file(exit_file(), "");
   replace_file(path_ / kRecordName, json::write(json::Object{{"version", kRecordVersion},
-                                                             {"command", recipe.command},
-                                                             {"settings", recipe.settings},
+                                                             {"command", spec.command},
+                                                             {"settings", spec.settings},
                                                              {"conditions", conditions},
                                                              {"slurm_task", slurm_task},
                                                              {"begun_as", begun_as}}) +
                                         '\n');
   const std::string last_byte = read_end(log(), 1);
   std::ofstream file(log(), std::ios::app);
-  file << (last_byte.empty() || last_byte == "\n" ? "" : "\n") << kAttemptMark << recipe.describe()
+  file << (last_byte.empty() || last_byte == "\n" ? "" : "\n") << kAttemptMark << spec.describe()
        << '\n';
   if (!file.flush())
     throw std::system_error(errno, std::generic_category(), "cannot write " + log().string());

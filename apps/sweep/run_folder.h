@@ -8,26 +8,26 @@
 
 namespace xlaunch::sweep {
 
-/// What decides a run's result. A folder that was begun with another holds something else.
-struct Recipe {
+/// What decides a run's result. A folder that was begun with another spec is a different run.
+struct RunSpec {
   std::vector<std::string> command;  // with "{out}" for the folder, which may be moved
   std::map<std::string, std::string> settings;
 
-  bool operator==(const Recipe&) const = default;
+  bool operator==(const RunSpec&) const = default;
   [[nodiscard]] std::string describe() const;
 };
 
-/// What may have a part in the result, or may not: a change is only pointed out.
+/// What may or may not affect the result, so a change is only reported.
 using Conditions = std::map<std::string, std::string>;
 
 /// What a sweep keeps in a run's folder, beside the program's own files.
 class RunFolder {
  public:
   struct Record {
-    Recipe recipe;
+    RunSpec spec;
     Conditions conditions;
     std::string slurm_task;  // empty for a local run
-    std::string begun_as;    // the first recipe, if the program has gone on from its files
+    std::string begun_as;    // the first spec, if the run resumed under a changed one
   };
 
   explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
@@ -38,14 +38,14 @@ class RunFolder {
 
   /// Nothing if it was never begun. Throws UsageError for a damaged or a newer record.
   [[nodiscard]] std::optional<Record> record() const;
-  /// Nothing while it runs, or if it was killed together with what would have noted its end.
+  /// Nothing while it runs, or if it was killed before its exit code could be recorded.
   [[nodiscard]] std::optional<int> exit_code() const;
   [[nodiscard]] bool has_files_of_program() const;
   /// Of the latest attempt.
   [[nodiscard]] std::vector<std::string> last_lines() const;
 
-  /// Notes an attempt, and forgets the end of the one before.
-  void begin(const Recipe& recipe, const Conditions& conditions,
+  /// Records an attempt, and clears the exit code of the one before.
+  void begin(const RunSpec& spec, const Conditions& conditions,
              const std::string& slurm_task = "") const;
   void end(int exit_code) const;
 

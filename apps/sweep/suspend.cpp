@@ -22,9 +22,9 @@ bool would_miss_sigtstp(pid_t stopped) {
 
 }  // namespace
 
-// The kernel drops SIGTSTP for a launcher that does not wait for it yet, as it has no terminal.
-// Such a one has no ranks either, so it can simply stay stopped.
-void pause_launcher(const ChildProcess& launcher) {
+// A launcher has no terminal, so the kernel drops SIGTSTP until it has blocked that signal. It has
+// no ranks before then, so it can simply stay stopped.
+void suspend_launcher(const ChildProcess& launcher) {
   launcher.signal_group(SIGSTOP);
   siginfo_t state{};
   waitid(P_PID, launcher.pid(), &state, WSTOPPED | WEXITED | WNOWAIT);
@@ -33,12 +33,12 @@ void pause_launcher(const ChildProcess& launcher) {
   launcher.signal_group(SIGTSTP);
 }
 
-void pause_self() {
+void suspend_self() {
   const sigset_t signals = signal_set(kSuspendSignals);
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  // The kernel does not stop a job that no shell could continue. But with no terminal it was no
-  // stray key: whoever sent it can send SIGCONT too.
+  // The kernel does not stop an orphaned group. With no terminal, though, the signal was sent on
+  // purpose, and its sender can send SIGCONT too.
   const FileDescriptor terminal(open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   sigset_t pending;
   sigpending(&pending);

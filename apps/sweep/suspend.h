@@ -4,11 +4,11 @@
 
 namespace xlaunch::sweep {
 
-/// Pauses an `xlaunch run` and its ranks until it gets SIGCONT, even if it has only just started.
-void pause_launcher(const ChildProcess& launcher);
+/// Suspends an `xlaunch run` and its ranks until SIGCONT, even if it has only just started.
+void suspend_launcher(const ChildProcess& launcher);
 
-/// Lets the pending one of those signals stop us, and returns when the job is continued. As it is
-/// never taken off the queue, a SIGCONT cancels it however soon that comes.
-void pause_self();
+/// Acts on a pending suspend signal, and returns when the job is continued. The signal stays
+/// pending until then, so even an immediate SIGCONT cancels it.
+void suspend_self();
 
 }  // namespace xlaunch::sweep

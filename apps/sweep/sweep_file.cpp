@@ -17,10 +17,10 @@ class Reader {
   explicit Reader(const std::filesystem::path& path) : file_(path, "sweep file") {}
 
   SweepFile read() && {
-    std::map<std::string, std::string> places;
+    std::map<std::string, std::string> locations;
     for (const TomlEntry& entry : file_.entries(kSweepFileVersion, "upgrade xlaunch")) {
       const auto [first, is_new] =
-          places.emplace(canonical_key(entry.name), file_.place_of(*entry.node));
+          locations.emplace(canonical_key(entry.name), file_.location_of(*entry.node));
       if (!is_new) {
         file_.refuse(*entry.node, entry.name, " is already given at ", first->second,
                      "; keep one of the two");
@@ -49,7 +49,7 @@ class Reader {
       }
       read_axes(*table, "", key == "settings");
     } else {
-      sweep_.options[key] = {word(*entry.node, key), file_.place_of(*entry.node)};
+      sweep_.options[key] = {word(*entry.node, key), file_.location_of(*entry.node)};
     }
   }
 
@@ -86,7 +86,7 @@ class Reader {
         file_.refuse(node, "the sweep's ", name, " belongs above every table",
                      name == "out" ? "" : "; for an argument of the program, write --" + name);
       }
-      Axis axis{.name = name, .values = words(node, name), .origin = file_.place_of(node)};
+      Axis axis{.name = name, .values = words(node, name), .origin = file_.location_of(node)};
       if (are_settings) {
         axis = setting_axis(name, axis.values, axis.origin);
       } else {

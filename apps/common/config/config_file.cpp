@@ -61,7 +61,7 @@ class ConfigReader {
       file_.refuse(node, spec->key, " is already set at ", *earlier, "; keep one of the two");
     }
     const bool is_lines = holds_lines(spec->key) && node.is_array();
-    // SLURM's time, memory and GPUs are text in its own forms, of which a whole number is one.
+    // SLURM's time, memory and GPU count are text, but may be written as a whole number.
     const bool is_amount = table_of(spec->key) == "slurm" && node.is_integer();
     const bool is_text = spec->type == SettingType::kText && !is_lines && !is_amount;
     const auto text = is_lines || (spec->type == SettingType::kList && node.is_array())
@@ -71,7 +71,7 @@ class ConfigReader {
       file_.refuse(node, spec->key, " cannot be ", kind_of(node), "; it takes ",
                    spec->valid_values(), is_text ? " in quotes" : "");
     }
-    settings_.set(spec->key, *text, file_.place_of(node));
+    settings_.set(spec->key, *text, file_.location_of(node));
   }
 
   void read_worker_variable(const std::string& name, const toml::node& node) {

@@ -7,7 +7,7 @@
 #include "lib/base/environment.h"
 #include "lib/contract/settings.h"
 
-// The names of tables, keys and variables, and what a wrong one was meant to be.
+// The names of tables, keys and variables, and suggestions for misspelt ones.
 namespace xlaunch {
 
 /// The two halves of "training.precision". A key with no dot has an empty table.

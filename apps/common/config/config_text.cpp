@@ -62,7 +62,7 @@ std::string read_bytes(const fs::path& file, std::string_view kind) {
   refuse(file, concat("too large for a ", kind, " (the limit is 1 MiB); is it the right file?"));
 }
 
-/// Windows PowerShell's `>` and Notepad's "Unicode" write this. `bytes` opens with the mark.
+/// Windows PowerShell's `>` and Notepad's "Unicode" write this. `bytes` starts with a BOM.
 std::string from_utf16(std::string_view bytes, const fs::path& file) {
   namespace utf = boost::nowide::utf;
   using Utf16 = utf::utf_traits<char16_t>;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::ptrdiff_t kMostDotsInLine = 1000;
 
-/// The likely cure for a line that is not TOML.
+/// The likely fix for a line that is not TOML.
 std::string syntax_advice(std::string_view line, std::string_view parser_message) {
   const auto has = [&](std::string_view part) { return line.find(part) != std::string_view::npos; };
   if (parser_message.find("utf-8") != std::string_view::npos) return "save the file as UTF-8";
@@ -91,7 +91,7 @@ std::optional<std::string> TomlFile::written_text(const toml::node& node) const 
   return number;
 }
 
-std::string TomlFile::place_of(const toml::node& node) const {
+std::string TomlFile::location_of(const toml::node& node) const {
   return concat(name_, ':', node.source().begin.line);
 }
 

@@ -26,16 +26,16 @@ class TomlFile {
   /// `kind` is what messages call it.
   TomlFile(const std::filesystem::path& file, std::string_view kind);
 
-  /// Those of the top level but `version`, which is checked first, as it explains any unknown key.
+  /// The top-level entries but `version`. That is checked first, as it explains any unknown key.
   [[nodiscard]] std::vector<TomlEntry> entries(int version, std::string_view if_newer) const;
   /// As scalar_text, but a fraction keeps its spelling: 1.10 and 1e-4 stay so.
   [[nodiscard]] std::optional<std::string> written_text(const toml::node& node) const;
   /// "FILE:LINE"
-  [[nodiscard]] std::string place_of(const toml::node& node) const;
+  [[nodiscard]] std::string location_of(const toml::node& node) const;
 
   template <typename... Parts>
   [[noreturn]] void refuse(const toml::node& node, const Parts&... why) const {
-    throw UsageError(concat(place_of(node), ": ", why...));
+    throw UsageError(concat(location_of(node), ": ", why...));
   }
 
  private:

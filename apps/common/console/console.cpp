@@ -70,7 +70,7 @@ void Console::advance(const Poller& poller) {
     if (eventfd_t count = 0; poller.is_ready(file.writer->progress())) {
       eventfd_read(file.writer->progress(), &count);
     }
-    // While the workers are not being read, an unfinished line is our doing and not a prompt.
+    // While workers are backpressured, an unfinished line is caused by that, and is not a prompt.
     if (!is_full(file)) file.merger.advance(Clock::now());
   }
   for (const int descriptor : kStreams) {

@@ -12,10 +12,10 @@
 namespace xlaunch {
 
 /// How long a process that is stopping waits for a reader that makes no progress.
-inline constexpr Seconds kLastWordsTimeout{2};
+inline constexpr Seconds kFinalWriteTimeout{2};
 
-/// The launcher's standard output and error. Each has a thread for the writing, so a reader who has
-/// stopped reading holds up the workers that write to it, and nothing else.
+/// The launcher's standard output and error. Each is written by its own thread, so a stalled reader
+/// blocks only the workers that write to that stream.
 class Console {
  public:
   /// One source of lines.
@@ -34,21 +34,20 @@ class Console {
 
   /// `descriptor` is STDOUT_FILENO or STDERR_FILENO.
   Stream open_stream(int descriptor, std::string prefix);
-  /// The launcher's own words, on standard error.
+  /// A message of the launcher's own, on standard error.
   void say(std::string_view message);
 
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
 
-  /// While ranks have to save or end, no reader may hold them up: more is queued, and what then
-  /// does not fit is dropped.
+  /// While ranks save or stop, a reader must not block them: the queue grows, then drops output.
   void set_urgent(bool is_urgent) { urgent_until_ = is_urgent ? kNever : Instant(); }
-  /// For a request to save that the program may not take as one.
+  /// For a save signal that the program may ignore.
   void set_urgent_for(Seconds time) { urgent_until_ = std::max(urgent_until_, from_now(time)); }
   /// Says, once, that some of the stream was not written.
   void report_loss(int descriptor);
 
-  /// Feed this stream no more for now.
+  /// Whether to stop feeding this stream for now.
   [[nodiscard]] bool is_full(int descriptor) const;
   [[nodiscard]] std::size_t queued_bytes() const;
   [[nodiscard]] bool has_written(int descriptor) const;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kPieceBytes = std::size_t{64} << 10U;
 
-/// Small enough to show a slow reader's progress; of whole lines, as others may share the file.
+/// Small, to show a slow reader's progress, and of whole lines, as others may share the file.
 std::string_view first_piece(std::string_view bytes) {
   if (bytes.size() <= kPieceBytes) return bytes;
   const std::size_t newline = bytes.rfind('\n', kPieceBytes);
@@ -69,7 +69,7 @@ ConsoleWriter::Queue ConsoleWriter::take() {
   return std::exchange(queue_, {});
 }
 
-// A full disk under the log is no reason to end days of training.
+// A write error, such as a full disk, must not end days of training.
 void ConsoleWriter::write(int descriptor, std::string_view bytes) {
   write_began_ = Clock::now();
   const int error = write_all(descriptor, bytes);

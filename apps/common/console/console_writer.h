@@ -23,7 +23,7 @@ class ConsoleWriter {
   void push(int descriptor, std::string_view bytes);
 
   [[nodiscard]] std::size_t queued_bytes() const { return queued_bytes_; }
-  /// For how long the reader has taken next to nothing.
+  /// How long the present write has been blocked.
   [[nodiscard]] Seconds time_blocked() const;
   [[nodiscard]] bool has_lost_reader() const { return has_lost_reader_; }
   /// An eventfd that is signalled whenever the queue has shrunk.

@@ -19,7 +19,7 @@ bool redraws(std::string_view text) {
 }  // namespace
 
 std::size_t LineMerger::add_stream(std::string prefix, Writer write) {
-  // Finished streams are reused, or each restart would add to every turn's work.
+  // Finished streams are reused, or each restart would slow the event loop.
   const auto is_finished = [&](std::size_t number) {
     return streams_[number].is_closed && streams_[number].held.empty() &&
            (!open_line_ || open_line_->owner != number);
@@ -38,7 +38,7 @@ void LineMerger::feed(std::size_t number, std::string_view bytes, Instant now) {
     stream.unfinished_due = kNever;
   }
   stream.held += bytes;
-  // Whole blocks come from a full stdio buffer: the line is no prompt, and its rest may be long.
+  // Whole blocks come from a full stdio buffer, so this is no prompt: wait for the line's end.
   if (stream.held.size() == stream.whole_bytes || bytes.size() % kStdioBlock == 0) {
     stream.unfinished_due = kNever;
   } else {
@@ -118,7 +118,7 @@ void LineMerger::write(std::size_t number, std::string_view text, Instant now) {
     at_line_start_ = true;
     return;
   }
-  if (!open_line_) open_line_ = {.owner = number, .reserved_until = now + kPatience};
+  if (!open_line_) open_line_ = {.owner = number, .reserved_until = now + kOpenLineTimeout};
   open_line_->is_redrawn = open_line_->is_redrawn || redraws(text);
 }
 

@@ -16,7 +16,7 @@ namespace xlaunch {
 class LineMerger {
  public:
   static constexpr auto kPromptDelay = std::chrono::milliseconds(100);
-  static constexpr auto kPatience = std::chrono::seconds(1);
+  static constexpr auto kOpenLineTimeout = std::chrono::seconds(1);
   /// The most that is held back for one stream; a longer line goes out in pieces.
   static constexpr std::size_t kMostHeldBytes = std::size_t{1} << 20U;
 

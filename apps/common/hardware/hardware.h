@@ -46,8 +46,7 @@ std::string counted(std::size_t count, std::string_view noun);
 /// The cores of the affinity mask, or the tightest quota of this cgroup and those above it.
 int usable_cores(const std::filesystem::path& root = "/");
 
-/// The folders of this process's cgroup and of those above it, outermost first, in the hierarchy
-/// that has this controller.
+/// This process's cgroup folder for the controller, and its ancestors, outermost first.
 struct Cgroups {
   bool is_v1 = false;
   std::vector<std::filesystem::path> folders;

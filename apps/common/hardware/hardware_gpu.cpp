@@ -25,7 +25,7 @@ class Nvml {
     GpuList installed{{}, "the NVIDIA driver reports no GPU"};
     for (unsigned index = 0; status == kSuccess && index < count; ++index) {
       void* device = nullptr;
-      // CUDA leaves a GPU that this process may not open out of its numbering too.
+      // CUDA too skips a GPU that this process may not open.
       if (call("nvmlDeviceGetHandleByIndex_v2", index, &device) == kNoPermission) continue;
       installed.gpus.push_back(
           {text_of("nvmlDeviceGetUUID", device), text_of("nvmlDeviceGetName", device)});

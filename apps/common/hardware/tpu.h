@@ -18,7 +18,7 @@ struct TpuTopology {
   int chips_per_host = 1;
 };
 
-/// A slice, and this machine's place in it.
+/// A slice, and which of its hosts this machine is.
 struct TpuSlice {
   TpuTopology topology;
   std::vector<std::string> host_names;  // in worker order; "localhost" for a slice of one host

@@ -33,7 +33,7 @@ std::string address_text(const sockaddr* address) {
   std::array<char, NI_MAXHOST> name{};
   getnameinfo(address, size, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
   const std::string text = name.data();
-  // How a socket for both families shows IPv4.
+  // A dual-stack socket shows IPv4 as a mapped address.
   const bool is_mapped = text.starts_with("::ffff:") && text.find('.') != std::string::npos;
   return is_mapped ? text.substr(text.rfind(':') + 1) : text;
 }
@@ -79,7 +79,7 @@ std::string end_of(int socket, decltype(&getsockname) ask) {
 
 }  // namespace
 
-std::string name_endpoint(const std::string& host, int port) {
+std::string format_endpoint(const std::string& host, int port) {
   return host.find(':') == std::string::npos ? concat(host, ':', port)
                                              : concat('[', host, "]:", port);
 }
@@ -96,7 +96,7 @@ Resolved resolve(const std::string& host) {
 
 bool is_own_address(const std::string& address) { return open_for(address, 0, bind_to).is_open(); }
 
-FileDescriptor listen_as(const std::string& host, int port) {
+FileDescriptor listen_for_nodes(const std::string& host, int port) {
   FileDescriptor listener;
   if (is_loopback(host)) {
     listener = listen_on(host == "localhost" ? "127.0.0.1" : host, port);
@@ -117,7 +117,7 @@ FileDescriptor accept_from(const FileDescriptor& listener) {
 FileDescriptor begin_connecting(const std::string& address, int port) {
   return open_for(address, port, [](int socket, const addrinfo& found) {
     if (connect(socket, found.ai_addr, found.ai_addrlen) != 0 && errno != EINPROGRESS) return false;
-    // Given the very port that it calls on this machine, a socket connects to itself.
+    // A local socket whose ephemeral port equals the target port connects to itself.
     sockaddr_storage own{};
     socklen_t size = sizeof own;
     getsockname(socket, reinterpret_cast<sockaddr*>(&own), &size);
@@ -131,7 +131,7 @@ std::string local_address(int socket) { return end_of(socket, getsockname); }
 
 std::string peer_address(int socket) { return end_of(socket, getpeername); }
 
-std::optional<std::string> interface_led_by(const std::string& address) {
+std::optional<std::string> interface_with_primary_address(const std::string& address) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return std::nullopt;
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);

@@ -6,11 +6,11 @@
 
 #include "lib/base/file_descriptor.h"
 
-// TCP sockets. An address is text in numbers, such as 10.0.0.1 or fd00::1.
+// TCP sockets. An address is numeric, such as 10.0.0.1 or fd00::1.
 namespace xlaunch {
 
 /// "host:port", with an IPv6 address in brackets.
-std::string name_endpoint(const std::string& host, int port);
+std::string format_endpoint(const std::string& host, int port);
 
 struct Resolved {
   std::vector<std::string> addresses;
@@ -20,17 +20,17 @@ Resolved resolve(const std::string& host);
 bool is_own_address(const std::string& address);
 
 /// On `host` alone if it is loopback, else on every interface. Throws UsageError.
-FileDescriptor listen_as(const std::string& host, int port);
-/// Not open if nobody waits, or errno has another reason.
+FileDescriptor listen_for_nodes(const std::string& host, int port);
+/// Not open on failure; errno is EAGAIN if no connection was waiting.
 FileDescriptor accept_from(const FileDescriptor& listener);
-/// Returns at once; reading tells how it went. Not open if it has already failed, as errno says.
+/// Non-blocking: a later read gives the result. Not open if it failed at once; see errno.
 FileDescriptor begin_connecting(const std::string& address, int port);
 
 /// Empty for a socket that is not TCP.
 std::string local_address(int socket);
 std::string peer_address(int socket);
 
-/// The interface that has this as its first address, which is the one that Gloo would take.
-std::optional<std::string> interface_led_by(const std::string& address);
+/// Only an interface's first address counts, as that is the one that Gloo uses.
+std::optional<std::string> interface_with_primary_address(const std::string& address);
 
 }  // namespace xlaunch

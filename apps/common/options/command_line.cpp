@@ -89,14 +89,14 @@ const CLI::Option* find_option(const CLI::App& app, const std::string& written) 
 
 bool is_flag(std::string_view word) { return word.size() > 1 && word.starts_with('-'); }
 
-/// Our flags as CLI11 knows them, and the program's words, which it must never see.
-struct Halves {
+/// Our flags, normalised for CLI11, and the program's words, which CLI11 must never see.
+struct SplitWords {
   std::vector<std::string> ours;
   std::vector<std::string> program;
 };
 
-Halves cut_at_program(const CLI::App& app, const std::vector<std::string>& words) {
-  Halves halves;
+SplitWords split_at_program(const CLI::App& app, const std::vector<std::string>& words) {
+  SplitWords parts;
   auto next = words.begin();
   while (next != words.end() && is_flag(*next)) {
     const std::string& word = *next++;
@@ -108,17 +108,17 @@ Halves cut_at_program(const CLI::App& app, const std::vector<std::string>& words
     if (name_end < word.size()) value = word.substr(name_end + (word[name_end] == '=' ? 1 : 0));
 
     if (option->get_items_expected_max() == 0) {
-      halves.ours.push_back(value ? concat(name, '=', *value) : name);
+      parts.ours.push_back(value ? concat(name, '=', *value) : name);
       continue;
     }
     if (!value && (next == words.end() || next->starts_with("--"))) {
       throw UsageError(concat(name, " needs a value: ", name, ' ', option->get_type_name()));
     }
-    halves.ours.push_back(name);
-    halves.ours.push_back(value ? *value : *next++);
+    parts.ours.push_back(name);
+    parts.ours.push_back(value ? *value : *next++);
   }
-  halves.program.assign(next, words.end());
-  return halves;
+  parts.program.assign(next, words.end());
+  return parts;
 }
 
 bool is_on(const FlagValue& value) {
@@ -127,7 +127,7 @@ bool is_on(const FlagValue& value) {
   return *word == "true";
 }
 
-void settle_run_flag(const RunFlag& flag, const Environment& environment, CommandLine& line) {
+void resolve_run_flag(const RunFlag& flag, const Environment& environment, CommandLine& line) {
   const std::string name(flag.name);
   const std::string variable = SettingSpec{.flag = flag.name}.variable("PET_");
   if (const auto text = lookup(environment, variable); text && flag.in_torchrun) {
@@ -161,15 +161,15 @@ CommandLine parse_command_line(const std::vector<std::string>& words,
                                const Environment& environment, const Syntax& syntax) {
   CLI::App app;
   declare_flags(app, syntax);
-  Halves halves = cut_at_program(app, words);
-  std::ranges::reverse(halves.ours);  // CLI11 takes words from the back
+  SplitWords parts = split_at_program(app, words);
+  std::ranges::reverse(parts.ours);  // CLI11 takes words from the back
   try {
-    app.parse(halves.ours);
+    app.parse(parts.ours);
   } catch (const CLI::ParseError& error) {
     throw UsageError(concat(error.what(), "; see `xlaunch ", syntax.command, " --help`"));
   }
 
-  CommandLine line{.program = std::move(halves.program)};
+  CommandLine line{.program = std::move(parts.program)};
   const auto repeats = [](const CLI::Option* option) {
     return option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
   };
@@ -187,8 +187,8 @@ CommandLine parse_command_line(const std::vector<std::string>& words,
                         long_name(name)};
   }
   if (line.has("help")) return line;
-  for (const RunFlag& flag : run_flags()) settle_run_flag(flag, environment, line);
-  for (const RunFlag& flag : syntax.flags) settle_run_flag(flag, environment, line);
+  for (const RunFlag& flag : run_flags()) resolve_run_flag(flag, environment, line);
+  for (const RunFlag& flag : syntax.flags) resolve_run_flag(flag, environment, line);
   return line;
 }
 

@@ -18,7 +18,7 @@ struct FlagValue {
   [[noreturn]] void refuse(std::string_view remedy) const;
 };
 
-/// The words after `xlaunch run`, cut at the program.
+/// The words after `xlaunch run`, split at the program.
 struct CommandLine {
   std::map<std::string, FlagValue, std::less<>> flags;  // by name; a switch that is off is absent
   std::vector<std::string> program;                     // with its arguments, untouched
@@ -37,12 +37,12 @@ struct Syntax {
   std::vector<RunFlag> flags;  // beside those of run_flags(), or in place of one of the same name
 };
 
-/// Takes - or _ in a name, and a name cut short as torchrun does. PET_* variables stand in for
-/// absent flags of run_flags(). Throws UsageError for an unknown or a refused flag.
+/// Accepts - or _ in a name, and prefixes as torchrun does. PET_* variables stand in for absent
+/// flags of run_flags(). Throws UsageError for an unknown or a refused flag.
 CommandLine parse_command_line(const std::vector<std::string>& words,
                                const Environment& environment, const Syntax& syntax = {});
 
-/// As words for another `xlaunch run`: all flags but these, and those of [slurm].
+/// The flags as arguments for another `xlaunch run`, without `left_out` and those of [slurm].
 std::vector<std::string> flags_to_pass_on(const CommandLine& line,
                                           const std::vector<std::string_view>& left_out);
 

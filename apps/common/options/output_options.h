@@ -11,7 +11,7 @@
 
 namespace xlaunch {
 
-/// A value of --redirects or --tee. Streams are numbered as descriptors, and added up.
+/// A value of --redirects or --tee: a bit mask of 1 for stdout and 2 for stderr.
 struct StreamChoice {
   int for_every_rank = 0;
   std::map<int, int> by_local_rank;

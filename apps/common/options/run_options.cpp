@@ -13,7 +13,7 @@
 namespace xlaunch {
 namespace {
 
-/// Applies torchrun's other names for settings. One that a PET_* variable gave is weaker than the
+/// Applies torchrun's aliases for settings. An alias from a PET_* variable is overridden by the
 /// setting's own flag and XLAUNCH_* variable.
 class Aliases {
  public:
@@ -133,7 +133,7 @@ void check_signals(const FlagValue& flag) {
   }
 }
 
-/// These flags of torchrun's are accepted with the values that describe what xlaunch does.
+/// These torchrun flags are accepted only with the values that match what xlaunch does.
 void check_fixed_behaviour(const CommandLine& line) {
   if (const auto flag = line.find("rdzv-backend");
       flag && flag->text != "static" && flag->text != "c10d") {

@@ -29,7 +29,7 @@ struct RunOptions {
 /// Reads the config file. Throws UsageError.
 RunOptions read_run_options(const CommandLine& line, const Environment& environment);
 
-/// The launcher's environment under the [env] table.
+/// The launcher's environment, overridden by the [env] table.
 Environment with_env_table(const Environment& inherited, const Settings& settings);
 
 }  // namespace xlaunch

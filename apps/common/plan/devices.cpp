@@ -26,14 +26,14 @@ std::optional<std::string_view> first_tpu_flag(const Settings& settings) {
 }
 
 /// A setting that makes sense on one kind of device only.
-struct Demand {
+struct Requirement {
   std::string_view key;
   std::string kind;
 };
 
 // A config file may describe GPUs and a TPU that a launch with another --device leaves unused.
-std::vector<Demand> demands(const Settings& settings) {
-  std::vector<Demand> found;
+std::vector<Requirement> requirements(const Settings& settings) {
+  std::vector<Requirement> found;
   const std::string device = settings.text("hardware.device");
   const std::string backend = settings.text("hardware.backend");
   if (device != "auto") found.push_back({"hardware.device", device});
@@ -51,12 +51,12 @@ std::vector<Demand> demands(const Settings& settings) {
   return found;
 }
 
-Demand choose_kind(const Settings& settings, const Hardware& hardware) {
-  const std::vector<Demand> all = demands(settings);
-  for (const Demand& demand : all) {
-    if (demand.kind == all.front().kind) continue;
-    throw UsageError(concat(describe(settings, demand.key), ", which needs the device ",
-                            demand.kind, ", but ", describe(settings, all.front().key),
+Requirement choose_kind(const Settings& settings, const Hardware& hardware) {
+  const std::vector<Requirement> all = requirements(settings);
+  for (const Requirement& requirement : all) {
+    if (requirement.kind == all.front().kind) continue;
+    throw UsageError(concat(describe(settings, requirement.key), ", which needs the device ",
+                            requirement.kind, ", but ", describe(settings, all.front().key),
                             "; change one of them"));
   }
   if (!all.empty()) return all.front();
@@ -70,7 +70,7 @@ int count_processes(const Settings& settings, const Hardware& hardware, int devi
   return static_cast<int>(settings.integer("hardware.processes"));
 }
 
-/// hardware.gpus counts among the visible GPUs, so that it cannot leave a scheduler's allocation.
+/// hardware.gpus indexes the visible GPUs, so it cannot reach outside a scheduler's allocation.
 std::vector<std::string> select_gpus(const Settings& settings, const Hardware& hardware,
                                      const Environment& environment, Devices& devices) {
   const auto restriction = lookup(environment, "CUDA_VISIBLE_DEVICES");
@@ -86,8 +86,8 @@ std::vector<std::string> select_gpus(const Settings& settings, const Hardware& h
     const bool is_visible = index < 0 ? !restriction || std::ranges::count(allowed, item) > 0
                                       : index < std::ssize(hardware.gpus);
     if (!is_visible) {
-      devices.obstacle = concat(setting, ", but ", item, " is not among the ", hardware.gpus.size(),
-                                " visible GPU(s), which are counted from 0");
+      devices.blocker = concat(setting, ", but ", item, " is not among the ", hardware.gpus.size(),
+                               " visible GPU(s), which are counted from 0");
     }
     ids.push_back(index >= 0 && index < std::ssize(allowed) ? allowed[index] : item);
   }
@@ -112,11 +112,11 @@ Devices on_gpus(const Settings& settings, const Hardware& hardware, const Enviro
     devices.one_gpu_each = in_use;
   devices.processes = count_processes(settings, hardware, count);
   if (hardware.gpus.empty()) {
-    devices.obstacle =
+    devices.blocker =
         concat(describe(settings, reason), ", but there is no GPU: ", hardware.why_no_gpus,
                ". To run on the CPU, use --device cpu");
   } else if (devices.processes > count && settings.text("hardware.backend") != "gloo") {
-    devices.obstacle =
+    devices.blocker =
         concat(devices.processes, " processes cannot share ", count, " GPU(s) under NCCL; use -n ",
                count, ", or --backend gloo to share them, or --device cpu");
   }
@@ -133,9 +133,9 @@ Devices on_tpu(const Settings& settings, const Hardware& hardware, const Environ
   }
   Devices devices{.kind = "tpu", .processes = chips, .tpu = std::move(slice)};
   if (hardware.tpu_chips < chips) {
-    devices.obstacle = concat(describe(settings, reason), ", and a host needs ", chips,
-                              " TPU chip(s), but this machine has ", hardware.tpu_chips,
-                              "; check tpu.type, or use --device cpu");
+    devices.blocker = concat(describe(settings, reason), ", and a host needs ", chips,
+                             " TPU chip(s), but this machine has ", hardware.tpu_chips,
+                             "; check tpu.type, or use --device cpu");
   }
   return devices;
 }
@@ -144,9 +144,9 @@ Devices on_tpu(const Settings& settings, const Hardware& hardware, const Environ
 
 Devices choose_devices(const Settings& settings, const Hardware& hardware,
                        const Environment& environment) {
-  const Demand demand = choose_kind(settings, hardware);
-  if (demand.kind == "cuda") return on_gpus(settings, hardware, environment, demand.key);
-  if (demand.kind == "tpu") return on_tpu(settings, hardware, environment, demand.key);
+  const Requirement requirement = choose_kind(settings, hardware);
+  if (requirement.kind == "cuda") return on_gpus(settings, hardware, environment, requirement.key);
+  if (requirement.kind == "tpu") return on_tpu(settings, hardware, environment, requirement.key);
   return {.kind = "cpu", .processes = count_processes(settings, hardware, 1)};
 }
 

@@ -15,11 +15,11 @@ struct Devices {
   std::string kind;  // cpu, cuda or tpu
   int processes = 1;
   std::optional<std::string> visible_gpus;  // CUDA_VISIBLE_DEVICES, when hardware.gpus narrows it
-  /// With MIG, what the ranks get in turn as CUDA_VISIBLE_DEVICES: a process may see one instance.
+  /// With MIG, each rank's CUDA_VISIBLE_DEVICES, as a process may see only one instance.
   std::vector<std::string> one_gpu_each;
   std::optional<TpuSlice> tpu;
   /// Why this machine cannot run the job; a dry run goes on regardless.
-  std::optional<std::string> obstacle;
+  std::optional<std::string> blocker;
 };
 
 /// Throws UsageError for settings that no machine could satisfy.

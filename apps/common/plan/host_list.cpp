@@ -29,7 +29,7 @@ bool is_destination(std::string_view text) {
 }
 
 /// A host and the text of its count, if it has one.
-std::pair<std::string, std::optional<std::string>> cut_entry(std::string_view entry) {
+std::pair<std::string, std::optional<std::string>> split_entry(std::string_view entry) {
   const std::size_t space = std::min(entry.find_first_of(" \t"), entry.size());
   std::string host(entry.substr(0, space));
   std::optional<std::string> count;
@@ -52,16 +52,16 @@ std::pair<std::string, std::optional<std::string>> cut_entry(std::string_view en
 
 class HostList {
  public:
-  void add(std::string_view entry, const std::string& place) {
-    const auto [destination, count] = cut_entry(entry);
+  void add(std::string_view entry, const std::string& location) {
+    const auto [destination, count] = split_entry(entry);
     if (!is_destination(destination)) {
-      throw UsageError(concat(place, ": cannot read ", quote(entry), "; ", kForms));
+      throw UsageError(concat(location, ": cannot read ", quote(entry), "; ", kForms));
     }
     SshHost host{destination};
     if (count) {
       const std::int64_t slots = parse_integer(*count).value_or(0);
       if (slots < 1 || slots > kMostSlots) {
-        throw UsageError(concat(place, ": ", destination, " cannot have ", quote(*count),
+        throw UsageError(concat(location, ": ", destination, " cannot have ", quote(*count),
                                 " processes; give 1 to ", kMostSlots,
                                 ", and ssh's port in --ssh-command"));
       }
@@ -69,11 +69,11 @@ class HostList {
     }
     if (!names_.insert(to_lower(host.name())).second) {
       throw UsageError(
-          concat(place, ": ", host.name(), " is named twice; name it once, and ", kForms));
+          concat(location, ": ", host.name(), " is named twice; name it once, and ", kForms));
     }
     if (hosts.size() == kMostHosts) {
       throw UsageError(
-          concat(place, ": ssh starts at most ", kMostHosts, " hosts; use a scheduler"));
+          concat(location, ": ssh starts at most ", kMostHosts, " hosts; use a scheduler"));
     }
     hosts.push_back(std::move(host));
   }
@@ -99,7 +99,7 @@ std::vector<SshHost> read_hostfile(const std::string& file) {
 
 }  // namespace
 
-int strength_of(const Settings& settings, std::string_view key) {
+int precedence_of(const Settings& settings, std::string_view key) {
   const auto origin = settings.origin(key);
   if (!origin) return 0;
   if (origin->starts_with("--")) return 4;
@@ -111,20 +111,20 @@ int strength_of(const Settings& settings, std::string_view key) {
 std::vector<SshHost> read_hosts(const Settings& settings) {
   const bool has_list = settings.text("cluster.hosts") != "none";
   const bool has_file = !settings.text("cluster.hostfile").empty();
-  const int list_strength = strength_of(settings, "cluster.hosts");
-  const int file_strength = has_file ? strength_of(settings, "cluster.hostfile") : 0;
-  const bool uses_file = file_strength > list_strength;
+  const int list_precedence = precedence_of(settings, "cluster.hosts");
+  const int file_precedence = has_file ? precedence_of(settings, "cluster.hostfile") : 0;
+  const bool uses_file = file_precedence > list_precedence;
   const std::string_view key = uses_file ? "cluster.hostfile" : "cluster.hosts";
   const std::string origin = settings.origin(key).value_or("");
-  if (has_list && list_strength == file_strength) {
+  if (has_list && list_precedence == file_precedence) {
     throw UsageError(origin + ": there is a hostfile too; keep one of the two");
   }
   if (!has_list && !uses_file) return {};
 
-  // So that one config file serves ssh, and also a scheduler that starts the nodes itself.
-  const int rank_strength = strength_of(settings, "cluster.node_rank");
-  if (rank_strength > strength_of(settings, key)) return {};
-  if (rank_strength == strength_of(settings, key)) {
+  // A node rank overrides the hosts, so one config file serves both ssh and a scheduler.
+  const int rank_precedence = precedence_of(settings, "cluster.node_rank");
+  if (rank_precedence > precedence_of(settings, key)) return {};
+  if (rank_precedence == precedence_of(settings, key)) {
     throw UsageError(origin + ": the hosts are numbered in order, so leave out the node rank");
   }
   if (uses_file) return read_hostfile(settings.text(key));

@@ -19,7 +19,7 @@ struct SshHost {
 /// UsageError with the file and line.
 std::vector<SshHost> read_hosts(const Settings& settings);
 
-/// Of two settings that exclude each other, the one with the higher number wins.
-int strength_of(const Settings& settings, std::string_view key);
+/// Ranks the setting's source: flag 4, XLAUNCH_* 3, PET_* or scheduler 2, file 1, default 0.
+int precedence_of(const Settings& settings, std::string_view key);
 
 }  // namespace xlaunch

@@ -53,7 +53,7 @@ void choose_master(const Devices& devices, WorkerPlace& place, LaunchPlan& plan)
   } else if (devices.tpu) {
     place.master_addr = devices.tpu->host_names.front();
   } else {
-    plan.obstacles.push_back(
+    plan.blockers.push_back(
         concat("a job on ", place.nodes, " nodes needs the address of node 0; give every node the ",
                "same --master-addr and its own --node-rank, or run on this one with --nnodes 1"));
   }
@@ -76,8 +76,8 @@ Rendezvous plan_rendezvous(const RunOptions& options, const Devices& devices,
                             rendezvous.min_nodes, " nodes but has at most ", place.nodes,
                             "; write --nnodes MIN:MAX, the smaller first"));
   }
-  rendezvous.numbers_nodes = place.nodes > 1 && (options.uses_c10d || rendezvous.is_elastic());
-  if (rendezvous.numbers_nodes && devices.tpu) {
+  rendezvous.is_dynamic = place.nodes > 1 && (options.uses_c10d || rendezvous.is_elastic());
+  if (rendezvous.is_dynamic && devices.tpu) {
     throw UsageError(
         "a TPU slice needs all its hosts and numbers them itself; leave out --rdzv-backend c10d "
         "and --nnodes MIN:MAX");
@@ -94,7 +94,7 @@ Rendezvous plan_rendezvous(const RunOptions& options, const Devices& devices,
   return rendezvous;
 }
 
-/// The place of this node's first worker.
+/// The ranks and sizes of this node's first worker.
 WorkerPlace place_node(const RunOptions& options, const Devices& devices) {
   const Settings& settings = options.settings;
   WorkerPlace place;
@@ -132,12 +132,12 @@ Environment node_variables(const WorkerPlace& place, const Devices& devices, int
 
 }  // namespace
 
-void LaunchPlan::assign(const NodeShare& share) {
+void LaunchPlan::assign(const NodeAssignment& assignment) {
   for (WorkerPlan& worker : workers) {
-    worker.place.node_rank = share.node_rank;
-    worker.place.nodes = share.nodes;
-    worker.place.rank = share.first_rank + worker.place.local_rank;
-    worker.place.world_size = share.world_size;
+    worker.place.node_rank = assignment.node_rank;
+    worker.place.nodes = assignment.nodes;
+    worker.place.rank = assignment.first_rank + worker.place.local_rank;
+    worker.place.world_size = assignment.world_size;
   }
 }
 
@@ -156,11 +156,11 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
 
   LaunchPlan plan{.settings = options.settings, .argv = options.argv};
   plan.settings.set("hardware.device", devices.kind, origin_of(plan.settings, "hardware.device"));
-  if (devices.obstacle) plan.obstacles.push_back(*devices.obstacle);
+  if (devices.blocker) plan.blockers.push_back(*devices.blocker);
   WorkerPlace place = place_node(options, devices);
   choose_master(devices, place, plan);
   plan.rendezvous = plan_rendezvous(options, devices, place);
-  if (plan.rendezvous.numbers_nodes) {
+  if (plan.rendezvous.is_dynamic) {
     plan.picks_port = true;
     place.master_port = kUsualPort;
   }

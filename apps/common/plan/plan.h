@@ -10,24 +10,24 @@
 
 namespace xlaunch {
 
-/// Where and on what terms the launchers of a job on several nodes meet.
+/// Where and how the launchers of a multi-node job find each other.
 struct Rendezvous {
   std::string address;  // of the coordinator, as it was given
   int port = 0;
   std::string job_id;
   int min_nodes = 1;
   int max_nodes = 1;
-  /// Nodes are numbered as they come. Otherwise each brings its own number, and node 0 coordinates.
-  bool numbers_nodes = false;
+  /// Node ranks are assigned on joining. Otherwise each node gives its own; node 0 coordinates.
+  bool is_dynamic = false;
   std::optional<bool> is_host;  // this node coordinates; if unset, the one at `address` does
 
   [[nodiscard]] bool is_elastic() const { return min_nodes < max_nodes; }
-  /// Once all have met, the coordinator stops listening and rank 0 takes the port.
-  [[nodiscard]] bool shares_port() const { return !numbers_nodes; }
+  /// After a static rendezvous the coordinator stops listening, and rank 0 takes the port.
+  [[nodiscard]] bool shares_port() const { return !is_dynamic; }
 };
 
 /// One node's part of a job.
-struct NodeShare {
+struct NodeAssignment {
   int node_rank = 0;
   int nodes = 1;
   int first_rank = 0;
@@ -35,7 +35,7 @@ struct NodeShare {
 };
 
 struct WorkerPlan {
-  WorkerPlace place;      // its port, run id and files are settled for each attempt
+  WorkerPlace place;      // its port, run id and files are filled in for each attempt
   Environment variables;  // those beyond write_worker_env's
 };
 
@@ -49,12 +49,12 @@ struct LaunchPlan {
   bool picks_run_id = false;  // each launch makes a unique one
   std::vector<std::string> notes;
   /// Why this machine cannot run the job as it stands; a dry run goes on regardless.
-  std::vector<std::string> obstacles;
+  std::vector<std::string> blockers;
 
   [[nodiscard]] bool has_other_nodes() const { return rendezvous.max_nodes > 1; }
-  /// Until this is called, the plan supposes that every node comes and is like this one.
-  void assign(const NodeShare& share);
-  /// What is set on top of the launcher's own environment for a worker at `place`.
+  /// Until this is called, the plan assumes that all nodes join and are like this one.
+  void assign(const NodeAssignment& assignment);
+  /// What is set on top of the launcher's own environment for that worker.
   [[nodiscard]] Environment variables(const WorkerPlace& place) const;
 };
 

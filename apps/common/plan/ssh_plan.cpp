@@ -20,13 +20,13 @@ using Words = std::vector<std::string>;
 
 constexpr int kKeepAlives = 3;
 
-// What a login without a terminal lacks, and what must be alike on all nodes.
+// What a non-interactive login lacks, and what must match on all nodes.
 constexpr std::array<std::string_view, 8> kAlwaysExported = {
     "PATH",    "LD_LIBRARY_PATH", "OMP_NUM_THREADS", "PYTHON*",
     "TORCH_*", "NCCL_*",          "GLOO_*",          "TORCHELASTIC_LOG_*"};
 
-// These have had their effect here.
-constexpr std::array<std::string_view, 8> kSettingsUsedUp = {
+// Used by this launcher, and not passed on.
+constexpr std::array<std::string_view, 8> kConsumedSettings = {
     "cluster.hosts", "cluster.hostfile",  "cluster.ssh_command", "cluster.export",
     "cluster.nodes", "cluster.min_nodes", "cluster.node_rank",   "cluster.master_addr"};
 
@@ -59,11 +59,11 @@ Environment chosen_variables(const Settings& settings, const Environment& inheri
   return with_env_table(chosen, settings);
 }
 
-/// A flag stays a flag, as it can insist on a device where a config file only describes one.
+/// A flag stays a flag, as it can require a device where a config file only describes one.
 void pass_settings(const Settings& settings, Words& flags, Environment& variables) {
   for (const SettingSpec& spec : settings_table()) {
     const auto origin = settings.origin(spec.key);
-    if (!origin || std::ranges::count(kSettingsUsedUp, spec.key) > 0) continue;
+    if (!origin || std::ranges::count(kConsumedSettings, spec.key) > 0) continue;
     if (origin->starts_with("--")) {
       flags.push_back(concat("--", spec.flag, '=', settings.text(spec.key)));
     } else {
@@ -72,15 +72,14 @@ void pass_settings(const Settings& settings, Words& flags, Environment& variable
   }
 }
 
-/// A config file's setting gives way to hosts that a flag names.
-bool stands_beside_hosts(const Settings& settings, const char* key) {
-  return strength_of(settings, key) >= std::max(strength_of(settings, "cluster.hosts"),
-                                                strength_of(settings, "cluster.hostfile"));
+/// A config file's setting does not apply to hosts that a flag names.
+bool applies_to_hosts(const Settings& settings, const char* key) {
+  return precedence_of(settings, key) >= std::max(precedence_of(settings, "cluster.hosts"),
+                                                  precedence_of(settings, "cluster.hostfile"));
 }
 
 int count_needed_nodes(const Settings& settings, int hosts) {
-  if (stands_beside_hosts(settings, "cluster.nodes") &&
-      settings.integer("cluster.nodes") != hosts) {
+  if (applies_to_hosts(settings, "cluster.nodes") && settings.integer("cluster.nodes") != hosts) {
     throw UsageError(concat(settings.origin("cluster.nodes").value_or(""), ": the job has ",
                             settings.text("cluster.nodes"), " node(s), but ", hosts,
                             " host(s) are named; make the two agree"));
@@ -91,7 +90,7 @@ int count_needed_nodes(const Settings& settings, int hosts) {
 
 std::string choose_master(const Settings& settings, const std::vector<SshHost>& hosts) {
   if (std::string given = settings.text("cluster.master_addr");
-      !given.empty() && stands_beside_hosts(settings, "cluster.master_addr"))
+      !given.empty() && applies_to_hosts(settings, "cluster.master_addr"))
     return given;
   const auto is_local = [](const SshHost& host) { return is_loopback(host.name()); };
   if (is_local(hosts.front()) && !std::ranges::all_of(hosts, is_local)) {
@@ -149,7 +148,7 @@ std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& 
                   concat("--nnodes=", plan.min_nodes, ':', count),
                   "--master-addr=" + choose_master(settings, hosts)};
   pass_settings(settings, shared, plan.variables);
-  // Those left out have had their effect here, or have become settings. The list numbers the nodes.
+  // These are used here, or have become settings; the host list replaces --rdzv-backend.
   const Words flags =
       run_flags_to_pass_on(line, {"config", "dry-run", "json", "standalone", "rdzv-endpoint",
                                   "rdzv-conf", "rdzv-backend", "shutdown-timeout"});
@@ -176,18 +175,18 @@ std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& 
 
 std::vector<LaunchPlan> plan_remote_nodes(const SshPlan& ssh, const Hardware& hardware) {
   std::vector<LaunchPlan> plans;
-  NodeShare share{.nodes = static_cast<int>(ssh.nodes.size()), .world_size = 0};
+  NodeAssignment assignment{.nodes = static_cast<int>(ssh.nodes.size()), .world_size = 0};
   for (const SshPlan::Node& node : ssh.nodes) {
     RunOptions options =
         read_run_options(parse_command_line(node.arguments, ssh.variables), ssh.variables);
     options.settings.worker_variables = ssh.settings.worker_variables;
     plans.push_back(make_plan(options, hardware, ssh.variables));
-    share.world_size += static_cast<int>(plans.back().workers.size());
+    assignment.world_size += static_cast<int>(plans.back().workers.size());
   }
   for (LaunchPlan& plan : plans) {
-    plan.assign(share);
-    ++share.node_rank;
-    share.first_rank += static_cast<int>(plan.workers.size());
+    plan.assign(assignment);
+    ++assignment.node_rank;
+    assignment.first_rank += static_cast<int>(plan.workers.size());
   }
   return plans;
 }

@@ -16,8 +16,8 @@ namespace boost::process::inline v2 {
 const error_category& error::get_utf8_category() { return system_category(); }
 const error_category& error::get_exit_code_category() { return system_category(); }
 
-/// Runs between fork and exec. Beyond the standard streams, the only descriptor that Boost wants
-/// kept is its own error pipe, which is to close at exec like the rest.
+/// Runs between fork and exec. Beyond the standard streams, Boost wants to keep only its own error
+/// pipe, and that should close at exec like the rest.
 void posix::detail::close_all(const std::vector<int>& /*whitelist*/, error_code& ec) {
   constexpr long kCloseRange = 436;  // on every architecture, from Linux 5.11 with this flag
   constexpr unsigned kAtExec = 4;

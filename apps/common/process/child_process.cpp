@@ -42,10 +42,10 @@ std::string contents(const FileDescriptor& memory) {
   return text;
 }
 
-/// When one end of a pipe closes, the kernel signals the owner of the other. With both ends ours
-/// and both armed, our death kills the group, where a parent-death signal reaches only its leader.
-void arm(const Pipe& tripwire, pid_t group) {
-  for (const int end : {tripwire.read_end.get(), tripwire.write_end.get()}) {
+/// When one end of a pipe closes, the kernel signals the other end's owner. We hold both ends, so
+/// our death kills the whole group; a parent-death signal would reach only its leader.
+void arm(const Pipe& kill_pipe, pid_t group) {
+  for (const int end : {kill_pipe.read_end.get(), kill_pipe.write_end.get()}) {
     fcntl(end, F_SETOWN, -group);
     fcntl(end, F_SETSIG, SIGKILL);
     fcntl(end, F_SETFL, O_ASYNC);
@@ -64,7 +64,7 @@ void restore_signals(const std::vector<int>& ignored) {
 /// A Boost.Process initializer.
 struct Setup {
   const ChildProcess::Options& options;
-  const Pipe& tripwire;
+  const Pipe& kill_pipe;
   int input;
   std::vector<char*> argv;
   std::vector<char*> variables;
@@ -76,13 +76,13 @@ struct Setup {
                                           const char* const*& command_line) const {
     command_line = argv.data();  // keeps argv[0] as it was typed
     launcher.env = variables.data();
-    // In a mere process group, reading the terminal would stop rank 0 with SIGTTIN.
+    // Without its own session, rank 0 would get SIGTTIN on reading the terminal.
     if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || dup2(input, STDIN_FILENO) < 0 ||
         dup2(options.output, STDOUT_FILENO) < 0 || dup2(options.errors, STDERR_FILENO) < 0) {
       return {errno, boost::system::system_category()};
     }
-    arm(tripwire, getpid());
-    close(STDERR_FILENO + 1);  // close_all needs a number under the limit, to list the rest
+    arm(kill_pipe, getpid());
+    close(STDERR_FILENO + 1);  // close_all needs a free descriptor below the limit
     setrlimit(RLIMIT_NOFILE, &descriptor_limit);
     restore_signals(options.ignored_signals);
     return {};
@@ -96,7 +96,7 @@ ChildProcess::ChildProcess(const Options& options) {
   std::vector<std::string> variables = assignments(options.environment);
   const FileDescriptor nothing(
       checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"));
-  const Setup setup{options, tripwire_, options.input.value_or(nothing.get()), c_strings(argv),
+  const Setup setup{options, kill_pipe_, options.input.value_or(nothing.get()), c_strings(argv),
                     c_strings(variables)};
 
   boost::asio::io_context context;
@@ -116,8 +116,8 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-ToolResult run_tool(std::vector<std::string> argv, const Environment& environment,
-                    std::string_view input) {
+CompletedProcess run_to_completion(std::vector<std::string> argv, const Environment& environment,
+                                   std::string_view input) {
   const std::string executable = find_executable(argv.front(), environment);
   std::vector<std::string> variables = assignments(environment);
   const std::array streams = {memory_file(input), memory_file(""), memory_file("")};

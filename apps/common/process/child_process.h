@@ -29,25 +29,25 @@ class ChildProcess {
   explicit ChildProcess(const Options& options);
 
   [[nodiscard]] pid_t pid() const { return pid_; }
-  /// Only until its exit has been collected: after that the number may be another's.
+  /// Only until it is reaped: after that the pid may be reused.
   void signal_group(int signal) const;
 
  private:
-  Pipe tripwire_ = make_pipe();
+  Pipe kill_pipe_ = make_pipe();
   pid_t pid_ = 0;
 };
 
 /// Each worker costs several descriptors. Children still start with the original limit.
 void raise_descriptor_limit();
 
-struct ToolResult {
+struct CompletedProcess {
   bool succeeded = false;
   std::string output;
   std::string errors;
 };
 
 /// Runs a program from PATH to its end. Throws ProgramError when it cannot be started.
-ToolResult run_tool(std::vector<std::string> argv, const Environment& environment,
-                    std::string_view input = "");
+CompletedProcess run_to_completion(std::vector<std::string> argv, const Environment& environment,
+                                   std::string_view input = "");
 
 }  // namespace xlaunch

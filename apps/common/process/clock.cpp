@@ -24,7 +24,7 @@ ClockState read_clock() {
   const Instant now = std::chrono::steady_clock::now();
   Clock::duration gap = now - clock_state.last_reading;
   clock_state.last_reading = now;
-  // A process is not told that it was stopped, but its thread then misses ticks.
+  // A process is not told that it was stopped, so infer that from the thread's missed ticks.
   if (clock_state.is_ticking && gap > 3 * kTick) {
     clock_state.stopped += gap - kTick;
     gap = kTick;
@@ -67,7 +67,7 @@ void Clock::set_suspended(bool is_suspended) {
 
 bool Clock::is_suspended() { return read_clock().is_suspended; }
 
-Clock::duration Clock::left_out() {
+Clock::duration Clock::stopped_time() {
   const ClockState state = read_clock();
   return state.stopped + state.suspended;
 }

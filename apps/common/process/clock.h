@@ -5,21 +5,22 @@
 
 namespace xlaunch {
 
-/// The clock of every time-out. It stands still while the job is suspended.
+/// The clock of every time-out. It excludes the time for which the job is suspended. Its state is
+/// process-wide, as SIGSTOP and Ctrl-Z act on the whole process.
 struct Clock {
   using duration = std::chrono::steady_clock::duration;
   using time_point = std::chrono::steady_clock::time_point;
 
   static time_point now();
-  /// For heartbeats, which go on under Ctrl-Z: it stands still only while this process is stopped.
+  /// For heartbeats, which go on under Ctrl-Z: it excludes only the time under SIGSTOP.
   static time_point process_time();
 
-  /// From now on, leaves out the time under SIGSTOP or in a frozen cgroup. Starts a thread.
+  /// From now on, excludes the time under SIGSTOP or in a frozen cgroup. Starts a thread.
   static void watch_for_stops();
   static void set_suspended(bool is_suspended);
   static bool is_suspended();
-  /// All the time for which now() has stood still.
-  static duration left_out();
+  /// All the time that now() has excluded.
+  static duration stopped_time();
 };
 
 using Instant = Clock::time_point;

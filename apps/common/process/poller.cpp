@@ -8,7 +8,7 @@ namespace xlaunch {
 
 void Poller::watch(int descriptor) { watched_.push_back({descriptor, POLLIN, 0}); }
 
-void Poller::watch_for_room(int descriptor) { watched_.push_back({descriptor, POLLOUT, 0}); }
+void Poller::watch_writable(int descriptor) { watched_.push_back({descriptor, POLLOUT, 0}); }
 
 void Poller::wake_at(Instant time) { deadline_ = std::min(deadline_, time); }
 

@@ -8,14 +8,15 @@
 
 namespace xlaunch {
 
-/// One turn of the event loop: each part says what it waits for, and then looks at what came.
+/// One iteration of an event loop. Each part registers what it waits for in its prepare(), and
+/// after wait() handles the result in its advance().
 class Poller {
  public:
   void watch(int descriptor);
   /// Also makes it ready when a write will not block.
-  void watch_for_room(int descriptor);
+  void watch_writable(int descriptor);
   void wake_at(Instant time);
-  /// Unlike a time on the Clock, this comes even while the job is suspended.
+  /// Unlike wake_at, this fires even while the job is suspended.
   void wake_after(Seconds delay);
   void wait();
   /// Whether a read will not block: there is data, or the other end has gone.

@@ -17,7 +17,7 @@ namespace xlaunch {
 namespace fs = std::filesystem;
 namespace {
 
-// The numbers in another pid namespace's /proc would be those of other processes here.
+// A /proc of another pid namespace would show the wrong processes.
 bool is_our_proc() {
   std::error_code unreadable;
   return fs::read_symlink("/proc/self", unreadable) == std::to_string(getpid());
@@ -66,7 +66,7 @@ bool has_children() {
 std::optional<ChildExit> collect_child() {
   siginfo_t ended{};
   if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0) return {};
-  // LLVM's OpenMP leaves this behind when it is killed. It goes while the pid is still taken.
+  // LLVM's OpenMP leaves this file when it is killed. Remove it before the pid can be reused.
   unlink(concat("/dev/shm/__KMP_REGISTERED_LIB_", ended.si_pid, '_', getuid()).c_str());
   ChildExit exit{.pid = ended.si_pid, .process_group = getpgid(ended.si_pid)};
   if (waitpid(exit.pid, &exit.wait_status, 0) < 0) return {};
@@ -94,7 +94,7 @@ std::vector<Descendant> descendants(const std::set<pid_t>& spared) {
   return found;
 }
 
-std::vector<pid_t> lineage(pid_t pid) {
+std::vector<pid_t> ancestry(pid_t pid) {
   std::vector<pid_t> found;
   for (; pid != getpid(); pid = parent_of(pid)) {
     if (pid <= 0) return {};

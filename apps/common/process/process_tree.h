@@ -9,7 +9,7 @@
 
 namespace xlaunch {
 
-/// Makes this process the parent of any descendant whose own parent dies, so none can slip away.
+/// Makes this process a subreaper, so that no descendant escapes when its parent dies.
 void adopt_orphans();
 
 /// Whether there is any child, running or not yet waited for.
@@ -35,7 +35,7 @@ struct Descendant {
 /// The living descendants of this process, except the `spared` ones and theirs.
 std::vector<Descendant> descendants(const std::set<pid_t>& spared = {});
 
-/// descendants(), found only when first needed, as that reads all of /proc.
+/// A lazy descendants(), as that reads all of /proc.
 class DescendantList {
  public:
   const std::vector<Descendant>& get() {
@@ -47,8 +47,8 @@ class DescendantList {
   std::optional<std::vector<Descendant>> found_;
 };
 
-/// The process and its ancestors below this one; none unless it descends from this one.
-std::vector<pid_t> lineage(pid_t pid);
+/// The process and its ancestors up to our child; empty unless it descends from this process.
+std::vector<pid_t> ancestry(pid_t pid);
 
 struct ControllingTerminal {
   unsigned device = 0;
@@ -57,7 +57,7 @@ struct ControllingTerminal {
 
 std::optional<ControllingTerminal> controlling_terminal(pid_t pid);
 
-/// Whether no shell could continue its process group, which the kernel then does not suspend.
+/// Whether its process group is orphaned: no shell could continue it, so the kernel ignores Ctrl-Z.
 bool is_orphaned(pid_t pid);
 
 /// For the signals below 32.
@@ -65,7 +65,7 @@ bool ignores_signal(pid_t pid, int signal);
 
 enum class ProcessState : std::uint8_t { kUnknown, kRunning, kSleeping, kInDiskWait, kStopped };
 
-/// kUnknown unless the process is in this session, as a pid from a container may be a stranger's.
+/// kUnknown unless it is in that session, as a pid from a container may name another process.
 ProcessState process_state(pid_t pid, pid_t session);
 
 /// Sends SIGKILL until none is left, or for a few seconds if one is stuck in the kernel.

@@ -19,7 +19,7 @@ constexpr int kExitNotFound = 127;
 bool has_folder(std::string_view name) { return name.find('/') != std::string_view::npos; }
 
 /// 0 for a file that may be executed.
-int obstacle(const std::string& path) {
+int exec_error(const std::string& path) {
   if (access(path.c_str(), X_OK) != 0) return errno == ENOTDIR ? ENOENT : errno;
   std::error_code unreadable;
   return fs::is_directory(path, unreadable) ? EISDIR : 0;
@@ -31,11 +31,11 @@ struct Found {
 };
 
 Found search(const std::string& name, const Environment& environment) {
-  if (has_folder(name)) return {name, obstacle(name)};
+  if (has_folder(name)) return {name, exec_error(name)};
   Found nearest{name, ENOENT};
   for (const auto& folder : split(lookup(environment, "PATH").value_or("/usr/bin:/bin"), ':')) {
     const std::string path = concat(folder.empty() ? "." : folder, '/', name);
-    const int error_number = obstacle(path);
+    const int error_number = exec_error(path);
     if (error_number == 0) return {path, 0};
     if (error_number == EACCES && access(path.c_str(), F_OK) == 0) nearest = {path, EACCES};
   }

@@ -32,7 +32,7 @@ void require_script(const std::string& path);
 /// This program's own file.
 std::filesystem::path own_executable();
 
-/// As PWD names it, since a link may lead elsewhere on each node.
+/// From PWD, symbolic links unresolved, as they may point elsewhere on each node.
 std::filesystem::path working_folder();
 
 /// PYTHON_EXEC as in torchrun, else python3, else python.

@@ -19,7 +19,7 @@ inline constexpr std::array kSaveSignals = {SIGTERM, SIGINT, SIGUSR1};
 /// Ctrl-Z, and the use of the terminal from the background.
 inline constexpr std::array kSuspendSignals = {SIGTSTP, SIGTTIN, SIGTTOU};
 
-/// Any other that would kill the launcher. The workers then have the grace period to end.
+/// Any other signal that would kill the launcher. The workers then get the grace period.
 constexpr bool is_stop_signal(int signal) {
   constexpr std::array kNotOurs = {SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGKILL};
   return std::ranges::count(kNotOurs, signal) + std::ranges::count(kUserSignals, signal) +

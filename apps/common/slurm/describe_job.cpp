@@ -47,7 +47,8 @@ std::optional<WatchedFile> watch_program(const CommandLine& line, const RunOptio
   const std::string path =
       options.python_script ? name
                             : find_executable(name, with_env_table(environment, options.settings));
-  const ToolResult sum = run_tool({"/bin/sh", "-c", "command -p cksum <\"$0\"", path}, environment);
+  const CompletedProcess sum =
+      run_to_completion({"/bin/sh", "-c", "command -p cksum <\"$0\"", path}, environment);
   if (!sum.succeeded) throw UsageError(concat("cannot read the program: ", trim(sum.errors)));
   // The job's shell does not have the PATH of [env].
   const bool has_own_path = options.settings.worker_variables.contains("PATH");
@@ -74,8 +75,8 @@ const Syntax& command_syntax() {
   return syntax;
 }
 
-BatchJob outline_job(const CommandLine& line, const RunOptions& options,
-                     const Environment& environment) {
+BatchJob base_batch_job(const CommandLine& line, const RunOptions& options,
+                        const Environment& environment) {
   const Settings& settings = options.settings;
   refuse_what_slurm_decides(line, settings);
   check_plan(options, environment);
@@ -93,14 +94,14 @@ BatchJob outline_job(const CommandLine& line, const RunOptions& options,
   return job;
 }
 
-BatchJob describe_job(const CommandLine& line, const Environment& environment,
-                      std::vector<std::string>& notes) {
+BatchJob make_batch_job(const CommandLine& line, const Environment& environment,
+                        std::vector<std::string>& notes) {
   if (line.program.empty()) {
     throw UsageError("name the program to run, as in `xlaunch slurm --nnodes 2 ./train`");
   }
   const RunOptions options = read_run_options(line, environment);
   const Settings& settings = options.settings;
-  BatchJob job = outline_job(line, options, environment);
+  BatchJob job = base_batch_job(line, options, environment);
   if (settings.text("hardware.device") == "cuda" && !asks_for_gpus(job.directives)) {
     notes.emplace_back("the device is cuda, but the job asks for no GPU; use --gpus-per-node");
   }

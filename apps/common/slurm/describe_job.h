@@ -11,13 +11,13 @@ namespace xlaunch::slurm {
 /// The flags of `xlaunch slurm`.
 const Syntax& command_syntax();
 
-/// The job without `watched`, for which the program must be read. Throws UsageError.
-BatchJob outline_job(const CommandLine& line, const RunOptions& options,
-                     const Environment& environment);
+/// The job without `watched`, so the program need not exist yet. Throws UsageError.
+BatchJob base_batch_job(const CommandLine& line, const RunOptions& options,
+                        const Environment& environment);
 
-/// Reads the config file and the program. Refuses now, with UsageError or ProgramError, what would
-/// fail only after the wait in the queue; what merely may fail is added to `notes`.
-BatchJob describe_job(const CommandLine& line, const Environment& environment,
-                      std::vector<std::string>& notes);
+/// Reads the config file and the program. Throws UsageError or ProgramError now for what would fail
+/// after the wait in the queue, and adds what may fail to `notes`.
+BatchJob make_batch_job(const CommandLine& line, const Environment& environment,
+                        std::vector<std::string>& notes);
 
 }  // namespace xlaunch::slurm

@@ -72,7 +72,7 @@ Directive parse_directive(const Settings& settings, const std::string& written) 
     refuse(settings, kKey, written, "write one long option of sbatch, such as --qos=high");
   }
   for (const Reserved& reserved : kReserved) {
-    // sbatch takes a name that is cut short, but --gpus is an option of its own.
+    // sbatch accepts prefixes, but --gpus is an option of its own.
     if (reserved.name.starts_with(name) && name != "gpus") {
       refuse(settings, kKey, written, reserved.remedy);
     }

@@ -13,9 +13,9 @@ bool describes_job(std::string_view name) {
                                     "PMI_",   "PMIX_",   "OMPI_COMM_WORLD_"};
   constexpr std::array kNames = {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
                                  "GPU_DEVICE_ORDINAL", "MPI_LOCALNRANKS"};
-  constexpr std::array kWaysToCluster = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS",
+  constexpr std::array kClusterAccess = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS",
                                          "SLURM_JWT"};
-  if (std::ranges::count(kWaysToCluster, name) > 0) return false;
+  if (std::ranges::count(kClusterAccess, name) > 0) return false;
   return std::ranges::count(kNames, name) > 0 ||
          std::ranges::any_of(kPrefixes,
                              [&](const char* prefix) { return name.starts_with(prefix); });

@@ -4,7 +4,7 @@
 
 namespace xlaunch::slurm {
 
-/// Without what describes the job, step or launcher that this process may itself be running under.
+/// Removes the variables of any job, step or launcher that this process itself runs under.
 Environment without_parent_job(Environment environment);
 
 }  // namespace xlaunch::slurm

@@ -65,7 +65,7 @@ else
 fi
 )sh";
 
-/// What the nodes need of the config file and the variables. Flags stay flags.
+/// The settings from the config file and variables; flags are passed as flags.
 std::string frozen_config(const Settings& settings) {
   const auto is_needed = [](const SettingSpec& spec, const std::string& origin) {
     return !origin.starts_with("--") && !spec.key.starts_with("slurm.") &&

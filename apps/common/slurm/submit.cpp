@@ -15,7 +15,7 @@ namespace xlaunch::slurm {
 namespace fs = std::filesystem;
 namespace {
 
-// A job that cannot open its log fails without a word.
+// A job that cannot open its log fails silently.
 void make_log_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
@@ -26,7 +26,7 @@ void make_log_folder(const fs::path& folder) {
   }
 }
 
-ToolResult run_sbatch(const BatchJob& job, Environment environment) {
+CompletedProcess run_sbatch(const BatchJob& job, Environment environment) {
   // SBATCH_* variables win over #SBATCH lines, but not over arguments.
   std::vector<std::string> argv = {"sbatch", "--parsable"};
   for (const Directive& directive : job.directives) argv.push_back(directive.argument());
@@ -35,7 +35,7 @@ ToolResult run_sbatch(const BatchJob& job, Environment environment) {
   drop_launcher_variables(environment);
   environment.erase("XLAUNCH_CONFIG");
   try {
-    return run_tool(argv, environment, job_script(job));
+    return run_to_completion(argv, environment, job_script(job));
   } catch (const ProgramError& error) {
     throw UsageError(concat(error.what(), ". Submit from a login node, or use --dry-run"));
   }
@@ -45,7 +45,7 @@ ToolResult run_sbatch(const BatchJob& job, Environment environment) {
 
 SubmittedJob submit(const BatchJob& job, const Environment& environment) {
   make_log_folder(job.log_folder);
-  const ToolResult result = run_sbatch(job, without_parent_job(environment));
+  const CompletedProcess result = run_sbatch(job, without_parent_job(environment));
   if (!result.succeeded) {
     throw UsageError(concat("the job was not submitted; --dry-run shows what it asks for.\n",
                             trim(result.errors)));

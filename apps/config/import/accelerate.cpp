@@ -38,9 +38,9 @@ class Importer {
       : file_(file), source_(with_fsdp_prefixes(read_yaml_fields(file)), conversion_) {}
 
   Conversion convert() && {
-    const auto place = source_.take("compute_environment");
-    if (place && to_lower(place->text) != "local_machine") {
-      conversion_.refuse(*place, "only a LOCAL_MACHINE config can be converted");
+    const auto compute_environment = source_.take("compute_environment");
+    if (compute_environment && to_lower(compute_environment->text) != "local_machine") {
+      conversion_.refuse(*compute_environment, "only a LOCAL_MACHINE config can be converted");
       return std::move(conversion_);
     }
     const auto type = source_.take("distributed_type");
@@ -63,7 +63,7 @@ class Importer {
     if (kind_ == "fsdp") convert_fsdp(source_, type_, world_size_, conversion_);
     if (kind_ == "deepspeed") convert_deepspeed(source_, type_, file_, conversion_);
     if (kind_ == "xla") refuse_tpu_extras();
-    leave_out_the_harmless();
+    skip_harmless_keys();
     source_.refuse_rest("remove it if the run can do without");
     return std::move(conversion_);
   }
@@ -209,7 +209,7 @@ class Importer {
                       "set tpu.type, and start `xlaunch run` on each host of the slice");
   }
 
-  void leave_out_the_harmless() {
+  void skip_harmless_keys() {
     const std::string unused = concat("it does nothing under ", quote(type_.text));
     if (kind_ != "fsdp") {
       source_.leave_out({"fsdp_config"}, unused);

@@ -17,7 +17,7 @@ std::optional<std::string> as_boolean(const Field& field) {
 bool is_null(const Field& field) { return field.text.empty() || to_lower(field.text) == "none"; }
 
 std::string describe(const Field& field, std::string_view what) {
-  return concat(field.place, ": ", field.key, " is ", quote(field.text), ": ", what);
+  return concat(field.location, ": ", field.key, " is ", quote(field.text), ": ", what);
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ void Conversion::note(const Field& field, std::string_view what) {
 void Conversion::set(std::string_view key, std::string_view text, const Field& field) {
   const SettingSpec& spec = *find_setting(key);
   if (spec.canonical(text)) {
-    settings.set(key, text, field.place);
+    settings.set(key, text, field.location);
   } else {
     refuse(field, concat(key, " takes ", spec.valid_values()));
   }
@@ -85,7 +85,7 @@ void Source::leave_out(std::initializer_list<std::string_view> keys, std::string
     if (first != fields_.end() && first->key == key) {
       conversion_.note(*first, why);
     } else if (first != fields_.end()) {
-      conversion_.notes.push_back(concat(first->place, ": ", key, ": ", why));
+      conversion_.notes.push_back(concat(first->location, ": ", key, ": ", why));
     }
     std::erase_if(fields_, belongs);
   }
@@ -103,7 +103,7 @@ void Source::refuse_rest(std::string_view why) {
     }
     const std::string guess =
         conversion_.refusals.size() < kMostSuggestions ? did_you_mean(field.key, known) : "";
-    conversion_.refusals.push_back(concat(field.place, ": unknown key ", quote(field.key),
+    conversion_.refusals.push_back(concat(field.location, ": unknown key ", quote(field.key),
                                           guess.empty() ? concat("; ", why) : guess));
   }
 }

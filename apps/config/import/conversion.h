@@ -9,7 +9,7 @@
 
 namespace xlaunch {
 
-/// What an import has made so far. It goes on after a refusal, so that all are reported at once.
+/// The result of an import so far. It continues after a refusal, so all are reported at once.
 struct Conversion {
   Settings settings;
   std::vector<std::string> notes;
@@ -20,7 +20,7 @@ struct Conversion {
   /// Refuses the field if the setting does not take the text.
   void set(std::string_view key, std::string_view text, const Field& field);
 
-  /// Each refuses a value of another kind, and then gives nothing.
+  /// Each records a refusal and returns nothing for a value of another type.
   std::optional<bool> boolean(const Field& field);
   std::optional<std::int64_t> integer(const Field& field, std::int64_t least);
   bool is_on(const std::optional<Field>& field);

@@ -14,8 +14,7 @@ std::optional<Field> unless_auto(std::optional<Field> field) {
   return field && to_lower(field->text) == "auto" ? std::nullopt : std::move(field);
 }
 
-/// accelerate looks in the folder that it is started in; a file may also have moved with its
-/// config.
+/// accelerate looks in the working folder; we also look beside the config.
 std::vector<Field> read_named_file(const Field& name, const fs::path& accelerate_file,
                                    Conversion& conversion) {
   for (const fs::path& file : {fs::path(name.text), accelerate_file.parent_path() / name.text}) {
@@ -53,7 +52,7 @@ class DeepSpeed {
       conversion_.set("ddp.compression", sent->text == "fp32" ? "none" : sent->text, *sent);
     }
     refuse_what_is_missing();
-    leave_out_the_harmless();
+    skip_harmless_keys();
     file_.refuse_rest("xlaunch has no such DeepSpeed feature; remove it if the run can do without");
   }
 
@@ -62,13 +61,14 @@ class DeepSpeed {
     auto outer = unless_auto(accelerate_.take(concat(kSection, accelerate_key)));
     auto inner = unless_auto(file_.take(file_key));
     if (outer && inner && parse_number(outer->text) != parse_number(inner->text)) {
-      conversion_.refuse(*outer, concat(inner->place, " says ", quote(inner->text), "; keep one"));
+      conversion_.refuse(*outer,
+                         concat(inner->location, " says ", quote(inner->text), "; keep one"));
     }
     return inner ? inner : outer;
   }
 
   void convert_stage(const Field& type) {
-    // Where nothing says, accelerate takes stage 2, but DeepSpeed's own file means stage 0.
+    // With no stage given, accelerate uses stage 2, but a DeepSpeed file means stage 0.
     const bool file_is_silent =
         has_file_ && std::ranges::count(file_.rest(), "zero_optimization.stage", &Field::key) == 0;
     conversion_.set("training.sharding", file_is_silent ? "ddp" : "zero2", type);
@@ -125,7 +125,7 @@ class DeepSpeed {
     }
   }
 
-  void leave_out_the_harmless() {
+  void skip_harmless_keys() {
     accelerate_.leave_out({"deepspeed_multinode_launcher"}, "xlaunch is the launcher", kSection);
     accelerate_.leave_out({"deepspeed_hostfile"}, "give it to `xlaunch run --hostfile`", kSection);
     accelerate_.leave_out({"zero3_init_flag"}, "runtime.shard(...) builds a model in shards",

@@ -173,7 +173,7 @@ class Flattener {
   std::string file_;
 };
 
-/// The parser's own words name none of the slips that pasting and editors make.
+/// The parser's messages name none of the usual mistakes of pasting and editors.
 std::string explain(const YAML::Exception& error, std::string_view text) {
   std::string_view remedy = "correct this line or the one before";
   if (text.find("\n\t") != std::string_view::npos) remedy = "indent with spaces, not tabs";

@@ -8,9 +8,9 @@ namespace xlaunch {
 
 /// One value of a YAML or JSON file, untyped: only its key can say whether `no` is a word.
 struct Field {
-  std::string key;    // with the keys above it: "fsdp_config.fsdp_version"
-  std::string text;   // a list's items joined by commas; empty for null, [] and {}
-  std::string place;  // "file:line"
+  std::string key;       // with the keys above it: "fsdp_config.fsdp_version"
+  std::string text;      // a list's items joined by commas; empty for null, [] and {}
+  std::string location;  // "file:line"
 };
 
 /// The values of a file that holds one mapping, in their order, with aliases and merge keys

@@ -5,7 +5,7 @@
 
 namespace xlaunch {
 
-/// Runs this node's part of a job on several, and returns the exit code that all nodes agreed on.
-int run_as_node(const Job& job, EventLoop& loop);
+/// Runs this node's part of a multi-node job, and returns the exit code that all nodes agreed on.
+int run_multi_node(const Job& job, EventLoop& loop);
 
 }  // namespace xlaunch

@@ -11,9 +11,9 @@
 namespace xlaunch {
 namespace {
 
-/// With a node gone or stopping, a rank that lost its peer is no news. Nor is one that the stop
-/// signal reached first, as a machine that shuts down signals every process.
-void excuse_bereaved(std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
+/// When a node is lost or stopping, a rank that lost its peer is not a cause. Nor is one that died
+/// of the stop signal, as a machine that shuts down signals every process.
+void ignore_secondary_failures(std::vector<RankOutcome>& ranks, std::optional<int> stop_signal) {
   for (RankOutcome& rank : ranks) {
     if (rank.has_failed() && (rank.blames_peer() || rank.signal == stop_signal))
       rank.was_stopped = true;
@@ -21,49 +21,50 @@ void excuse_bereaved(std::vector<RankOutcome>& ranks, std::optional<int> stop_si
 }
 
 void find_early_exit(AttemptRecord& record) {
-  const std::vector<int> leavers = left_before_failure(record.ranks, true);
-  if (leavers.empty()) return;
+  const std::vector<int> early_exits = exited_before_failure(record.ranks, true);
+  if (early_exits.empty()) return;
   record.has_hung = true;
-  record.events.push_back(describe_early_exit(record.ranks, leavers));
+  record.events.push_back(describe_early_exit(record.ranks, early_exits));
 }
 
-Verdict::Next choose_next(const AttemptRecord& record, bool is_elastic) {
-  using enum Verdict::Next;
+AttemptResult::Next choose_next(const AttemptRecord& record, bool is_elastic) {
+  using enum AttemptResult::Next;
   if (record.must_end) return kEnd;
-  if (record.loss_code && is_elastic) return kRegroup;
-  if (!record.stop_signal && was_asked_to_leave(record.ranks)) return kEnd;
-  if (record.loss_code || record.has_hung || first_cause(record.ranks) != nullptr) return kRestart;
-  return record.stop_signal ? kRegroup : kRestart;
+  if (record.lost_node_code && is_elastic) return kRendezvous;
+  if (!record.stop_signal && was_asked_to_save(record.ranks)) return kEnd;
+  if (record.lost_node_code || record.has_hung || first_cause(record.ranks) != nullptr)
+    return kRestart;
+  return record.stop_signal ? kRendezvous : kRestart;
 }
 
 }  // namespace
 
-Verdict judge_attempt(AttemptRecord record, bool is_elastic) {
+AttemptResult evaluate_attempt(AttemptRecord record, bool is_elastic) {
   std::vector<RankOutcome>& ranks = record.ranks;
-  // A stop that came too late for every rank changes nothing.
+  // A stop that came after every rank had finished changes nothing.
   if (const int code = job_exit_code(ranks, record.world_size, {}); code == 0)
     return {.exit_code = code};
-  if (record.loss_code || record.stop_signal) {
-    excuse_bereaved(ranks, record.stop_signal);
+  if (record.lost_node_code || record.stop_signal) {
+    ignore_secondary_failures(ranks, record.stop_signal);
   } else if (!record.has_hung) {
     find_early_exit(record);
   }
 
-  Verdict verdict{.exit_code = job_exit_code(ranks, record.world_size, record.stop_signal),
-                  .next = choose_next(record, is_elastic),
-                  .was_asked_too_late = record.was_asked_too_late};
+  AttemptResult result{.exit_code = job_exit_code(ranks, record.world_size, record.stop_signal),
+                       .next = choose_next(record, is_elastic),
+                       .was_asked_too_late = record.was_asked_too_late};
   if (record.has_hung) {
-    verdict.exit_code = kExitHang;
-  } else if (record.loss_code && first_cause(ranks) == nullptr) {
-    verdict.exit_code = *record.loss_code;
+    result.exit_code = kExitHang;
+  } else if (record.lost_node_code && first_cause(ranks) == nullptr) {
+    result.exit_code = *record.lost_node_code;
   }
   std::string outcome = record.has_hung ? describe_kills(ranks) : describe_outcome(ranks);
   if (!outcome.empty()) record.events.push_back(std::move(outcome));
-  if (record.events.empty() && !record.stop_signal && verdict.exit_code != kExitPreempted)
+  if (record.events.empty() && !record.stop_signal && result.exit_code != kExitPreempted)
     record.events.emplace_back("the ranks were stopped before they had finished.");
-  verdict.report = join(record.events, "\n");
-  if (verdict.exit_code == kExitPreempted) verdict.last_words = describe_preemption(ranks);
-  return verdict;
+  result.report = join(record.events, "\n");
+  if (result.exit_code == kExitPreempted) result.exit_message = describe_preemption(ranks);
+  return result;
 }
 
 }  // namespace xlaunch

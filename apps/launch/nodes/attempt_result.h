@@ -14,27 +14,27 @@ namespace xlaunch {
 struct AttemptRecord {
   std::vector<RankOutcome> ranks;  // of the nodes that were not lost
   std::size_t world_size = 0;
-  std::vector<std::string> events;  // signals, losses and a hang, as lines of the report
-  std::optional<int> loss_code;     // a node was lost; the exit code for that
-  std::optional<int> stop_signal;   // the ranks were asked to stop
-  bool must_end = false;            // by a node that the job cannot do without
+  std::vector<std::string> events;    // signals, lost nodes and a hang, as lines of the report
+  std::optional<int> lost_node_code;  // the exit code, if a node was lost
+  std::optional<int> stop_signal;     // the ranks were asked to stop
+  bool must_end = false;              // by a node that the job cannot do without
   bool has_hung = false;
-  bool was_asked_too_late = false;  // to save, when it had already failed
+  bool was_asked_too_late = false;  // SIGUSR1 came after the attempt had failed
 };
 
-struct Verdict {
+struct AttemptResult {
   enum class Next : std::uint8_t {
     kEnd,
-    kRestart,  // if --max-restarts allows
-    kRegroup,  // the set of nodes has changed, which is no failure
+    kRestart,     // if --max-restarts allows
+    kRendezvous,  // the set of nodes has changed, which is no failure
   };
   std::string report;
   int exit_code = kExitFailure;
   Next next = Next::kEnd;
-  bool was_asked_too_late = false;  // so it ends as preempted where it would have gone on
-  std::string last_words;           // added for a node that ends here
+  bool was_asked_too_late = false;  // so the job ends as preempted, where it would have restarted
+  std::string exit_message;         // printed by the nodes that exit now
 };
 
-Verdict judge_attempt(AttemptRecord record, bool is_elastic);
+AttemptResult evaluate_attempt(AttemptRecord record, bool is_elastic);
 
 }  // namespace xlaunch

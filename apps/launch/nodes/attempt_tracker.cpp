@@ -10,124 +10,126 @@
 
 namespace xlaunch {
 
-Round::Round(int nodes, int world_size, const Settings& settings, Broadcast broadcast)
+AttemptTracker::AttemptTracker(int nodes, int world_size, const Settings& settings,
+                               Broadcast broadcast)
     : nodes_(nodes),
       broadcast_(std::move(broadcast)),
       grace_period_(settings.number("recovery.grace_period")),
       hang_warning_(settings.number("recovery.hang_warning")),
       record_{.world_size = static_cast<std::size_t>(world_size)} {}
 
-void Round::hear(int node, const Message& message, std::int64_t clock_offset_ns) {
+void AttemptTracker::on_message(int node, const Message& message, std::int64_t clock_offset_ns) {
   Node& sender = nodes_.at(node);
   if (message.is("pong")) {
-    sender.owes_pong = false;
+    sender.is_pong_due = false;
     return;
   }
-  if (sender.is_through) return;
+  if (sender.has_ended) return;
   if (message.is("failed")) {
     abort_within(message.has("knows_cause") ? Seconds(0) : kLongestWaitForCause);
   } else if (message.is("saving")) {
     if (has_aborted_ || message.has("too_late")) record_.was_asked_too_late = true;
     broadcast_(Message("saving").flag("certain", message.has("certain")));
   } else if (message.is("stalled")) {
-    begin_survey(message);
+    query_stall(message);
   } else {
     sender.ranks = decode_ranks(message.text("ranks"), clock_offset_ns);
-    sender.owes_snapshot = false;
-    sender.is_through = message.is("ended");
+    sender.is_snapshot_due = false;
+    sender.has_ended = message.is("ended");
     if (std::ranges::any_of(sender.ranks, &RankOutcome::has_saved)) abort_within(grace_period_);
   }
 }
 
-void Round::lose(int node, std::string report, int exit_code) {
+void AttemptTracker::on_node_lost(int node, std::string report, int exit_code) {
   Node& lost = nodes_.at(node);
-  if (lost.is_through && first_cause(lost.ranks) == nullptr) return;
-  if (!lost.is_through) lost = {.is_through = true};
+  if (lost.has_ended && first_cause(lost.ranks) == nullptr) return;
+  if (!lost.has_ended) lost = {.has_ended = true};
   lost.is_lost = true;
-  lost.owes_pong = false;
+  lost.is_pong_due = false;
   record_.events.push_back(std::move(report));
-  if (!record_.loss_code) record_.loss_code = exit_code;
-  survey_.reset();  // this is why they waited
+  if (!record_.lost_node_code) record_.lost_node_code = exit_code;
+  query_.reset();  // the lost node explains the stall
   abort_within(Seconds(0));
 }
 
-void Round::stop(int signal, std::string why, bool must_end) {
+void AttemptTracker::stop(int signal, std::string why, bool must_end) {
   // A scheduler signals every node, and naming one of them is enough.
-  const bool is_news = !record_.stop_signal || (must_end && !record_.must_end);
-  if (is_news && !why.empty()) record_.events.push_back(std::move(why));
+  const bool is_new = !record_.stop_signal || (must_end && !record_.must_end);
+  if (is_new && !why.empty()) record_.events.push_back(std::move(why));
   record_.must_end = record_.must_end || must_end;
   if (record_.stop_signal) return;
   record_.stop_signal = signal;
   broadcast_(Message("stop").set("signal", signal_for_ranks(signal)));
 }
 
-void Round::advance() {
-  if (survey_ && std::ranges::none_of(nodes_, &Node::owes_snapshot)) {
-    conclude_survey(*survey_);
-    survey_.reset();
+void AttemptTracker::advance() {
+  if (query_ && std::ranges::none_of(nodes_, &Node::is_snapshot_due)) {
+    report_stall(*query_);
+    query_.reset();
   }
-  if (!has_pinged_ && std::ranges::all_of(nodes_, &Node::is_through)) ping_failed_nodes();
+  if (!has_pinged_ && std::ranges::all_of(nodes_, &Node::has_ended)) ping_failed_nodes();
   if (Clock::now() < abort_at_) return;
   abort_at_ = kNever;
   has_aborted_ = true;
   broadcast_(Message(record_.has_hung ? "abort_hang" : "abort"));
 }
 
-void Round::begin_survey(const Message& stall) {
-  Survey survey{stall.has("fatal"), stall.text("seconds"), stall.text("timeout")};
+void AttemptTracker::query_stall(const Message& stall) {
+  StallQuery query{stall.has("fatal"), stall.text("seconds"), stall.text("timeout")};
   for (const std::string& rank : unpack(stall.text("leavers"))) {
-    survey.leavers.push_back(static_cast<int>(parse_integer(rank).value_or(-1)));
+    query.early_exits.push_back(static_cast<int>(parse_integer(rank).value_or(-1)));
   }
-  if (has_aborted_ || record_.has_hung || record_.loss_code) return;
-  if (!survey.is_fatal && (survey_ || Clock::now() < quiet_until_)) return;
-  if (!survey_) {
-    for (Node& node : nodes_) node.owes_snapshot = !node.is_through;
+  if (has_aborted_ || record_.has_hung || record_.lost_node_code) return;
+  if (!query.is_fatal && (query_ || Clock::now() < quiet_until_)) return;
+  if (!query_) {
+    for (Node& node : nodes_) node.is_snapshot_due = !node.has_ended;
     broadcast_(Message("survey"));
   }
-  survey_ = std::move(survey);
+  query_ = std::move(query);
 }
 
-void Round::conclude_survey(const Survey& survey) {
+void AttemptTracker::report_stall(const StallQuery& query) {
   const std::vector<RankOutcome> ranks = all_ranks();
-  if (!survey.is_fatal) {
+  if (!query.is_fatal) {
     quiet_until_ = from_now(hang_warning_);
-    broadcast_(Message("say").set("text", warn_of_hang(ranks, survey.seconds, survey.timeout)));
+    broadcast_(Message("say").set("text", warn_of_hang(ranks, query.seconds, query.timeout)));
     return;
   }
   record_.has_hung = true;
-  record_.events.push_back(survey.leavers.empty() ? announce_hang(ranks, survey.timeout)
-                                                  : describe_early_exit(ranks, survey.leavers));
+  record_.events.push_back(query.early_exits.empty()
+                               ? announce_hang(ranks, query.timeout)
+                               : describe_early_exit(ranks, query.early_exits));
   abort_within(Seconds(0));
 }
 
-// A dying machine may report the death of its ranks just before its own, and word of its own can
-// take until --node-timeout. So a failure counts as one only if its node outlives the attempt.
-void Round::ping_failed_nodes() {
+// A dying machine may report its ranks' deaths just before its own, which can take until
+// --node-timeout to notice. So a rank's failure counts only if its node still answers.
+void AttemptTracker::ping_failed_nodes() {
   has_pinged_ = true;
-  for (Node& node : nodes_) node.owes_pong = !node.is_lost && first_cause(node.ranks) != nullptr;
-  if (std::ranges::any_of(nodes_, &Node::owes_pong)) broadcast_(Message("ping"));
+  for (Node& node : nodes_) node.is_pong_due = !node.is_lost && first_cause(node.ranks) != nullptr;
+  if (std::ranges::any_of(nodes_, &Node::is_pong_due)) broadcast_(Message("ping"));
 }
 
-void Round::abort_within(Seconds delay) {
+void AttemptTracker::abort_within(Seconds delay) {
   if (!has_aborted_) abort_at_ = std::min(abort_at_, from_now(delay));
 }
 
-bool Round::is_in_full_swing() const {
+bool AttemptTracker::is_healthy() const {
   return !has_aborted_ && abort_at_ == kNever && !record_.stop_signal &&
-         std::ranges::none_of(nodes_, &Node::is_through);
+         std::ranges::none_of(nodes_, &Node::has_ended);
 }
 
-bool Round::is_over() const {
-  return has_pinged_ && std::ranges::none_of(nodes_, &Node::owes_pong);
+bool AttemptTracker::is_over() const {
+  return has_pinged_ && std::ranges::none_of(nodes_, &Node::is_pong_due);
 }
 
-std::vector<RankOutcome> Round::all_ranks() const {
+std::vector<RankOutcome> AttemptTracker::all_ranks() const {
   std::vector<RankOutcome> ranks;
   for (const Node& node : nodes_) ranks.insert(ranks.end(), node.ranks.begin(), node.ranks.end());
   return ranks;
 }
 
-AttemptRecord Round::record() const {
+AttemptRecord AttemptTracker::record() const {
   AttemptRecord record = record_;
   record.ranks = all_ranks();
   return record;

@@ -12,24 +12,24 @@
 namespace xlaunch {
 
 /// One attempt as the coordinator sees it: from the start until every node has ended or is lost.
-class Round {
+class AttemptTracker {
  public:
   /// Sends a message to every node of the attempt.
   using Broadcast = std::function<void(const Message&)>;
 
-  Round(int nodes, int world_size, const Settings& settings, Broadcast broadcast);
+  AttemptTracker(int nodes, int world_size, const Settings& settings, Broadcast broadcast);
 
   /// Throws ProtocolError.
-  void hear(int node, const Message& message, std::int64_t clock_offset_ns);
-  void lose(int node, std::string report, int exit_code);
-  /// Has every rank signalled, so that those with checkpoints save. `why` may be empty.
+  void on_message(int node, const Message& message, std::int64_t clock_offset_ns);
+  void on_node_lost(int node, std::string report, int exit_code);
+  /// Tells every node to signal its ranks, so that those with checkpoints save. `why` may be empty.
   void stop(int signal, std::string why, bool must_end);
 
   void prepare(Poller& poller) const { poller.wake_at(abort_at_); }
   void advance();
 
-  /// Nothing has gone wrong, and no node is through.
-  [[nodiscard]] bool is_in_full_swing() const;
+  /// Nothing has gone wrong, and no node has ended.
+  [[nodiscard]] bool is_healthy() const;
   /// Ask after advance().
   [[nodiscard]] bool is_over() const;
   [[nodiscard]] AttemptRecord record() const;
@@ -37,21 +37,21 @@ class Round {
  private:
   struct Node {
     std::vector<RankOutcome> ranks;  // a snapshot, and in the end the outcome
-    bool is_through = false;
+    bool has_ended = false;
     bool is_lost = false;
-    bool owes_snapshot = false;
-    bool owes_pong = false;
+    bool is_snapshot_due = false;
+    bool is_pong_due = false;
   };
-  /// A node's finding that its ranks wait in vain; only all nodes together know for whom.
-  struct Survey {
+  /// A node has reported a stall. Finding the rank to blame takes snapshots from all nodes.
+  struct StallQuery {
     bool is_fatal = false;
     std::string seconds;
     std::string timeout;
-    std::vector<int> leavers;
+    std::vector<int> early_exits;
   };
 
-  void begin_survey(const Message& stall);
-  void conclude_survey(const Survey& survey);
+  void query_stall(const Message& stall);
+  void report_stall(const StallQuery& query);
   void ping_failed_nodes();
   void abort_within(Seconds delay);
   [[nodiscard]] std::vector<RankOutcome> all_ranks() const;
@@ -61,7 +61,7 @@ class Round {
   Seconds grace_period_;
   Seconds hang_warning_;
   AttemptRecord record_;
-  std::optional<Survey> survey_;
+  std::optional<StallQuery> query_;
   Instant quiet_until_;  // every node warns of the same stall
   Instant abort_at_ = kNever;
   bool has_aborted_ = false;

@@ -10,32 +10,31 @@
 
 namespace xlaunch {
 
-/// Messages to and from another launcher. It never blocks, and notices silence.
-///
-/// A new link is a stranger's: its messages must be small, and it is lost after ten seconds.
-class Link {
+/// Non-blocking messages to and from another launcher, with heartbeats. Until trust() is called,
+/// messages must be small and the connection times out after ten seconds.
+class Connection {
  public:
-  struct Terms {
-    std::optional<Seconds> longest_silence;
-    /// The other side's limit, within which we send several heartbeats.
-    std::optional<Seconds> peer_patience;
+  struct Timeouts {
+    std::optional<Seconds> idle_timeout;
+    /// The peer's idle time-out, within which we send several heartbeats.
+    std::optional<Seconds> peer_timeout;
   };
 
-  explicit Link(FileDescriptor socket);
-  void trust(const Terms& terms);
+  explicit Connection(FileDescriptor socket);
+  void trust(const Timeouts& timeouts);
 
   void send(Message message);
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
-  /// Call it until it gives nothing, and only then look at loss().
+  /// Call it until it returns nothing, and only then check close_reason().
   std::optional<Message> receive();
 
-  /// Why nothing more will come.
-  [[nodiscard]] const std::optional<std::string>& loss() const { return loss_; }
+  /// Set once the connection is closed or has timed out.
+  [[nodiscard]] const std::optional<std::string>& close_reason() const { return close_reason_; }
   /// Gives up on a peer that broke the protocol.
   void reject(const ProtocolError& error);
   [[nodiscard]] int socket() const { return socket_.get(); }
-  /// What to add to a time of day on the peer's clock to have it on ours.
+  /// What to add to the peer's wall-clock times to put them on our clock.
   [[nodiscard]] std::int64_t clock_offset_ns() const;
 
  private:
@@ -44,18 +43,17 @@ class Link {
   std::optional<Message> take_frame();
 
   FileDescriptor socket_;
-  Terms terms_;
+  Timeouts timeouts_;
   bool is_trusted_ = false;
   std::string incoming_;
   std::string outgoing_;
-  Seconds silence_{0};
-  Instant last_look_ = Clock::process_time();
-  Instant next_beat_ = kNever;
+  Seconds idle_time_{0};
+  Instant last_advance_ = Clock::process_time();
+  Instant next_heartbeat_ = kNever;
   std::deque<std::int64_t> clock_offsets_;
-  std::optional<std::string> loss_;
+  std::optional<std::string> close_reason_;
 };
 
-/// Two connected sockets.
 std::pair<FileDescriptor, FileDescriptor> make_socket_pair();
 
 }  // namespace xlaunch

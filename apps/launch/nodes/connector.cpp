@@ -12,83 +12,86 @@ namespace xlaunch {
 namespace {
 
 constexpr Seconds kFirstNotice{2};
-constexpr Seconds kRedialNoticeInterval{30};
-constexpr Seconds kShortestPause{0.02};
-constexpr Seconds kLongestPause{1};
+constexpr Seconds kRetryNoticeInterval{30};
+constexpr Seconds kShortestRetryDelay{0.02};
+constexpr Seconds kLongestRetryDelay{1};
 
 }  // namespace
 
-Dialer::Dialer(const Job& job, Console& console)
+Connector::Connector(const Job& job, Console& console)
     : job_(job),
       console_(console),
-      endpoint_(name_endpoint(job.plan.rendezvous.address, job.plan.rendezvous.port)),
+      endpoint_(format_endpoint(job.plan.rendezvous.address, job.plan.rendezvous.port)),
       deadline_(from_now(Seconds(job.plan.settings.number("cluster.join_timeout")))),
       next_notice_(from_now(kFirstNotice)) {}
 
-void Dialer::prepare(Poller& poller) const {
+void Connector::prepare(Poller& poller) const {
   poller.wake_at(std::min(deadline_, next_notice_));
-  if (link_) {
-    link_->prepare(poller);
+  if (connection_) {
+    connection_->prepare(poller);
   } else {
-    poller.wake_at(next_call_);
+    poller.wake_at(next_try_);
   }
 }
 
-std::optional<Dialer::Admission> Dialer::advance(const Poller& poller) {
-  if (link_) {
-    Link& link = *link_;
-    link.advance(poller);
+std::optional<Connector::Admission> Connector::advance(const Poller& poller) {
+  if (connection_) {
+    Connection& connection = *connection_;
+    connection.advance(poller);
     try {
-      while (const auto message = link.receive()) {
-        if (answer(link, *message)) return Admission{std::move(link), message->text("host")};
+      while (const auto message = connection.receive()) {
+        if (handshake(connection, *message))
+          return Admission{std::move(connection), message->text("host")};
       }
     } catch (const ProtocolError& error) {
-      link.reject(error);
+      connection.reject(error);
     }
-    if (const auto loss = link.loss()) hang_up(concat(called_, ": ", *loss));
-  } else if (Clock::now() >= next_call_) {
-    call();
+    if (const auto close_reason = connection.close_reason())
+      disconnect(concat(address_, ": ", *close_reason));
+  } else if (Clock::now() >= next_try_) {
+    connect();
   }
   if (Clock::now() >= deadline_) {
     throw std::runtime_error(concat(
         "node 0 did not answer at ", endpoint_, " within ",
-        job_.plan.settings.text("cluster.join_timeout"), " s (", obstacle_, own_obstacle_,
+        job_.plan.settings.text("cluster.join_timeout"), " s (", last_error_, listen_error_,
         ").\nCheck that its launcher runs and that this address and port lead to it, or raise "
         "--join-timeout."));
   }
   if (Clock::now() >= next_notice_) {
-    next_notice_ = from_now(kRedialNoticeInterval);
-    console_.say(concat("waiting for node 0 at ", endpoint_, " (", obstacle_, own_obstacle_, ")."));
+    next_notice_ = from_now(kRetryNoticeInterval);
+    console_.say(
+        concat("waiting for node 0 at ", endpoint_, " (", last_error_, listen_error_, ")."));
   }
   return std::nullopt;
 }
 
 // The name is looked up each time: under Kubernetes it appears only once its pod runs.
-void Dialer::call() {
+void Connector::connect() {
   const Resolved resolved = resolve(job_.plan.rendezvous.address);
   if (resolved.addresses.empty()) {
-    hang_up(resolved.error);
+    disconnect(resolved.error);
     return;
   }
-  called_ = resolved.addresses[calls_++ % resolved.addresses.size()];
-  FileDescriptor socket = begin_connecting(called_, job_.plan.rendezvous.port);
+  address_ = resolved.addresses[tries_++ % resolved.addresses.size()];
+  FileDescriptor socket = begin_connecting(address_, job_.plan.rendezvous.port);
   if (socket.is_open()) {
-    link_.emplace(std::move(socket));
+    connection_.emplace(std::move(socket));
   } else {
     const std::string why = error_text(errno);
-    hang_up(concat(called_, ": ", why));
+    disconnect(concat(address_, ": ", why));
   }
 }
 
-void Dialer::hang_up(const std::string& why) {
-  obstacle_ = why;
-  link_.reset();
+void Connector::disconnect(const std::string& why) {
+  last_error_ = why;
+  connection_.reset();
   our_challenge_.clear();
-  next_call_ =
-      from_now(std::clamp<Seconds>((Clock::now() - began_) / 10, kShortestPause, kLongestPause));
+  next_try_ = from_now(
+      std::clamp<Seconds>((Clock::now() - began_) / 10, kShortestRetryDelay, kLongestRetryDelay));
 }
 
-bool Dialer::answer(Link& link, const Message& message) {
+bool Connector::handshake(Connection& connection, const Message& message) {
   if (our_challenge_.empty()) {
     if (message.number("protocol") != kProtocolVersion) {
       throw UsageError(concat("the launcher at ", endpoint_,
@@ -99,8 +102,8 @@ bool Dialer::answer(Link& link, const Message& message) {
     Message hello("hello");
     hello.set("job", job_.plan.rendezvous.job_id).set("challenge", our_challenge_);
     hello.set("proof", Proof{job_.secret, "node", their_challenge_, our_challenge_}.text());
-    Introduction::of(job_).write(hello);
-    link.send(hello);
+    NodeInfo::of(job_).write(hello);
+    connection.send(hello);
     return false;
   }
   if (message.is("refused")) {

@@ -8,44 +8,44 @@
 
 namespace xlaunch {
 
-/// Calls the coordinator until it admits this node, since nodes start in any order.
-class Dialer {
+/// Connects to the coordinator, retrying until it admits this node, as nodes start in any order.
+class Connector {
  public:
   struct Admission {
-    Link link;
+    Connection connection;
     std::string coordinator_host;
   };
 
-  Dialer(const Job& job, Console& console);
+  Connector(const Job& job, Console& console);
 
   void prepare(Poller& poller) const;
   /// Throws UsageError when it is refused, and std::runtime_error after --join-timeout.
   std::optional<Admission> advance(const Poller& poller);
-  /// Why this launcher is not node 0 itself, for the messages.
-  void note_own_obstacle(const std::string& why) {
-    own_obstacle_ = "; this launcher could not be node 0: " + why;
+  /// Why this launcher could not be the coordinator, for the messages.
+  void note_listen_error(const std::string& why) {
+    listen_error_ = "; this launcher could not be node 0: " + why;
   }
-  /// Between two calls.
-  [[nodiscard]] bool is_idle() const { return !link_; }
+  /// Between two tries.
+  [[nodiscard]] bool is_idle() const { return !connection_; }
 
  private:
-  void call();
-  void hang_up(const std::string& why);
+  void connect();
+  void disconnect(const std::string& why);
   /// True once this node is admitted.
-  bool answer(Link& link, const Message& message);
+  bool handshake(Connection& connection, const Message& message);
 
   const Job& job_;
   Console& console_;
   std::string endpoint_;
   Instant began_ = Clock::now();
   Instant deadline_;
-  Instant next_call_ = began_;
+  Instant next_try_ = began_;
   Instant next_notice_;
-  std::size_t calls_ = 0;
-  std::string called_;
-  std::string obstacle_ = "no answer yet";
-  std::string own_obstacle_;
-  std::optional<Link> link_;
+  std::size_t tries_ = 0;
+  std::string address_;
+  std::string last_error_ = "no answer yet";
+  std::string listen_error_;
+  std::optional<Connection> connection_;
   std::string their_challenge_;
   std::string our_challenge_;
 };

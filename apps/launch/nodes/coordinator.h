@@ -18,30 +18,30 @@ namespace xlaunch {
 ///             survey, ping, suspend, resume, exit
 class Coordinator {
  public:
-  /// `own_node` leads to this launcher. Throws UsageError when the port is taken.
+  /// `own_node` is the socket to this launcher's agent. Throws UsageError when the port is taken.
   Coordinator(const Job& job, Console& console, FileDescriptor own_node);
 
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
   /// Tells every node to exit.
   void end(const std::string& report, int exit_code);
-  /// Some launcher has yet to hang up.
+  /// Some launcher is still connected.
   [[nodiscard]] bool has_peers() const { return !peers_.empty(); }
 
  private:
-  void follow(Round& round, bool is_suspended);
-  void admit_all(Door& door, const Poller& poller);
-  void admit(Door& door, Door::Arrival arrival);
-  void listen_to(Peer& peer, const Poller& poller);
+  void advance_attempt(AttemptTracker& tracker, bool is_suspended);
+  void admit_all(Listener& listener, const Poller& poller);
+  void admit(Listener& listener, Listener::JoinRequest request);
+  void receive_from(Peer& peer, const Poller& poller);
   void on_leaving(Peer& peer, const Message& message);
   /// Returns whether the job is suspended.
-  bool share_suspension();
-  void on_loss(Peer& peer, const std::string& report, int exit_code);
-  void begin_meeting(Seconds pause);
-  void hold_meeting();
+  bool broadcast_suspension();
+  void on_peer_lost(Peer& peer, const std::string& report, int exit_code);
+  void begin_rendezvous(Seconds delay);
+  void advance_rendezvous();
   void start();
-  void consider_growing(Round& round);
-  void conclude(const Verdict& verdict);
+  void consider_scaling_up(AttemptTracker& tracker);
+  void finish_attempt(const AttemptResult& result);
   void say(const std::string& text);
   [[nodiscard]] int count() const { return static_cast<int>(peers_.size()); }
   [[nodiscard]] Seconds setting(std::string_view key) const;
@@ -49,16 +49,16 @@ class Coordinator {
   const Job& job_;
   const Rendezvous& rendezvous_;
   Console& console_;
-  HeldPort meeting_port_;
-  std::optional<HeldPort> store_port_;
-  std::optional<Door> door_;
-  Roster peers_;
-  std::optional<Round> round_;  // none while the nodes meet
+  ReservedPort rendezvous_port_;
+  std::optional<ReservedPort> store_port_;
+  std::optional<Listener> listener_;
+  PeerList peers_;
+  std::optional<AttemptTracker> tracker_;  // none during a rendezvous
   bool has_ended_ = false;
 
   Instant not_before_;
   Instant give_up_at_ = kNever;
-  Instant last_call_ = kNever;  // for nodes that the job could use but does not need
+  Instant last_call_ = kNever;  // the end of the wait for nodes beyond the minimum
   Instant next_notice_ = kNever;
   Instant repeat_notice_at_;
   std::string last_notice_;

@@ -19,36 +19,36 @@ bool must_agree(const SettingSpec& spec) {
 
 }  // namespace
 
-Introduction Introduction::of(const Job& job) {
+NodeInfo NodeInfo::of(const Job& job) {
   const Rendezvous& rendezvous = job.plan.rendezvous;
-  Introduction own{.host = job.host,
-                   .node_rank = job.plan.workers.front().place.node_rank,
-                   .processes = static_cast<int>(job.plan.workers.size())};
+  NodeInfo own{.host = job.host,
+               .node_rank = job.plan.workers.front().place.node_rank,
+               .processes = static_cast<int>(job.plan.workers.size())};
   for (const SettingSpec& spec : settings_table()) {
     if (must_agree(spec)) own.settings.emplace(spec.key, job.plan.settings.text(spec.key));
   }
   own.settings["--nnodes"] = rendezvous.is_elastic()
                                  ? concat(rendezvous.min_nodes, ':', rendezvous.max_nodes)
                                  : concat(rendezvous.max_nodes);
-  own.settings["--rdzv-backend"] = rendezvous.numbers_nodes ? "c10d" : "static";
+  own.settings["--rdzv-backend"] = rendezvous.is_dynamic ? "c10d" : "static";
   return own;
 }
 
-Introduction Introduction::read(const Message& message) {
-  Introduction other{.host = message.text("host").substr(0, kLongestHost),
-                     .node_rank = message.number("node_rank", 0, kLargestNodeRank),
-                     .processes = message.number("processes", 1, kMostProcesses)};
+NodeInfo NodeInfo::read(const Message& message) {
+  NodeInfo other{.host = message.text("host").substr(0, kLongestHost),
+                 .node_rank = message.number("node_rank", 0, kLargestNodeRank),
+                 .processes = message.number("processes", 1, kMostProcesses)};
   std::ranges::replace_if(other.host, [](char c) { return c < ' ' || c > '~'; }, '?');
   other.settings = as_pairs(unpack(message.text("settings")));
   return other;
 }
 
-void Introduction::write(Message& message) const {
+void NodeInfo::write(Message& message) const {
   message.set("host", host).set("node_rank", node_rank).set("processes", processes);
   message.set("settings", pack_pairs(settings));
 }
 
-std::string Introduction::differences_from(const Introduction& coordinator) const {
+std::string NodeInfo::differences_from(const NodeInfo& coordinator) const {
   std::vector<std::string> differences;
   for (const auto& [key, expected] : coordinator.settings) {
     const std::string value = lookup(settings, key).value_or("");

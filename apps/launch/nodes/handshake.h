@@ -11,21 +11,21 @@ namespace xlaunch {
 inline constexpr int kProtocolVersion = 2;
 
 /// What a launcher tells the coordinator of itself.
-struct Introduction {
+struct NodeInfo {
   std::string host;
-  int node_rank = 0;  // as given; where nodes are numbered for it, only a wish for an order
+  int node_rank = 0;  // as given; in a dynamic rendezvous, only a sort key
   int processes = 1;
   Environment settings;  // those that every node must share
 
-  static Introduction of(const Job& job);
-  static Introduction read(const Message& message);
+  static NodeInfo of(const Job& job);
+  static NodeInfo read(const Message& message);
   void write(Message& message) const;
 
   /// Each setting in which it differs from the coordinator's, by name; empty when none does.
-  [[nodiscard]] std::string differences_from(const Introduction& coordinator) const;
+  [[nodiscard]] std::string differences_from(const NodeInfo& coordinator) const;
 };
 
-/// Shows that one side of one connection knows the secret, and tells nothing else of it.
+/// An HMAC by which one side of a connection proves that it knows the secret.
 struct Proof {
   std::string_view secret;
   std::string_view side;
@@ -33,7 +33,7 @@ struct Proof {
   std::string_view node_challenge;
 
   [[nodiscard]] std::string text() const;
-  /// Takes the same time wherever the two differ.
+  /// In constant time.
   [[nodiscard]] bool matches(std::string_view offered) const;
 };
 

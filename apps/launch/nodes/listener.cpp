@@ -7,88 +7,89 @@
 namespace xlaunch {
 namespace {
 
-// Beyond the job's own nodes. The oldest makes room; if it was a launcher, it calls again.
-constexpr std::size_t kMostStrangers = 256;
+// Beyond the job's own nodes. The oldest is dropped for a new one; a launcher would reconnect.
+constexpr std::size_t kMostPending = 256;
 constexpr int kMostAcceptsAtOnce = 64;
 constexpr int kMostRefusalsShown = 10;
-constexpr Seconds kPauseAfterFailure{0.1};
+constexpr Seconds kAcceptRetryDelay{0.1};
 
 }  // namespace
 
-Door::Door(const Job& job, Console& console)
+Listener::Listener(const Job& job, Console& console)
     : job_(job),
       console_(console),
-      listener_(listen_as(job.plan.rendezvous.address, job.plan.rendezvous.port)) {}
+      socket_(listen_for_nodes(job.plan.rendezvous.address, job.plan.rendezvous.port)) {}
 
-void Door::prepare(Poller& poller) const {
+void Listener::prepare(Poller& poller) const {
   if (Clock::now() >= resumes_at_) {
-    poller.watch(listener_.get());
+    poller.watch(socket_.get());
   } else {
     poller.wake_at(resumes_at_);
   }
-  for (const Stranger& stranger : strangers_) stranger.link.prepare(poller);
+  for (const Pending& pending : pending_) pending.connection.prepare(poller);
 }
 
-std::vector<Door::Arrival> Door::advance(const Poller& poller) {
-  std::vector<Arrival> arrivals;
-  for (auto stranger = strangers_.begin(); stranger != strangers_.end();) {
-    stranger->link.advance(poller);
-    const std::optional<Message> hello = stranger->link.receive();
-    const bool is_settled = hello || stranger->link.loss();
+std::vector<Listener::JoinRequest> Listener::advance(const Poller& poller) {
+  std::vector<JoinRequest> requests;
+  for (auto pending = pending_.begin(); pending != pending_.end();) {
+    pending->connection.advance(poller);
+    const std::optional<Message> hello = pending->connection.receive();
+    const bool is_done = hello || pending->connection.close_reason();
     if (hello) {
-      if (auto arrival = examine(*stranger, *hello)) arrivals.push_back(std::move(*arrival));
+      if (auto request = authenticate(*pending, *hello)) requests.push_back(std::move(*request));
     }
-    stranger = is_settled ? strangers_.erase(stranger) : std::next(stranger);
+    pending = is_done ? pending_.erase(pending) : std::next(pending);
   }
-  if (poller.is_ready(listener_.get())) accept_all();
-  return arrivals;
+  if (poller.is_ready(socket_.get())) accept_all();
+  return requests;
 }
 
-// We speak first, so that a launcher which reaches rank 0's store instead sends it nothing.
-void Door::accept_all() {
+// The coordinator sends first, so a launcher that reaches rank 0's store sends it nothing.
+void Listener::accept_all() {
   for (int count = 0; count < kMostAcceptsAtOnce; ++count) {
-    FileDescriptor socket = accept_from(listener_);
+    FileDescriptor socket = accept_from(socket_);
     if (!socket.is_open()) {
-      if (errno != EAGAIN) resumes_at_ = from_now(kPauseAfterFailure);
+      if (errno != EAGAIN) resumes_at_ = from_now(kAcceptRetryDelay);
       return;
     }
-    if (strangers_.size() >= kMostStrangers + job_.plan.rendezvous.max_nodes) {
-      strangers_.pop_front();
+    if (pending_.size() >= kMostPending + job_.plan.rendezvous.max_nodes) {
+      pending_.pop_front();
     }
-    Stranger& stranger = strangers_.emplace_back(Link(std::move(socket)), random_token());
-    stranger.link.send(Message("challenge")
-                           .set("protocol", kProtocolVersion)
-                           .set("challenge", stranger.challenge));
+    Pending& pending = pending_.emplace_back(Connection(std::move(socket)), random_token());
+    pending.connection.send(
+        Message("challenge").set("protocol", kProtocolVersion).set("challenge", pending.challenge));
   }
 }
 
-std::optional<Door::Arrival> Door::examine(Stranger& stranger, const Message& hello) {
+std::optional<Listener::JoinRequest> Listener::authenticate(Pending& pending,
+                                                            const Message& hello) {
   try {
-    Proof proof{job_.secret, "node", stranger.challenge, hello.text("challenge")};
+    Proof proof{job_.secret, "node", pending.challenge, hello.text("challenge")};
     if (hello.text("job") != job_.plan.rendezvous.job_id) {
-      turn_away(stranger.link,
-                concat("the port belongs to another job than ", quote(hello.text("job")),
-                       "; give all nodes of a job one --rdzv-id, and each job its own port"));
+      refuse(pending.connection,
+             concat("the port belongs to another job than ", quote(hello.text("job")),
+                    "; give all nodes of a job one --rdzv-id, and each job its own port"));
     } else if (!proof.matches(hello.text("proof"))) {
-      turn_away(stranger.link, concat("the job's secret differs; give all nodes of a job one ",
-                                      kSecretVariable, ", and each job its own port"));
+      refuse(pending.connection, concat("the job's secret differs; give all nodes of a job one ",
+                                        kSecretVariable, ", and each job its own port"));
     } else {
       proof.side = "coordinator";
-      Introduction node = Introduction::read(hello);
-      return Arrival{std::move(stranger.link), std::move(node),
-                     Message("welcome").set("proof", proof.text()).set("host", job_.host)};
+      NodeInfo node = NodeInfo::read(hello);
+      return JoinRequest{std::move(pending.connection), std::move(node),
+                         Message("welcome").set("proof", proof.text()).set("host", job_.host)};
     }
   } catch (const ProtocolError& error) {
-    stranger.link.reject(error);
+    pending.connection.reject(error);
   }
   return std::nullopt;
 }
 
-void Door::turn_away(Link& link, const std::string& reason) {
+void Listener::refuse(Connection& connection, const std::string& reason) {
   if (++refusals_ <= kMostRefusalsShown) {
-    console_.say(concat("refused a launcher at ", peer_address(link.socket()), ": ", reason, '.'));
+    console_.say(
+        concat("refused a launcher at ", peer_address(connection.socket()), ": ", reason, '.'));
   }
-  link.send(Message("refused").set("reason", reason));
+  connection.send(Message("refused").set("reason", reason));
 }
 
 }  // namespace xlaunch

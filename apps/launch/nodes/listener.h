@@ -9,37 +9,37 @@
 
 namespace xlaunch {
 
-/// The coordinator's listening socket. Only launchers with the job's id and secret get past it.
-class Door {
+/// The coordinator's listening socket. It passes on only launchers with the job's id and secret.
+class Listener {
  public:
-  struct Arrival {
-    Link link;
-    Introduction node;
+  struct JoinRequest {
+    Connection connection;
+    NodeInfo node;
     Message welcome;  // the answer that admits it
   };
 
   /// Throws UsageError when the port is taken.
-  Door(const Job& job, Console& console);
+  Listener(const Job& job, Console& console);
 
   void prepare(Poller& poller) const;
-  std::vector<Arrival> advance(const Poller& poller);
-  /// Tells the peer why, and the first few times the user too.
-  void turn_away(Link& link, const std::string& reason);
+  std::vector<JoinRequest> advance(const Poller& poller);
+  /// Sends the reason to the peer, and prints the first few.
+  void refuse(Connection& connection, const std::string& reason);
 
  private:
-  struct Stranger {
-    Link link;
+  struct Pending {
+    Connection connection;
     std::string challenge;
   };
 
   void accept_all();
-  std::optional<Arrival> examine(Stranger& stranger, const Message& hello);
+  std::optional<JoinRequest> authenticate(Pending& pending, const Message& hello);
 
   const Job& job_;
   Console& console_;
-  FileDescriptor listener_;
+  FileDescriptor socket_;
   Instant resumes_at_;  // after a failure to accept
-  std::list<Stranger> strangers_;
+  std::list<Pending> pending_;
   int refusals_ = 0;
 };
 

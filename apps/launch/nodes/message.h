@@ -11,13 +11,13 @@
 
 namespace xlaunch {
 
-/// The other side sent what no launcher would.
+/// The peer sent a malformed message.
 class ProtocolError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// Each string as LENGTH:BYTES. Unlike JSON this carries any bytes, as argv and output may hold.
+/// Each string as LENGTH:BYTES. Unlike JSON it carries any bytes, which argv and output may hold.
 std::string pack(const std::vector<std::string>& items);
 std::vector<std::string> unpack(std::string_view bytes);
 

@@ -20,7 +20,7 @@ std::string list_some(std::vector<std::string> items) {
   return join(items, ", ");
 }
 
-std::string name_vacant_numbers(const Roster& peers, int nodes) {
+std::string name_missing_ranks(const PeerList& peers, int nodes) {
   std::set<int> taken = {nodes};
   for (const Peer& peer : peers) taken.insert(peer.node.node_rank);
   std::vector<std::string> ranges;
@@ -39,8 +39,8 @@ std::string Peer::name() const {
   return number ? concat("node ", *number, " (", node.host, ')') : "the node on " + node.host;
 }
 
-std::string name_missing(const Roster& peers, const Rendezvous& rendezvous) {
-  if (rendezvous.shares_port()) return name_vacant_numbers(peers, rendezvous.max_nodes);
+std::string name_missing(const PeerList& peers, const Rendezvous& rendezvous) {
+  if (rendezvous.shares_port()) return name_missing_ranks(peers, rendezvous.max_nodes);
   std::vector<std::string> hosts;
   for (const Peer& peer : peers) hosts.push_back(peer.node.host);
   const auto count = rendezvous.min_nodes - std::ssize(peers);
@@ -48,7 +48,7 @@ std::string name_missing(const Roster& peers, const Rendezvous& rendezvous) {
                 ')');
 }
 
-std::vector<Peer*> number_nodes(Roster& peers, const Rendezvous& rendezvous) {
+std::vector<Peer*> number_nodes(PeerList& peers, const Rendezvous& rendezvous) {
   std::vector<Peer*> chosen;
   for (Peer& peer : peers) {
     if (std::ssize(chosen) < rendezvous.max_nodes) chosen.push_back(&peer);
@@ -63,9 +63,9 @@ std::vector<Peer*> number_nodes(Roster& peers, const Rendezvous& rendezvous) {
   return chosen;
 }
 
-std::string outward_address(const std::vector<Peer*>& nodes) {
+std::string external_address(const std::vector<Peer*>& nodes) {
   for (const Peer* peer : nodes) {
-    std::string address = local_address(peer->link.socket());
+    std::string address = local_address(peer->connection.socket());
     if (!address.empty() && !is_loopback(address)) return address;
   }
   return {};

@@ -5,7 +5,7 @@
 
 #include "apps/launch/supervise/outcome.h"
 
-// A node's ranks, on their way to the coordinator.
+// The wire format of a node's rank outcomes.
 namespace xlaunch {
 
 std::string encode_ranks(const std::vector<RankOutcome>& ranks);

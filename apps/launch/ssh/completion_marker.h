@@ -6,17 +6,17 @@
 
 namespace xlaunch {
 
-/// The far end's last bytes on standard output, after its launcher has exited with 0. ssh's own 0
-/// proves nothing: it gives that too with -f, or where the login runs some other command.
-class Receipt {
+/// What the remote side writes last to standard output, once its launcher has exited with 0. ssh's
+/// own 0 proves nothing: it also gives that with -f, or if the login runs another command.
+class CompletionMarker {
  public:
   static constexpr std::string_view kText = "\036xlaunch: the node has finished\037";
 
-  /// The bytes without it. What may be its start is held back, until the empty end of the stream.
+  /// Removes the marker. A possible prefix of it is held back until more bytes, or none at EOF.
   std::string filter(std::string_view bytes) {
     std::string text = std::exchange(held_, "").append(bytes);
     if (const std::size_t start = text.find(kText); start != std::string::npos) {
-      has_come_ = true;
+      was_seen_ = true;
       text.erase(start, kText.size());
     }
     const std::size_t start = text.rfind(kText.front());
@@ -27,11 +27,11 @@ class Receipt {
     return text;
   }
 
-  [[nodiscard]] bool has_come() const { return has_come_; }
+  [[nodiscard]] bool was_seen() const { return was_seen_; }
 
  private:
   std::string held_;
-  bool has_come_ = false;
+  bool was_seen_ = false;
 };
 
 }  // namespace xlaunch

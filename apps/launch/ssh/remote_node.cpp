@@ -19,77 +19,79 @@
 namespace xlaunch {
 namespace {
 
-constexpr Seconds kLongestWaitForOrder{60};
+constexpr Seconds kRequestTimeout{60};
 
-Message await_order(Link& link) {
-  link.trust({.longest_silence = kLongestWaitForOrder});
+Message await_request(Connection& connection) {
+  connection.trust({.idle_timeout = kRequestTimeout});
   while (true) {
-    if (auto order = link.receive()) return *order;
-    if (const auto& loss = link.loss()) {
+    if (auto request = connection.receive()) return *request;
+    if (const auto& close_reason = connection.close_reason()) {
       throw UsageError(concat(kRemoteNodeFlag,
                               " is for `xlaunch run --hosts` to use, and no order ",
-                              "came from that: ", *loss));
+                              "came from that: ", *close_reason));
     }
     Poller poller;
-    link.prepare(poller);
+    connection.prepare(poller);
     poller.wait();
-    link.advance(poller);
+    connection.advance(poller);
   }
 }
 
-ChildProcess start_node(const Message& order) {
-  if (order.number("protocol") != kProtocolVersion) {
+ChildProcess start_node(const Message& request) {
+  if (request.number("protocol") != kProtocolVersion) {
     throw UsageError("this host has another version of xlaunch; install the same on every host");
   }
-  const std::string& folder = order.text("folder");
+  const std::string& folder = request.text("folder");
   if (chdir(folder.c_str()) != 0) {
     const std::string why = error_text(errno);
     throw UsageError(concat("cannot enter ", quote(folder), " on this host (", why,
                             "); start the job in a folder that every host has"));
   }
   ChildProcess::Options options{.executable = own_executable(),
-                                .argv = unpack(order.text("arguments")),
+                                .argv = unpack(request.text("arguments")),
                                 .environment = current_environment()};
   options.argv.insert(options.argv.begin(), {options.executable, "run"});
   drop_launcher_variables(options.environment);
   options.environment["PWD"] = folder;
-  for (const auto& [name, value] : as_pairs(unpack(order.text("variables"))))
+  for (const auto& [name, value] : as_pairs(unpack(request.text("variables"))))
     options.environment[name] = value;
   return ChildProcess(options);
 }
 
 }  // namespace
 
-Message RemoteOrder::as_message() const {
-  Message order("order");
-  order.set("protocol", kProtocolVersion).set("folder", folder).set("arguments", pack(arguments));
-  return order.set("variables", pack_pairs(variables)).set("timeout", node_timeout);
+Message RemoteRequest::as_message() const {
+  Message request("order");
+  request.set("protocol", kProtocolVersion).set("folder", folder).set("arguments", pack(arguments));
+  return request.set("variables", pack_pairs(variables)).set("timeout", node_timeout);
 }
 
 int run_remote_node() {
-  Link link{FileDescriptor(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "cannot read input"))};
-  const Message order = await_order(link);
-  link.trust({.longest_silence = Seconds(parse_number(order.text("timeout")).value_or(0))});
+  Connection connection{
+      FileDescriptor(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "cannot read input"))};
+  const Message request = await_request(connection);
+  connection.trust({.idle_timeout = Seconds(parse_number(request.text("timeout")).value_or(0))});
 
   const FileDescriptor signals = open_signalfd(relayed_signals());
   Clock::watch_for_stops();
-  const ChildProcess node = start_node(order);
+  const ChildProcess node = start_node(request);
   int status = 0;
-  bool has_acted_on_loss = false;
+  bool has_stopped_node = false;
   while (reap_child(&status) != node.pid()) {
-    while (const auto message = link.receive()) node.signal_group(message->number("signal"));
-    // A killed first launcher cannot be told from a reset connection, so the ranks always save.
-    if (link.loss() && !std::exchange(has_acted_on_loss, true)) node.signal_group(SIGTERM);
+    while (const auto message = connection.receive()) node.signal_group(message->number("signal"));
+    // A killed ssh client looks like a reset connection, so the ranks always get to save.
+    if (connection.close_reason() && !std::exchange(has_stopped_node, true))
+      node.signal_group(SIGTERM);
     Poller poller;
-    link.prepare(poller);
+    connection.prepare(poller);
     poller.watch(signals.get());
     poller.wait();
-    link.advance(poller);
+    connection.advance(poller);
     for (signalfd_siginfo info{}; read(signals.get(), &info, sizeof info) > 0;) {
       if (info.ssi_signo != SIGCHLD) node.signal_group(static_cast<int>(info.ssi_signo));
     }
   }
-  if (status == 0) write_all(STDOUT_FILENO, Receipt::kText);
+  if (status == 0) write_all(STDOUT_FILENO, CompletionMarker::kText);
   return exit_code_of_wait_status(status);
 }
 

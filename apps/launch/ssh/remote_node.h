@@ -6,11 +6,11 @@
 #include "apps/launch/nodes/message.h"
 #include "lib/base/environment.h"
 
-// The far end of an ssh session. Killing ssh does not end its command, so this end watches its
-// standard input, on which the order, signals and heartbeats come.
+// The remote side of an ssh session. Killing ssh does not end its command, so this side watches its
+// standard input, which carries the request, signals and heartbeats.
 namespace xlaunch {
 
-struct RemoteOrder {
+struct RemoteRequest {
   std::string folder;
   std::vector<std::string> arguments;  // of `xlaunch run`
   Environment variables;
@@ -19,7 +19,7 @@ struct RemoteOrder {
   [[nodiscard]] Message as_message() const;
 };
 
-/// Runs the node that is ordered, ends it if the first launcher goes, and returns its exit code.
+/// Runs the requested launcher, stops it if the connection closes, and returns its exit code.
 int run_remote_node();
 
 }  // namespace xlaunch

@@ -19,8 +19,8 @@ namespace xlaunch {
 namespace {
 
 constexpr int kExitOfSsh = 255;
-// Nodes that have met end together by themselves; a node that never came must be reported to them.
-constexpr Seconds kTimeToFollow{2};
+// After a rendezvous the nodes exit together; they need a signal only if one never joined.
+constexpr Seconds kExitTogetherTimeout{2};
 
 /// One ssh process.
 class Session {
@@ -28,7 +28,7 @@ class Session {
   Session(const SshPlan::Node& node, const Environment& inherited, Console& console,
           std::pair<FileDescriptor, FileDescriptor> input = make_socket_pair())
       : host(node.host.name()),
-        link(std::move(input.first)),
+        connection(std::move(input.first)),
         output(STDOUT_FILENO, {}, std::nullopt, console),
         errors(STDERR_FILENO, {}, std::nullopt, console),
         process({.executable = find_executable(node.command.front(), inherited),
@@ -39,12 +39,12 @@ class Session {
                  .errors = errors.take_write_end().get(),
                  // A scheduler may signal every process, and the session must outlast the save.
                  .ignored_signals = {SIGTERM, SIGINT, SIGUSR1}}) {
-    output.set_filter([this](std::string_view bytes) { return receipt.filter(bytes); });
+    output.set_filter([this](std::string_view bytes) { return marker.filter(bytes); });
   }
 
   std::string host;
-  Link link;
-  Receipt receipt;
+  Connection connection;
+  CompletionMarker marker;
   WorkerOutput output;
   WorkerOutput errors;
   ChildProcess process;
@@ -56,24 +56,26 @@ class Sessions {
   Sessions(const SshPlan& plan, EventLoop& loop) : plan_(plan), loop_(loop) {}
 
   int run(const Environment& inherited, const std::string& secret) {
-    RemoteOrder order{.folder = plan_.folder,
-                      .variables = plan_.variables,
-                      .node_timeout = plan_.settings.text("cluster.node_timeout")};
-    order.variables[kSecretVariable] = secret;
+    RemoteRequest request{.folder = plan_.folder,
+                          .variables = plan_.variables,
+                          .node_timeout = plan_.settings.text("cluster.node_timeout")};
+    request.variables[kSecretVariable] = secret;
     // ssh carries both streams in one queue, so unread output would hold a host's report back.
     loop_.console().set_urgent(true);
     for (const SshPlan::Node& node : plan_.nodes) {
       Session& session = sessions_.emplace_back(node, inherited, loop_.console());
-      order.arguments = node.arguments;
-      session.link.trust({.peer_patience = setting("cluster.node_timeout")});
-      session.link.send(order.as_message());
+      request.arguments = node.arguments;
+      session.connection.trust({.peer_timeout = setting("cluster.node_timeout")});
+      session.connection.send(request.as_message());
     }
-    for (collect_exits(); count_running() > 0; collect_exits()) turn_or_stop();
-    // Node 0's code is the coordinator's verdict.
+    for (collect_exits(); count_running() > 0; collect_exits()) run_once_or_stop();
+    // Node 0's exit code is the coordinator's.
     const int code = (failure_ ? *failure_ : sessions_.front()).exit_code.value_or(kExitFailure);
     // The hosts got SIGTERM for a closed pipe.
-    const bool has_obeyed = code == kExitPreempted || code == exit_code_of_signal(SIGTERM);
-    return has_obeyed && loop_.stop_signal() == SIGPIPE ? exit_code_of_signal(SIGPIPE) : code;
+    const bool has_stopped_as_asked =
+        code == kExitPreempted || code == exit_code_of_signal(SIGTERM);
+    return has_stopped_as_asked && loop_.stop_signal() == SIGPIPE ? exit_code_of_signal(SIGPIPE)
+                                                                  : code;
   }
 
  private:
@@ -85,31 +87,31 @@ class Sessions {
     return std::ranges::count_if(sessions_, [](const Session& one) { return !one.exit_code; });
   }
 
-  void turn_or_stop() {
+  void run_once_or_stop() {
     try {
-      turn();
+      run_once();
     } catch (const std::exception&) {
       loop_.stop_for_error(nullptr);
       if (!is_stopping_) stop(SIGTERM);
       for (Session& session : sessions_) {
-        session.link.advance(Poller());
+        session.connection.advance(Poller());
         session.output.drain();
         session.errors.drain();
       }
     }
   }
 
-  void turn() {
+  void run_once() {
     Poller poller;
     poller.wake_at(std::min(stop_at_, kill_at_));
     for (const Session& session : sessions_) {
-      session.link.prepare(poller);
+      session.connection.prepare(poller);
       session.output.prepare(poller);
       session.errors.prepare(poller);
     }
-    loop_.turn(poller, nullptr);
+    loop_.run_once(poller, nullptr);
     for (Session& session : sessions_) {
-      session.link.advance(poller);
+      session.connection.advance(poller);
       session.output.advance(poller);
       session.errors.advance(poller);
     }
@@ -132,11 +134,12 @@ class Sessions {
     if (const auto signal = loop_.stop_signal(); signal && !is_stopping_) {
       stop(*signal == SIGPIPE ? SIGTERM : *signal);
     }
-    if (loop_.is_in_a_hurry() && !std::exchange(has_hurried_, true)) send(SIGKILL);
+    if (loop_.is_force_stopping() && !std::exchange(has_sent_kill_, true)) send(SIGKILL);
   }
 
   void send(int signal) {
-    for (Session& session : sessions_) session.link.send(Message("signal").set("signal", signal));
+    for (Session& session : sessions_)
+      session.connection.send(Message("signal").set("signal", signal));
   }
 
   void stop(int signal) {
@@ -168,7 +171,7 @@ class Sessions {
     session.output.drain();
     session.errors.drain();
     int exit_code = exit_code_of_wait_status(status);
-    if (exit_code == 0 && !session.receipt.has_come()) {
+    if (exit_code == 0 && !session.marker.was_seen()) {
       loop_.console().say(concat("ssh to ", session.host, " ended with code 0, but no launcher ",
                                  "finished there; check that it runs a command and waits for it."));
       exit_code = kExitFailure;
@@ -192,7 +195,7 @@ class Sessions {
     const bool is_over = sessions_.front().exit_code == 0;
     if (!is_needed || is_over || failure_ != nullptr) return;
     failure_ = &session;
-    if (!is_stopping_) stop_at_ = from_now(kTimeToFollow);
+    if (!is_stopping_) stop_at_ = from_now(kExitTogetherTimeout);
   }
 
   const SshPlan& plan_;
@@ -203,7 +206,7 @@ class Sessions {
   Instant kill_at_ = kNever;
   bool is_stopping_ = false;
   bool was_suspended_ = false;
-  bool has_hurried_ = false;
+  bool has_sent_kill_ = false;
 };
 
 }  // namespace

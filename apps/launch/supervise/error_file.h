@@ -11,7 +11,7 @@ namespace xlaunch {
 /// A worker's TORCHELASTIC_ERROR_FILE, where PyTorch's `@record` leaves an exception.
 class ErrorFile {
  public:
-  /// In `folder`, or with none in memory, so that nothing is left behind.
+  /// In `folder` if there is one, else in memory, so that nothing is left behind.
   explicit ErrorFile(const std::optional<std::filesystem::path>& folder);
 
   [[nodiscard]] const std::string& path() const { return path_; }

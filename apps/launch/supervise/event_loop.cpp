@@ -16,9 +16,9 @@ namespace {
 
 // `timeout` signals both its child and its group: that is one Ctrl-C, not two.
 constexpr Seconds kSameInterrupt{0.05};
-constexpr std::chrono::milliseconds kPauseAfterError{10};
+constexpr std::chrono::milliseconds kDelayAfterError{10};
 
-/// A failed write of ours also returns an error, and that is what we act on.
+/// Our own failed write also returns an error, which is handled there.
 bool is_from_own_write(const signalfd_siginfo& info) {
   return (info.ssi_signo == SIGPIPE || info.ssi_signo == SIGXFSZ) &&
          std::cmp_equal(info.ssi_pid, getpid());
@@ -26,26 +26,26 @@ bool is_from_own_write(const signalfd_siginfo& info) {
 
 }  // namespace
 
-EventLoop::EventLoop(const Settings& settings, int lifeline)
+EventLoop::EventLoop(const Settings& settings, int watchdog_pipe)
     : grace_period_(settings.number("recovery.grace_period")),
-      lifeline_(lifeline),
+      watchdog_pipe_(watchdog_pipe),
       signals_(open_signalfd(relayed_signals())) {}
 
-void EventLoop::turn(WorkerGroup* group, Instant deadline) {
+void EventLoop::run_once(WorkerGroup* group, Instant deadline) {
   Poller poller;
   poller.wake_at(deadline);
-  turn(poller, group);
+  run_once(poller, group);
 }
 
-void EventLoop::turn(Poller& poller, WorkerGroup* group) {
+void EventLoop::run_once(Poller& poller, WorkerGroup* group) {
   apply_suspension(group);
-  poller.watch(lifeline_);
+  poller.watch(watchdog_pipe_);
   poller.watch(signals_.get());
   console_.prepare(poller);
   if (group) group->prepare(poller);
   poller.wait();
 
-  if (poller.is_ready(lifeline_)) {
+  if (poller.is_ready(watchdog_pipe_)) {
     if (group) group->forward(SIGKILL);
     kill_descendants();
     _exit(kExitFailure);
@@ -63,7 +63,7 @@ void EventLoop::turn(Poller& poller, WorkerGroup* group) {
   console_.advance(poller);
 }
 
-void EventLoop::heed_idle_preemption() {
+void EventLoop::stop_on_idle_preemption() {
   if (!stop_signal_ && std::ranges::count(received_, SIGUSR1) > 0) stop_signal_ = SIGUSR1;
 }
 
@@ -75,31 +75,32 @@ void EventLoop::finish_writing(int exit_code) {
   while (!console_.has_written_everything() && Clock::now() < deadline) {
     if ((stop_signal_ || exit_code == kExitPreempted) && console_.queued_bytes() < queued) {
       queued = console_.queued_bytes();
-      const Seconds longest = is_in_a_hurry_ ? Seconds(0) : grace_period_;
-      latest = std::min(latest, from_now(longest + kLastWordsTimeout));
-      deadline = std::min(latest, from_now(kLastWordsTimeout));
+      const Seconds longest = is_force_stopping_ ? Seconds(0) : grace_period_;
+      latest = std::min(latest, from_now(longest + kFinalWriteTimeout));
+      deadline = std::min(latest, from_now(kFinalWriteTimeout));
     }
-    turn(nullptr, deadline);
-    heed_idle_preemption();
+    run_once(nullptr, deadline);
+    stop_on_idle_preemption();
   }
   if (console_.has_written(STDOUT_FILENO) || !console_.has_written(STDERR_FILENO)) return;
   console_.report_loss(STDOUT_FILENO);
-  deadline = from_now(kLastWordsTimeout);
-  while (!console_.has_written(STDERR_FILENO) && Clock::now() < deadline) turn(nullptr, deadline);
+  deadline = from_now(kFinalWriteTimeout);
+  while (!console_.has_written(STDERR_FILENO) && Clock::now() < deadline)
+    run_once(nullptr, deadline);
 }
 
 void EventLoop::stop_for_error(WorkerGroup* group) {
   if (!error_) {
     error_ = std::current_exception();
-    errors_end_us_at_ = from_now(grace_period_ + kLastWordsTimeout);
+    rethrow_at_ = from_now(grace_period_ + kFinalWriteTimeout);
     console_.say(concat("stopping on an error of the launcher; the ranks have ",
                         grace_period_.count(), " s."));
     if (!stop_signal_) begin_stop(SIGTERM, group);
   }
-  if (Clock::now() >= errors_end_us_at_) std::rethrow_exception(error_);
+  if (Clock::now() >= rethrow_at_) std::rethrow_exception(error_);
   end_suspension(group);
-  // Every turn may fail from now on, so the ranks are seen to without one.
-  std::this_thread::sleep_for(kPauseAfterError);
+  // Polling itself may be what fails, so advance the ranks without it.
+  std::this_thread::sleep_for(kDelayAfterError);
   try {
     if (group) group->advance_without_poll();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first error is reported
@@ -151,7 +152,7 @@ void EventLoop::on_stop_signal(int signal, WorkerGroup* group) {
 void EventLoop::count_interrupt(WorkerGroup* group) {
   second_interrupt_from_ = std::min(second_interrupt_from_, from_now(kSameInterrupt));
   if (Clock::now() < second_interrupt_from_) return;
-  is_in_a_hurry_ = true;
+  is_force_stopping_ = true;
   if (group) group->kill();
 }
 

@@ -8,7 +8,7 @@ namespace xlaunch {
 namespace {
 
 // Sends and receives make the ranks' counts differ, so a count alone is no proof.
-constexpr Seconds kLongestWaitForLeaver{1};
+constexpr Seconds kEarlyExitDelay{1};
 constexpr std::int64_t kAnyNumber = std::numeric_limits<std::int64_t>::max();
 
 bool waits_for_all(const RankOutcome& rank) {
@@ -18,17 +18,17 @@ bool waits_for_all(const RankOutcome& rank) {
 }
 
 std::vector<int> finished_short_of(const std::vector<RankOutcome>& ranks, std::int64_t number) {
-  std::vector<int> leavers;
+  std::vector<int> early_exits;
   for (const RankOutcome& rank : ranks) {
     if (rank.has_finished() && rank.status.collectives_entered < number)
-      leavers.push_back(rank.rank);
+      early_exits.push_back(rank.rank);
   }
-  return leavers;
+  return early_exits;
 }
 
 }  // namespace
 
-HangWatch::Finding HangWatch::look(const std::vector<RankOutcome>& ranks, Seconds elapsed) {
+HangDetector::Finding HangDetector::update(const std::vector<RankOutcome>& ranks, Seconds elapsed) {
   waits_.resize(ranks.size());
   Seconds longest{0};
   Seconds shortest = Seconds::max();
@@ -46,14 +46,14 @@ HangWatch::Finding HangWatch::look(const std::vector<RankOutcome>& ranks, Second
     longest = std::max(longest, wait.length);
     shortest = std::min(shortest, wait.length);
   }
-  const bool is_settled = shortest >= kLongestWaitForLeaver || longest >= timeout_;
-  if (is_settled && !left_before_wait(ranks).empty()) return Finding::kDeserted;
+  const bool is_settled = shortest >= kEarlyExitDelay || longest >= timeout_;
+  if (is_settled && !exited_before_wait(ranks).empty()) return Finding::kEarlyExit;
   if (longest >= timeout_) return Finding::kHung;
   const bool had_warned = std::exchange(has_warned_, longest >= warning_);
   return has_warned_ && !had_warned ? Finding::kSlow : Finding::kNothing;
 }
 
-std::vector<int> left_before_wait(const std::vector<RankOutcome>& ranks) {
+std::vector<int> exited_before_wait(const std::vector<RankOutcome>& ranks) {
   std::int64_t lowest = kAnyNumber;
   for (const RankOutcome& rank : ranks) {
     if (rank.has_ended) continue;
@@ -63,14 +63,14 @@ std::vector<int> left_before_wait(const std::vector<RankOutcome>& ranks) {
   return lowest == kAnyNumber ? std::vector<int>() : finished_short_of(ranks, lowest);
 }
 
-std::vector<int> left_before_failure(const std::vector<RankOutcome>& ranks, bool however_far) {
+std::vector<int> exited_before_failure(const std::vector<RankOutcome>& ranks, bool whatever_count) {
   std::int64_t broken = -1;
   for (const RankOutcome& rank : ranks) {
     if (has_own_error(rank.status) || rank.has_saved()) return {};
     if (rank.has_failed() && !rank.blames_peer()) return {};
     if (rank.status.failure) broken = std::max(broken, rank.status.collectives_entered);
   }
-  return finished_short_of(ranks, however_far && broken >= 0 ? kAnyNumber : broken);
+  return finished_short_of(ranks, whatever_count && broken >= 0 ? kAnyNumber : broken);
 }
 
 }  // namespace xlaunch

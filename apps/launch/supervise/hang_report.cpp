@@ -16,28 +16,28 @@ bool is_in_own_kernel(const RankStatus& status) {
   return status.is_device_wait && status.waiting_in == RankStatus::kOwnKernel;
 }
 
-std::string place_of(const RankStatus& status) {
-  // The number and the step are the host's, which has run ahead.
+std::string describe_wait(const RankStatus& status) {
+  // The host has run ahead of the GPU, so its collective number and step would mislead.
   if (status.is_device_wait) return status.waiting_in + " on the GPU";
   const std::string name = status.waiting_in.empty() ? "collective" : status.waiting_in;
   return concat(name, " #", status.collectives_entered, " at step ", status.step);
 }
 
-/// "ranks 0, 2 wait in all_reduce #812 at step 203", once for each place.
+/// "ranks 0, 2 wait in all_reduce #812 at step 203", once for each collective.
 std::vector<std::string> name_waits(const Ranks& waiters) {
   using Group = std::pair<std::string, std::vector<int>>;
   std::vector<Group> groups;
   for (const RankOutcome* rank : waiters) {
-    const std::string place = place_of(rank->status);
-    auto group = std::ranges::find(groups, place, &Group::first);
-    if (group == groups.end()) group = groups.insert(group, {place, {}});
+    const std::string wait = describe_wait(rank->status);
+    auto group = std::ranges::find(groups, wait, &Group::first);
+    if (group == groups.end()) group = groups.insert(group, {wait, {}});
     group->second.push_back(rank->rank);
   }
   std::vector<std::string> clauses;
   clauses.reserve(groups.size());
-  for (const auto& [place, numbers] : groups) {
+  for (const auto& [wait, numbers] : groups) {
     clauses.push_back(
-        concat(name_ranks(numbers), numbers.size() == 1 ? " waits in " : " wait in ", place));
+        concat(name_ranks(numbers), numbers.size() == 1 ? " waits in " : " wait in ", wait));
   }
   return clauses;
 }
@@ -57,7 +57,7 @@ std::string_view name_state(ProcessState state) {
   }
 }
 
-std::string what_it_does(const RankOutcome& rank) {
+std::string describe_activity(const RankOutcome& rank) {
   const RankStatus& status = rank.status;
   if (rank.has_ended) {
     return concat(
@@ -71,7 +71,7 @@ std::string what_it_does(const RankOutcome& rank) {
   if (is_in_own_kernel(status) && rank.state != ProcessState::kStopped)
     return concat("has a kernel on its GPU that does not end, from step ", status.step + 1,
                   " or before");
-  return concat("is ", state, " inside ", place_of(status));
+  return concat("is ", state, " inside ", describe_wait(status));
 }
 
 bool only_waits(const RankOutcome& rank) {
@@ -84,7 +84,7 @@ bool only_waits(const RankOutcome& rank) {
 std::vector<std::string> name_culprits(const Ranks& culprits) {
   std::vector<std::string> clauses;
   for (const RankOutcome* rank : culprits) {
-    clauses.push_back(concat(identify(*rank), ' ', what_it_does(*rank)));
+    clauses.push_back(concat(identify(*rank), ' ', describe_activity(*rank)));
   }
   return clauses;
 }
@@ -100,8 +100,8 @@ void quote_culprits(const Ranks& culprits, std::vector<std::string>& lines) {
   }
 }
 
-std::string_view why_nobody_is_missing(std::size_t places) {
-  if (places > 1) return "every rank must join the same collectives in the same order";
+std::string_view why_nobody_is_missing(std::size_t distinct_waits) {
+  if (distinct_waits > 1) return "every rank must join the same collectives in the same order";
   return "no rank is missing, so the backend or a device is stuck";
 }
 
@@ -138,11 +138,11 @@ std::string announce_hang(const std::vector<RankOutcome>& ranks, std::string_vie
 }
 
 std::string describe_early_exit(const std::vector<RankOutcome>& ranks,
-                                const std::vector<int>& leavers) {
+                                const std::vector<int>& early_exits) {
   Ranks waiters;
   Ranks culprits;
   for (const RankOutcome& rank : ranks) {
-    if (std::ranges::count(leavers, rank.rank) > 0) {
+    if (std::ranges::count(early_exits, rank.rank) > 0) {
       culprits.push_back(&rank);
     } else if (!rank.has_finished() && (rank.status.failure || !rank.status.waiting_in.empty())) {
       waiters.push_back(&rank);

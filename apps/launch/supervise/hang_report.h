@@ -14,8 +14,8 @@ std::string warn_of_hang(const std::vector<RankOutcome>& ranks, std::string_view
                          std::string_view timeout);
 std::string announce_hang(const std::vector<RankOutcome>& ranks, std::string_view timeout);
 
-/// Names `leavers`, which exited with 0, as the cause.
+/// Names `early_exits`, which exited with 0, as the cause.
 std::string describe_early_exit(const std::vector<RankOutcome>& ranks,
-                                const std::vector<int>& leavers);
+                                const std::vector<int>& early_exits);
 
 }  // namespace xlaunch

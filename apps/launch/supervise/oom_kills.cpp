@@ -28,9 +28,9 @@ bool has_limit(const fs::path& folder, bool is_v1) {
 
 }  // namespace
 
-OomWatch::OomWatch(const fs::path& root) {
+OomCounter::OomCounter(const fs::path& root) {
   const Cgroups cgroups = find_cgroups("memory", root);
-  // The innermost count has the fewest strangers in it; a limit may be set at any level.
+  // The innermost count includes the fewest other jobs; a limit may be set at any level.
   for (const fs::path& folder : cgroups.folders) {
     is_under_limit_ = is_under_limit_ || has_limit(folder, cgroups.is_v1);
     const fs::path file = folder / (cgroups.is_v1 ? "memory.oom_control" : "memory.events");
@@ -45,7 +45,7 @@ OomWatch::OomWatch(const fs::path& root) {
   is_under_limit_ = false;
 }
 
-OomKills OomWatch::kills_so_far() const {
+OomKills OomCounter::kills_so_far() const {
   return {read_count(counter_).value_or(count_at_start_) - count_at_start_, is_under_limit_};
 }
 

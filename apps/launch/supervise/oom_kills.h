@@ -12,10 +12,10 @@ struct OomKills {
 
 /// Counts the processes that the kernel's out-of-memory killer ends from now on: those of our
 /// cgroup, or of the whole machine where the cgroup keeps no count.
-class OomWatch {
+class OomCounter {
  public:
   /// `root` is the folder that holds proc/ and sys/.
-  explicit OomWatch(const std::filesystem::path& root = "/");
+  explicit OomCounter(const std::filesystem::path& root = "/");
 
   [[nodiscard]] OomKills kills_so_far() const;
 

@@ -52,7 +52,7 @@ int code_of_unfinished(const std::vector<RankOutcome>& ranks, std::optional<int>
     return have_all_ended ? kExitPreempted : exit_code_of_signal(SIGKILL);
   }
   if (!stop_signal) return kExitFailure;
-  // Even if every rank left politely, a script must not take the job for finished.
+  // Even if every rank exited with 0 when asked, the job did not finish.
   const bool has_own_code = bad != nullptr && !bad->blames_peer() &&
                             bad->exit_code != exit_code_of_signal(signal_for_ranks(*stop_signal));
   return has_own_code ? bad->exit_code : exit_code_of_signal(*stop_signal);
@@ -88,7 +88,7 @@ bool is_preempted(const std::vector<RankOutcome>& ranks) {
       ranks, [](const RankOutcome& rank) { return rank.has_saved() && !rank.was_stopped; });
 }
 
-bool was_asked_to_leave(const std::vector<RankOutcome>& ranks) {
+bool was_asked_to_save(const std::vector<RankOutcome>& ranks) {
   return is_preempted(ranks) || std::ranges::count(ranks, SIGUSR1, &RankOutcome::signal) > 0;
 }
 

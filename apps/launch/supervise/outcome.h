@@ -39,11 +39,11 @@ struct RankOutcome {
 
   /// It exited with 0 of its own accord.
   [[nodiscard]] bool has_finished() const;
-  /// It was preempted, and left with its part of the state saved.
+  /// It was preempted, and exited with its part of the state saved.
   [[nodiscard]] bool has_saved() const;
   /// It ended badly before it was asked to, or had reported an error of its own.
   [[nodiscard]] bool has_failed() const;
-  /// A collective broke under it, so the cause is elsewhere.
+  /// It failed in a collective, so the cause is another rank.
   [[nodiscard]] bool blames_peer() const;
 };
 
@@ -53,11 +53,11 @@ const RankOutcome* first_cause(const std::vector<RankOutcome>& ranks);
 /// The first rank that ended with neither 0 nor a saved state, whether or not it was asked to stop.
 const RankOutcome* first_bad_end(const std::vector<RankOutcome>& ranks);
 
-/// Whether a rank saved and left on a signal that did not come from the launcher's own stop.
+/// Whether a rank saved and exited on a signal other than the launcher's own stop.
 bool is_preempted(const std::vector<RankOutcome>& ranks);
 
-/// Whether it was, or a rank died of the request to save, as one does that is still starting.
-bool was_asked_to_leave(const std::vector<RankOutcome>& ranks);
+/// Whether the job is preempted, or a rank died of SIGUSR1, as one does that is still starting.
+bool was_asked_to_save(const std::vector<RankOutcome>& ranks);
 
 /// The exit code of an attempt, on one node or several. No other code decides that a job has
 /// succeeded: this is 0 only if all `world_size` ranks exited with 0 of their own accord.

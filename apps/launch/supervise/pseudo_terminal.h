@@ -14,8 +14,7 @@ struct PseudoTerminal {
   FileDescriptor theirs;
 };
 
-/// One that neither echoes nor edits what passes, which the user's terminal does already. None if
-/// the system has none to give.
+/// Without echo or output processing, which the user's terminal does. None if none is available.
 inline std::optional<PseudoTerminal> open_pseudo_terminal() {
   constexpr int kMode = O_RDWR | O_NOCTTY | O_CLOEXEC;
   FileDescriptor ours(posix_openpt(kMode));

@@ -10,20 +10,20 @@
 
 namespace xlaunch {
 
-/// The process that was started for a rank, and the program under it if that is a wrapper.
+/// The process that was started for a rank, and the real program if that process is a wrapper.
 ///
-/// A signal on which the program saves kills most wrappers. The rank then lasts as long as the
-/// program, which the supervisor adopts, and has the program's exit code.
+/// A save signal kills most wrappers. The supervisor then adopts the program, and the rank ends
+/// when the program does, with its exit code.
 class RankProcess {
  public:
   RankProcess(const ChildProcess::Options& options, StatusPage page, Seconds grace_period);
 
   [[nodiscard]] pid_t pid() const { return leader_.pid(); }
   void signal_group(int signal) const;
-  /// Signals the program wherever it is, and the group but for filters of the program's output.
+  /// Signals the program, even outside the group, and the group except filters such as `| tee`.
   void ask_to_save(int signal, DescendantList& processes);
 
-  /// Any child of the supervisor has ended.
+  /// Call it for every child of the supervisor that exits.
   void note_exit(const ChildExit& exit);
   void prepare(Poller& poller) const;
   /// The rank's wait status, once it has ended.
@@ -38,12 +38,12 @@ class RankProcess {
   ChildProcess leader_;
   StatusPage page_;
   Seconds grace_period_;
-  std::vector<pid_t> lineage_;  // the wrapped program and its ancestors
+  std::vector<pid_t> ancestry_;  // the wrapped program and its ancestors
   std::optional<int> leader_status_;
   std::optional<int> program_status_;
   bool was_asked_ = false;
   bool awaits_program_ = false;
-  bool is_group_empty_ = false;  // so its number may be another's
+  bool is_group_empty_ = false;  // so its id may be reused
   Instant terminate_at_ = kNever;
   Instant give_up_at_ = kNever;
 };

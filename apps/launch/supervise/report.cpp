@@ -35,7 +35,7 @@ std::string how_it_ended(const RankOutcome& rank) {
                                                : "was killed by " + signal_name(rank.signal);
 }
 
-std::string fate_of_others(const std::vector<RankOutcome>& ranks, const RankOutcome& cause) {
+std::string describe_others(const std::vector<RankOutcome>& ranks, const RankOutcome& cause) {
   const auto stopped = std::ranges::count_if(ranks, [&](const RankOutcome& rank) {
     return &rank != &cause && (rank.was_stopped || rank.blames_peer());
   });
@@ -49,7 +49,7 @@ std::string fate_of_others(const std::vector<RankOutcome>& ranks, const RankOutc
   return text;
 }
 
-std::string where_to_look(const std::vector<RankOutcome>& ranks) {
+std::string explain_lost_peer(const std::vector<RankOutcome>& ranks) {
   const std::string early =
       name_ranks_that(ranks, [](const RankOutcome& rank) { return rank.has_finished(); });
   if (!early.empty()) {
@@ -73,9 +73,9 @@ void describe_failure(const std::vector<RankOutcome>& ranks, const RankOutcome& 
                       std::vector<std::string>& lines) {
   lines.push_back(concat(identify(cause), ' ', how_it_ended(cause),
                          cause.status.attached ? concat(" at step ", cause.status.step) : "",
-                         fate_of_others(ranks, cause), '.'));
+                         describe_others(ranks, cause), '.'));
   quote_exception(cause, lines);
-  if (cause.blames_peer()) lines.push_back(where_to_look(ranks));
+  if (cause.blames_peer()) lines.push_back(explain_lost_peer(ranks));
   explain_sigkill(cause, lines);
   quote_last_lines(cause, "Its last lines:", lines);
 }

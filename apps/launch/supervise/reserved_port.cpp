@@ -33,11 +33,11 @@ void allow_sharing(const FileDescriptor& socket) {
 
 }  // namespace
 
-HeldPort::HeldPort() : socket_(open_socket(AF_INET)), claim_(open_socket(AF_UNIX)) {}
+ReservedPort::ReservedPort() : socket_(open_socket(AF_INET)), claim_(open_socket(AF_UNIX)) {}
 
-// Two launchers can both bind a port that they ask for by number, but not this name, which like the
-// port belongs to the network namespace and goes with its process.
-bool HeldPort::claim() {
+// Two launchers can both bind a port with SO_REUSEADDR, but not this abstract socket. Like the
+// port, it belongs to the network namespace, and is freed when its process exits.
+bool ReservedPort::claim() {
   const std::string name = concat('\0', "xlaunch-port-", number_);
   sockaddr_un address{.sun_family = AF_UNIX};
   std::ranges::copy(name, std::begin(address.sun_path));
@@ -46,8 +46,8 @@ bool HeldPort::claim() {
          errno != EADDRINUSE;
 }
 
-HeldPort HeldPort::any_free() {
-  HeldPort port;
+ReservedPort ReservedPort::any_free() {
+  ReservedPort port;
   checked(bind_loopback(port.socket_, 0), "cannot get a free port on 127.0.0.1");
   allow_sharing(port.socket_);  // only now, so that the system picked one that nobody shares
   sockaddr_in address{};
@@ -59,18 +59,18 @@ HeldPort HeldPort::any_free() {
   return port;
 }
 
-HeldPort HeldPort::exactly(int number) {
-  HeldPort port;
+ReservedPort ReservedPort::exactly(int number) {
+  ReservedPort port;
   port.number_ = number;
   allow_sharing(port.socket_);  // first, as an earlier job's connections may be in TIME_WAIT
-  std::string obstacle;
+  std::string error;
   if (bind_loopback(port.socket_, number) != 0) {
-    obstacle = error_text(errno);
+    error = error_text(errno);
   } else if (!port.claim()) {
-    obstacle = "another xlaunch job has it";
+    error = "another xlaunch job has it";
   }
-  if (!obstacle.empty()) {
-    throw UsageError(concat("cannot use port ", number, " (", obstacle,
+  if (!error.empty()) {
+    throw UsageError(concat("cannot use port ", number, " (", error,
                             "); choose another with --master-port, or on one node leave it out"));
   }
   return port;

@@ -6,16 +6,16 @@ namespace xlaunch {
 
 /// A TCP port kept for rank 0. It is bound but not listened on: the system then gives it to no one
 /// else, while rank 0 can still bind it with SO_REUSEADDR.
-class HeldPort {
+class ReservedPort {
  public:
-  static HeldPort any_free();
+  static ReservedPort any_free();
   /// Throws UsageError when a server or another job has it.
-  static HeldPort exactly(int number);
+  static ReservedPort exactly(int number);
 
   [[nodiscard]] int number() const { return number_; }
 
  private:
-  HeldPort();
+  ReservedPort();
   bool claim();
 
   FileDescriptor socket_;

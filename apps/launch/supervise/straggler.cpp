@@ -8,60 +8,60 @@
 namespace xlaunch {
 namespace {
 
-constexpr Seconds kShortestStretch{1};
+constexpr Seconds kShortestWindow{1};
 constexpr Seconds kShortestRun{10};
-constexpr int kFewestStretches = 5;
-// In a slow stretch, every other rank waits this share of the time more, and this many times more.
+constexpr int kFewestWindows = 5;
+// In a slow window, every other rank waits longer by this share of the time, and by this ratio.
 constexpr double kLeastExtraShare = 0.1;
 constexpr double kLeastRatio = 3;
-constexpr double kLeastShareOfStretches = 0.8;
+constexpr double kLeastShareOfWindows = 0.8;
 
 }  // namespace
 
-void StragglerWatch::look(const std::vector<RankOutcome>& ranks, Instant now) {
-  if (ranks.size() < 2 || (stretch_began_ && now - *stretch_began_ < kShortestStretch)) return;
-  tallies_.resize(ranks.size());
-  // A stretch holds an update of every rank, and start-up is in none.
+void StragglerDetector::update(const std::vector<RankOutcome>& ranks, Instant now) {
+  if (ranks.size() < 2 || (window_began_ && now - *window_began_ < kShortestWindow)) return;
+  stats_.resize(ranks.size());
+  // A window needs an update from every rank, which excludes start-up.
   for (std::size_t index = 0; index < ranks.size(); ++index) {
-    if (ranks[index].has_ended || ranks[index].status.step == tallies_[index].step) return;
+    if (ranks[index].has_ended || ranks[index].status.step == stats_[index].step) return;
   }
-  if (stretch_began_) judge_stretch(ranks, now - *stretch_began_);
-  stretch_began_ = now;
+  if (window_began_) evaluate_window(ranks, now - *window_began_);
+  window_began_ = now;
   for (std::size_t index = 0; index < ranks.size(); ++index) {
-    tallies_[index].rank = ranks[index].rank;
-    tallies_[index].step = ranks[index].status.step;
-    tallies_[index].waited_ns = ranks[index].status.waited_ns;
+    stats_[index].rank = ranks[index].rank;
+    stats_[index].step = ranks[index].status.step;
+    stats_[index].waited_ns = ranks[index].status.waited_ns;
   }
 }
 
-void StragglerWatch::judge_stretch(const std::vector<RankOutcome>& ranks, Seconds length) {
+void StragglerDetector::evaluate_window(const std::vector<RankOutcome>& ranks, Seconds length) {
   std::vector<std::pair<Seconds, std::size_t>> waits;
   for (std::size_t index = 0; index < ranks.size(); ++index) {
-    Tally& tally = tallies_[index];
+    RankStats& stats = stats_[index];
     const Seconds waited =
-        std::chrono::nanoseconds(ranks[index].status.waited_ns - tally.waited_ns);
-    tally.waited += waited;
+        std::chrono::nanoseconds(ranks[index].status.waited_ns - stats.waited_ns);
+    stats.waited += waited;
     waits.emplace_back(waited, index);
   }
   std::ranges::sort(waits);
   const Seconds least = waits[0].first;
   const Seconds next = waits[1].first;
   if (next - least >= kLeastExtraShare * length && next >= kLeastRatio * least) {
-    ++tallies_[waits[0].second].slow_stretches;
+    ++stats_[waits[0].second].slow_windows;
   }
-  ++stretches_;
+  ++windows_;
   watched_ += length;
 }
 
-std::optional<Straggler> StragglerWatch::verdict() const {
-  if (watched_ < kShortestRun || stretches_ < kFewestStretches) return std::nullopt;
-  const Tally& slow = *std::ranges::max_element(tallies_, {}, &Tally::slow_stretches);
-  if (slow.slow_stretches < kLeastShareOfStretches * stretches_) return std::nullopt;
+std::optional<Straggler> StragglerDetector::result() const {
+  if (watched_ < kShortestRun || windows_ < kFewestWindows) return std::nullopt;
+  const RankStats& slow = *std::ranges::max_element(stats_, {}, &RankStats::slow_windows);
+  if (slow.slow_windows < kLeastShareOfWindows * windows_) return std::nullopt;
   Seconds others = -slow.waited;
-  for (const Tally& tally : tallies_) others += tally.waited;
+  for (const RankStats& stats : stats_) others += stats.waited;
   return Straggler{.rank = slow.rank,
                    .own_share = slow.waited / watched_,
-                   .others_share = others / watched_ / static_cast<double>(tallies_.size() - 1)};
+                   .others_share = others / watched_ / static_cast<double>(stats_.size() - 1)};
 }
 
 std::string describe_straggler(const Straggler& straggler, std::string_view host) {

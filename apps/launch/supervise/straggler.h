@@ -16,29 +16,29 @@ struct Straggler {
   double others_share = 0;  // their mean
 };
 
-/// Finds a rank that the others keep waiting for. It judges the run stretch by stretch, so that one
-/// long pause, such as an evaluation on one rank, does not make a straggler.
-class StragglerWatch {
+/// Finds a rank that the others keep waiting for. It compares them window by window, so that one
+/// long delay, such as an evaluation on one rank, does not make a straggler.
+class StragglerDetector {
  public:
-  void look(const std::vector<RankOutcome>& ranks, Instant now);
-  /// The ranks' own clocks went on while the job was suspended, so the stretch tells nothing.
-  void drop_stretch() { stretch_began_.reset(); }
-  [[nodiscard]] std::optional<Straggler> verdict() const;
+  void update(const std::vector<RankOutcome>& ranks, Instant now);
+  /// After a suspension, during which the ranks' own clocks kept running.
+  void drop_window() { window_began_.reset(); }
+  [[nodiscard]] std::optional<Straggler> result() const;
 
  private:
-  struct Tally {
+  struct RankStats {
     int rank = 0;
-    std::int64_t step = 0;       // when this stretch began
+    std::int64_t step = 0;       // when this window began
     std::int64_t waited_ns = 0;  // likewise
     Seconds waited{0};
-    int slow_stretches = 0;
+    int slow_windows = 0;
   };
 
-  void judge_stretch(const std::vector<RankOutcome>& ranks, Seconds length);
+  void evaluate_window(const std::vector<RankOutcome>& ranks, Seconds length);
 
-  std::vector<Tally> tallies_;
-  std::optional<Instant> stretch_began_;
-  int stretches_ = 0;
+  std::vector<RankStats> stats_;
+  std::optional<Instant> window_began_;
+  int windows_ = 0;
   Seconds watched_{0};
 };
 

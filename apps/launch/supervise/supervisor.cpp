@@ -19,18 +19,18 @@ namespace {
 
 constexpr std::size_t kRunIdDigits = 16;
 
-struct Ending {
+struct AttemptEnd {
   int exit_code = 0;
   bool may_restart = false;
   bool was_asked_too_late = false;
 };
 
-Ending run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
+AttemptEnd run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
   Console& console = loop.console();
   WorkerGroup group(job, attempt, console);
   while (!group.is_over()) {
     try {
-      loop.turn(&group);
+      loop.run_once(&group);
     } catch (const std::exception&) {
       loop.stop_for_error(&group);
     }
@@ -46,17 +46,17 @@ Ending run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
     console.say(describe_straggler(*slow, job.host));
   }
   if (exit_code == kExitPreempted) console.say(describe_preemption(ranks));
-  return {exit_code, exit_code != 0 && !loop.stop_signal() && !was_asked_to_leave(ranks),
+  return {exit_code, exit_code != 0 && !loop.stop_signal() && !was_asked_to_save(ranks),
           group.was_asked_too_late()};
 }
 
 }  // namespace
 
 int supervise(const Settings& settings, const std::function<int(EventLoop&)>& work) {
-  return run_guarded([&](int lifeline) {
+  return run_with_watchdog([&](int watchdog_pipe) {
     Clock::watch_for_stops();
     raise_descriptor_limit();
-    EventLoop loop(settings, lifeline);
+    EventLoop loop(settings, watchdog_pipe);
     int exit_code = kExitFailure;
     try {
       exit_code = work(loop);
@@ -71,12 +71,13 @@ int supervise(const Settings& settings, const std::function<int(EventLoop&)>& wo
   });
 }
 
-int run_alone(const Job& job, EventLoop& loop) {
+int run_single_node(const Job& job, EventLoop& loop) {
   const WorkerPlace& node = job.plan.workers.front().place;
   Attempt attempt{.run_id =
                       job.plan.picks_run_id ? random_token().substr(0, kRunIdDigits) : node.run_id};
   attempt.log_folder = make_log_folder(job.output, attempt.run_id, loop.console());
-  HeldPort port = job.plan.picks_port ? HeldPort::any_free() : HeldPort::exactly(node.master_port);
+  ReservedPort port =
+      job.plan.picks_port ? ReservedPort::any_free() : ReservedPort::exactly(node.master_port);
   int quick_failures = 0;
   while (true) {
     attempt.port = port.number();
@@ -84,7 +85,7 @@ int run_alone(const Job& job, EventLoop& loop) {
     const auto [exit_code, may_restart, was_asked_too_late] = run_attempt(job, attempt, loop);
     if (!may_restart || attempt.restart_count == node.max_restarts) return exit_code;
     if (was_asked_too_late) {
-      loop.console().say(kRestartForgone);
+      loop.console().say(kRestartSkipped);
       return kExitPreempted;
     }
 
@@ -94,12 +95,12 @@ int run_alone(const Job& job, EventLoop& loop) {
     loop.console().say(announce_restart(attempt.restart_count, node.max_restarts, delay));
     const Instant end = from_now(delay);
     do {
-      loop.turn(nullptr, end);
-      loop.heed_idle_preemption();
+      loop.run_once(nullptr, end);
+      loop.stop_on_idle_preemption();
     } while (!loop.stop_signal() && Clock::now() < end);
     if (loop.stop_signal()) return loop.stop_signal() == SIGUSR1 ? kExitPreempted : exit_code;
-    // While the last one is still held, so that it differs.
-    if (job.plan.picks_port) port = HeldPort::any_free();
+    // While the last is still reserved, so that it differs.
+    if (job.plan.picks_port) port = ReservedPort::any_free();
   }
 }
 

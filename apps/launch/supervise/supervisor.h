@@ -7,12 +7,11 @@
 
 namespace xlaunch {
 
-/// Runs `work` in a guarded supervising process, reports what it throws, and returns the
-/// launcher's exit code.
+/// Runs `work` under a watchdog, reports what it throws, and returns the exit code.
 int supervise(const Settings& settings, const std::function<int(EventLoop&)>& work);
 
 /// Runs a job on one node to its end, restarts included.
-int run_alone(const Job& job, EventLoop& loop);
+int run_single_node(const Job& job, EventLoop& loop);
 
 /// A new folder for each launch, so that nodes and runs can share a --log-dir. None if no file is
 /// to be written.
@@ -20,10 +19,10 @@ std::optional<std::filesystem::path> make_log_folder(const OutputOptions& output
                                                      std::string run_id, Console& console);
 
 inline constexpr Seconds kQuickFailure{30};
-/// The pause before a restart, after this many attempts in a row that each failed quickly.
+/// The back-off before a restart, after this many quick failures in a row.
 Seconds restart_delay(int quick_failures);
 std::string announce_restart(int restart, int max_restarts, Seconds delay);
-inline constexpr const char* kRestartForgone =
+inline constexpr const char* kRestartSkipped =
     "SIGUSR1 came while the failed ranks were being stopped, so they are not started again.";
 
 }  // namespace xlaunch

@@ -16,19 +16,19 @@ namespace xlaunch {
 namespace {
 
 constexpr Seconds kInputInterval{0.1};
-// A line typed ahead may be meant for the shell, but a rank that waits in select cannot be seen.
+// Typed-ahead input may be meant for the shell, but a rank that waits in select is undetectable.
 constexpr Seconds kLongestHeldLine{2};
 
-enum class JobPlace : std::uint8_t { kNoTerminal, kForeground, kBackground, kOrphaned };
+enum class JobState : std::uint8_t { kNoTerminal, kForeground, kBackground, kOrphaned };
 
-/// Of the launcher that the shell started, which is our parent, on our standard input.
-JobPlace job_place() {
+/// Of our parent, the process that the shell started, on our standard input's terminal.
+JobState job_state() {
   unsigned device = 0;
-  if (ioctl(STDIN_FILENO, TIOCGDEV, &device) != 0) return JobPlace::kNoTerminal;
+  if (ioctl(STDIN_FILENO, TIOCGDEV, &device) != 0) return JobState::kNoTerminal;
   const auto terminal = controlling_terminal(getppid());
-  if (!terminal || terminal->device != device) return JobPlace::kNoTerminal;
-  if (terminal->foreground_group == getpgid(getppid())) return JobPlace::kForeground;
-  return is_orphaned(getppid()) ? JobPlace::kOrphaned : JobPlace::kBackground;
+  if (!terminal || terminal->device != device) return JobState::kNoTerminal;
+  if (terminal->foreground_group == getpgid(getppid())) return JobState::kForeground;
+  return is_orphaned(getppid()) ? JobState::kOrphaned : JobState::kBackground;
 }
 
 /// Whether a thread of the process or of a descendant is blocked in a read of the device.
@@ -61,10 +61,10 @@ bool has_input(int descriptor) {
 }  // namespace
 
 TerminalInput::TerminalInput() {
-  const JobPlace place = job_place();
-  if (place == JobPlace::kNoTerminal) return;
-  next_look_ = Clock::now();
-  if (place == JobPlace::kForeground) return;
+  const JobState state = job_state();
+  if (state == JobState::kNoTerminal) return;
+  next_check_ = Clock::now();
+  if (state == JobState::kForeground) return;
   relay_ = open_pseudo_terminal();
   if (!relay_) {
     throw UsageError(
@@ -72,25 +72,25 @@ TerminalInput::TerminalInput() {
         "start it with </dev/null");
   }
   fcntl(relay_->ours.get(), F_SETFL, O_NONBLOCK);
-  // Opened anew, as the shell would share a change of mode. After `su` that is not allowed.
+  // Reopened, or the shell would share O_NONBLOCK. After `su` this fails.
   keyboard_ = FileDescriptor(open("/proc/self/fd/0", O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
 
 void TerminalInput::advance(pid_t rank) {
-  if (Clock::now() < next_look_) return;
-  next_look_ = from_now(kInputInterval);
+  if (Clock::now() < next_check_) return;
+  next_check_ = from_now(kInputInterval);
   if (stop_background_read(rank) || !relay_) return;
-  const JobPlace place = job_place();
-  if (place == JobPlace::kForeground) {
+  const JobState state = job_state();
+  if (state == JobState::kForeground) {
     pass_line(*relay_, rank);
-  } else if (place != JobPlace::kBackground) {
+  } else if (state != JobState::kBackground) {
     relay_->ours.close();  // nobody can bring it to the foreground, so its reads fail
-    next_look_ = kNever;
+    next_check_ = kNever;
   }
 }
 
 bool TerminalInput::stop_background_read(pid_t rank) const {
-  if (next_look_ == kNever || job_place() != JobPlace::kBackground || !is_being_read(rank)) {
+  if (next_check_ == kNever || job_state() != JobState::kBackground || !is_being_read(rank)) {
     return false;
   }
   const pid_t job = getpgid(getppid());

@@ -7,18 +7,18 @@
 
 namespace xlaunch {
 
-/// Rank 0's standard input. The rank is outside the session of the user's terminal, where the
-/// kernel would let it read even in the background, so job control is done here.
+/// Rank 0's standard input. The rank is outside the terminal's session, so the kernel would let it
+/// read even in the background, and job control is done here.
 ///
-/// In the foreground it gets the terminal itself. If it starts in the background it gets another,
-/// to which lines are passed only in the foreground. A read in the background stops the job.
+/// If it starts in the foreground it gets the terminal itself. Otherwise it gets a pseudo-terminal,
+/// which is fed only while the job is in the foreground. A read in the background stops the job.
 class TerminalInput {
  public:
   TerminalInput();
 
   [[nodiscard]] int descriptor() const { return relay_ ? relay_->theirs.get() : STDIN_FILENO; }
 
-  void prepare(Poller& poller) const { poller.wake_at(next_look_); }
+  void prepare(Poller& poller) const { poller.wake_at(next_check_); }
   void advance(pid_t rank);
   /// Sends the job SIGTTIN if the rank or a descendant is reading in the background.
   [[nodiscard]] bool stop_background_read(pid_t rank) const;
@@ -29,7 +29,7 @@ class TerminalInput {
 
   std::optional<PseudoTerminal> relay_;
   FileDescriptor keyboard_;
-  Instant next_look_ = kNever;
+  Instant next_check_ = kNever;
   Instant line_due_ = kNever;
 };
 

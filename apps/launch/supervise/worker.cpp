@@ -68,8 +68,8 @@ void Worker::advance(const Poller& poller) {
 }
 
 void Worker::read_output() {
-  if (!output_.is_held_up()) output_.drain();
-  if (!errors_.is_held_up()) errors_.drain();
+  if (!output_.is_backpressured()) output_.drain();
+  if (!errors_.is_backpressured()) errors_.drain();
 }
 
 void Worker::copy_window_size() const {
@@ -102,12 +102,12 @@ void Worker::note_exit(const ChildExit& exit) {
   if (!outcome_.has_ended) process_.note_exit(exit);
 }
 
-void Worker::settle(const OomWatch& memory) {
+void Worker::update_outcome(const OomCounter& oom_counter) {
   if (outcome_.has_ended) return;
-  if (const auto wait_status = process_.advance()) record_exit(*wait_status, memory);
+  if (const auto wait_status = process_.advance()) record_exit(*wait_status, oom_counter);
 }
 
-void Worker::record_exit(int wait_status, const OomWatch& memory) {
+void Worker::record_exit(int wait_status, const OomCounter& oom_counter) {
   outcome_.has_ended = true;
   outcome_.end_unix_time_ns = unix_time_ns();
   outcome_.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
@@ -120,9 +120,9 @@ void Worker::record_exit(int wait_status, const OomWatch& memory) {
 
   outcome_.exception =
       outcome_.status.failure ? outcome_.status.failure->message : error_file_.message();
-  // By the code, as a wrapper script turns its program's signal into one.
+  // From the exit code, as a wrapper script turns its program's signal into 128 + N.
   if (outcome_.exit_code == exit_code_of_signal(SIGKILL) && !outcome_.was_killed) {
-    outcome_.oom_kills = memory.kills_so_far();
+    outcome_.oom_kills = oom_counter.kills_so_far();
   }
 }
 

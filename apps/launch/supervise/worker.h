@@ -38,7 +38,7 @@ class Worker {
 
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
-  /// Reads its output without being told that there is any.
+  /// Reads its output without polling.
   void read_output();
   void copy_window_size() const;
 
@@ -50,10 +50,10 @@ class Worker {
   /// Tells its runtime not to save when the signal comes.
   void request_abort() { status_page_.request_abort(); }
 
-  /// Any child of the supervisor has ended.
+  /// Call it for every child of the supervisor that exits.
   void note_exit(const ChildExit& exit);
   /// Records the outcome if the exits so far have ended the rank.
-  void settle(const OomWatch& memory);
+  void update_outcome(const OomCounter& oom_counter);
   /// The outcome so far, with the present status, state and last lines.
   [[nodiscard]] RankOutcome snapshot();
   [[nodiscard]] const RankOutcome& outcome() const { return outcome_; }
@@ -62,7 +62,7 @@ class Worker {
  private:
   RankProcess start(const Job& job, const Attempt& attempt, WorkerPlace place,
                     std::optional<int> input);
-  void record_exit(int wait_status, const OomWatch& memory);
+  void record_exit(int wait_status, const OomCounter& oom_counter);
   [[nodiscard]] std::vector<std::string> last_lines() const;
 
   std::optional<std::filesystem::path> log_folder_;

@@ -18,7 +18,7 @@ constexpr Seconds kLeftoverDelay{0.5};
 // Freeing a large GPU or host allocation can take many seconds.
 constexpr Seconds kLongestWaitAfterKill{60};
 constexpr Seconds kKillInterval{0.1};
-constexpr std::chrono::milliseconds kLookInterval{200};
+constexpr std::chrono::milliseconds kCheckInterval{200};
 
 bool has_ended(const Worker& worker) { return worker.outcome().has_ended; }
 
@@ -48,7 +48,7 @@ WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& consol
 
 void WorkerGroup::prepare(Poller& poller) const {
   for (const Worker& worker : workers_) worker.prepare(poller);
-  poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, slow_stop_at_, next_look()}));
+  poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, slow_stop_at_, next_check()}));
   if (input_ && phase_ == Phase::kRunning) input_->prepare(poller);
   if (phase_ <= Phase::kAwaitingCause) poller.wake_at(save_deadline_);
   if (phase_ == Phase::kKilling) poller.wake_at(from_now(kKillInterval));
@@ -57,8 +57,8 @@ void WorkerGroup::prepare(Poller& poller) const {
 void WorkerGroup::advance(const Poller& poller) {
   for (Worker& worker : workers_) worker.advance(poller);
   collect_exits();
-  if (phase_ <= Phase::kAwaitingCause) judge_exits();
-  if (Clock::now() >= next_look()) look_at_progress();
+  if (phase_ <= Phase::kAwaitingCause) handle_exits();
+  if (Clock::now() >= next_check()) check_progress();
   if (input_ && phase_ == Phase::kRunning) input_->advance(workers_.front().outcome().pid);
   const bool is_late = Clock::now() >= phase_deadline_;
   if (std::ranges::all_of(workers_, has_ended)) {
@@ -66,7 +66,7 @@ void WorkerGroup::advance(const Poller& poller) {
       phase_ = Phase::kOver;
       return;
     }
-    see_to_leftovers();
+    stop_leftovers();
   }
   if (Clock::now() >= slow_stop_at_) explain_slow_stop();
   if (phase_ == Phase::kKilling && is_late) {
@@ -146,15 +146,15 @@ std::vector<RankOutcome> WorkerGroup::outcomes() const {
 void WorkerGroup::collect_exits() {
   while (const auto exit = collect_child()) {
     for (Worker& worker : workers_) {
-      // Before the output that it left is read, or each restart would add that to the queue.
+      // Set before its remaining output is read, or each restart would add that to the queue.
       if (exit->pid == worker.outcome().pid && exit->wait_status != 0) console_.set_urgent(true);
       worker.note_exit(*exit);
     }
   }
-  for (Worker& worker : workers_) worker.settle(memory_);
+  for (Worker& worker : workers_) worker.update_outcome(oom_counter_);
 }
 
-void WorkerGroup::judge_exits() {
+void WorkerGroup::handle_exits() {
   bool has_failure = has_failed_elsewhere_;
   bool knows_cause = has_failed_elsewhere_;
   for (const Worker& worker : workers_) {
@@ -169,20 +169,20 @@ void WorkerGroup::judge_exits() {
   save_deadline_ = kNever;
   if (phase_ == Phase::kRunning) enter(Phase::kAwaitingCause, kLongestWaitForCause);
   const bool have_all_ended = std::ranges::all_of(workers_, has_ended);
-  const bool is_last_word = have_all_ended || Clock::now() >= phase_deadline_;
+  const bool is_final = have_all_ended || Clock::now() >= phase_deadline_;
   if (!knows_cause && !has_other_nodes_) {
     const std::vector<RankOutcome> ranks = snapshots();
     // With no other suspect left, a rank that finished is to blame whatever its count.
-    const auto leavers = left_before_failure(ranks, is_last_word);
-    if (!leavers.empty()) {
-      report_stall({true, leavers});
+    const auto early_exits = exited_before_failure(ranks, is_final);
+    if (!early_exits.empty()) {
+      report_stall({true, early_exits});
       return;
     }
   }
-  if (is_last_word || (knows_cause && std::ranges::none_of(workers_, is_unwinding))) abort();
+  if (is_final || (knows_cause && std::ranges::none_of(workers_, is_unwinding))) abort();
 }
 
-// The ranks have agreed to leave, so they need no signal, only a limit.
+// The ranks have agreed to save and exit, so they need no signal, only a deadline.
 void WorkerGroup::await_saves() {
   const auto has_saved = [](const Worker& worker) { return worker.outcome().has_saved(); };
   if (save_deadline_ == kNever && std::ranges::any_of(workers_, has_saved)) {
@@ -191,14 +191,14 @@ void WorkerGroup::await_saves() {
   if (Clock::now() >= save_deadline_ && !std::ranges::all_of(workers_, has_ended)) kill();
 }
 
-Instant WorkerGroup::next_look() const {
+Instant WorkerGroup::next_check() const {
   const bool is_training = phase_ == Phase::kRunning && save_deadline_ == kNever;
-  return is_training && !is_suspended_ ? last_look_ + kLookInterval : kNever;
+  return is_training && !is_suspended_ ? last_check_ + kCheckInterval : kNever;
 }
 
-void WorkerGroup::look_at_progress() {
+void WorkerGroup::check_progress() {
   const Instant now = Clock::now();
-  const Seconds elapsed = now - std::exchange(last_look_, now);
+  const Seconds elapsed = now - std::exchange(last_check_, now);
   std::vector<RankOutcome> ranks = outcomes();
   auto rank = ranks.begin();
   for (const Worker& worker : workers_) (rank++)->status = worker.status();
@@ -208,16 +208,16 @@ void WorkerGroup::look_at_progress() {
     is_saving_ = has_new_save_request_ = true;
     console_.set_urgent(true);
   }
-  const Clock::duration left_out = Clock::left_out();
-  if (left_out != std::exchange(left_out_, left_out)) stragglers_.drop_stretch();
-  stragglers_.look(ranks, now);
-  const HangWatch::Finding finding = hangs_.look(ranks, elapsed);
-  if (finding == HangWatch::Finding::kNothing) return;
+  const Clock::duration stopped_time = Clock::stopped_time();
+  if (stopped_time != std::exchange(stopped_time_, stopped_time)) stragglers_.drop_window();
+  stragglers_.update(ranks, now);
+  const HangDetector::Finding finding = hangs_.update(ranks, elapsed);
+  if (finding == HangDetector::Finding::kNothing) return;
   if (console_.is_full(STDOUT_FILENO))
     console_.say("standard output is not being read, which holds up the ranks that write to it.");
 
-  Stall stall{.is_fatal = finding != HangWatch::Finding::kSlow};
-  if (finding == HangWatch::Finding::kDeserted) stall.leavers = left_before_wait(ranks);
+  Stall stall{.is_fatal = finding != HangDetector::Finding::kSlow};
+  if (finding == HangDetector::Finding::kEarlyExit) stall.early_exits = exited_before_wait(ranks);
   if (has_other_nodes_) {
     stall_ = std::move(stall);
   } else {
@@ -232,14 +232,14 @@ void WorkerGroup::report_stall(const Stall& stall) {
     console_.say(warn_of_hang(ranks, concat(hangs_.warning().count()), timeout));
     return;
   }
-  console_.say(stall.leavers.empty() ? announce_hang(ranks, timeout)
-                                     : describe_early_exit(ranks, stall.leavers));
+  console_.say(stall.early_exits.empty() ? announce_hang(ranks, timeout)
+                                         : describe_early_exit(ranks, stall.early_exits));
   end_hang();
 }
 
 void WorkerGroup::end_hang() {
   has_hung_ = true;
-  // A stopped rank may be held by a debugger, and would then sit out the grace period.
+  // A stopped rank may be held by a debugger, and would use up the grace period.
   for (Worker& worker : workers_) {
     if (worker.snapshot().state == ProcessState::kStopped) worker.signal(SIGKILL);
   }
@@ -258,7 +258,7 @@ void WorkerGroup::abort() {
 void WorkerGroup::abort_for_other_node() {
   has_failed_elsewhere_ = true;
   if (phase_ <= Phase::kAwaitingCause) {
-    judge_exits();
+    handle_exits();
   } else {
     abort();
   }
@@ -283,7 +283,7 @@ std::vector<RankOutcome> WorkerGroup::snapshots() {
 }
 
 // Under a wrapper script the real program is a leftover, so leftovers get the grace period too.
-void WorkerGroup::see_to_leftovers() {
+void WorkerGroup::stop_leftovers() {
   if (!std::exchange(has_noticed_leftovers_, true)) {
     leftovers_deadline_ = from_now(kLeftoverDelay);
     if (phase_ < Phase::kStopping) {

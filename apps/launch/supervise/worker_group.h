@@ -15,17 +15,17 @@ namespace xlaunch {
 /// end when one fails or hangs. It collects the exit of every child of this process.
 class WorkerGroup {
  public:
-  /// Ranks here wait in vain.
+  /// Ranks on this node have waited too long in a collective.
   struct Stall {
     bool is_fatal = false;
-    std::vector<int> leavers;  // see left_before_wait
+    std::vector<int> early_exits;  // see exited_before_wait
   };
 
   WorkerGroup(const Job& job, const Attempt& attempt, Console& console);
 
   void prepare(Poller& poller) const;
   void advance(const Poller& poller);
-  /// For when waiting itself fails.
+  /// For when polling itself fails.
   void advance_without_poll();
 
   /// Sends the signal, and SIGKILL after the grace period.
@@ -34,7 +34,7 @@ class WorkerGroup {
   void abort();
   /// The same, once any rank here that has reported an error of its own has had time to exit.
   void abort_for_other_node();
-  /// Aborts at once, with no patience for ranks that are frozen.
+  /// Aborts at once, and kills the ranks that are stopped.
   void end_hang();
   void kill();
   void forward(int signal);
@@ -45,7 +45,7 @@ class WorkerGroup {
   [[nodiscard]] bool is_over() const { return phase_ == Phase::kOver; }
   [[nodiscard]] std::vector<RankOutcome> outcomes() const;
   std::vector<RankOutcome> snapshots();
-  /// With other nodes a stall is only noted, as the rank to blame may be on any of them.
+  /// On several nodes a stall is left to the coordinator, as the rank to blame may be anywhere.
   std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
   /// Since the last call, SIGUSR1 has come, or a rank has had a signal to save from elsewhere.
   bool take_save_request() { return std::exchange(has_new_save_request_, false); }
@@ -54,14 +54,14 @@ class WorkerGroup {
   /// SIGUSR1 came when the attempt had already failed.
   [[nodiscard]] bool was_asked_too_late() const { return was_asked_too_late_; }
   [[nodiscard]] bool has_aborted() const { return has_aborted_; }
-  /// Ranks waited in vain; on one node, the report has been given.
+  /// On a single node, the hang has already been reported.
   [[nodiscard]] bool has_hung() const { return has_hung_; }
-  [[nodiscard]] std::optional<Straggler> straggler() const { return stragglers_.verdict(); }
+  [[nodiscard]] std::optional<Straggler> straggler() const { return stragglers_.result(); }
 
  private:
   enum class Phase : std::uint8_t {
     kRunning,
-    kAwaitingCause,  // a rank failed, but the one to blame may still be on its way out
+    kAwaitingCause,  // a rank failed, but the one to blame may still be exiting
     kStopping,
     kKilling,
     kOver,
@@ -70,18 +70,18 @@ class WorkerGroup {
   void signal_everything(int signal) const;
   void note_save_request();
   void collect_exits();
-  void judge_exits();
+  void handle_exits();
   void await_saves();
-  void look_at_progress();
+  void check_progress();
   void report_stall(const Stall& stall);
   void explain_slow_stop();
-  void see_to_leftovers();
-  [[nodiscard]] Instant next_look() const;
+  void stop_leftovers();
+  [[nodiscard]] Instant next_check() const;
   void enter(Phase phase, Seconds longest);
 
   Console& console_;
   bool has_other_nodes_;
-  OomWatch memory_;
+  OomCounter oom_counter_;
   std::optional<TerminalInput> input_;  // on the node of rank 0
   std::list<Worker> workers_;
   Seconds grace_period_;
@@ -90,11 +90,11 @@ class WorkerGroup {
   int stop_signal_ = 0;
   Instant leftovers_deadline_ = kNever;
   bool has_noticed_leftovers_ = false;
-  Instant save_deadline_ = kNever;  // set once a rank has saved and left
-  HangWatch hangs_;
-  StragglerWatch stragglers_;
-  Instant last_look_ = Clock::now();
-  Clock::duration left_out_ = Clock::left_out();  // at the last look
+  Instant save_deadline_ = kNever;  // set once a rank has saved and exited
+  HangDetector hangs_;
+  StragglerDetector stragglers_;
+  Instant last_check_ = Clock::now();
+  Clock::duration stopped_time_ = Clock::stopped_time();  // at the last check
   bool is_suspended_ = false;
   bool is_saving_ = false;
   bool has_new_save_request_ = false;

@@ -48,10 +48,10 @@ WorkerOutput::~WorkerOutput() {
 }
 
 void WorkerOutput::prepare(Poller& poller) const {
-  if (channel_.read_end.is_open() && !is_held_up()) poller.watch(channel_.read_end.get());
+  if (channel_.read_end.is_open() && !is_backpressured()) poller.watch(channel_.read_end.get());
 }
 
-bool WorkerOutput::is_held_up() const { return shown_ && console_.is_full(stream_); }
+bool WorkerOutput::is_backpressured() const { return shown_ && console_.is_full(stream_); }
 
 void WorkerOutput::advance(const Poller& poller) {
   if (poller.is_ready(channel_.read_end.get())) read_some();

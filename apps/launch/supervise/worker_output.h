@@ -12,10 +12,10 @@
 
 namespace xlaunch {
 
-/// Carries one stream of one worker to the console and its log file, and remembers how it ended.
+/// Copies one stream of one worker to the console and its log file, and keeps its last lines.
 class WorkerOutput {
  public:
-  /// Turns what was read into what is shown. It is called with nothing at the end.
+  /// Turns what was read into what is shown. At EOF it is called with no bytes.
   using Filter = std::function<std::string(std::string_view)>;
 
   /// `stream` is STDOUT_FILENO or STDERR_FILENO. The worker sees a terminal if the user does.
@@ -36,7 +36,7 @@ class WorkerOutput {
   void copy_window_size() const;
 
   /// The console has no room for it.
-  [[nodiscard]] bool is_held_up() const;
+  [[nodiscard]] bool is_backpressured() const;
   [[nodiscard]] std::vector<std::string> last_lines(std::size_t count) const;
 
  private:

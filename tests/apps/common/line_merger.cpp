@@ -42,7 +42,7 @@ TEST_CASE_FIXTURE(TwoRanks, "a prompt is shown, and others give it time to finis
     CHECK(screen == "a:loading... done\nb:hello\n");
   }
   SUBCASE("it does not") {
-    wait(LineMerger::kPatience);
+    wait(LineMerger::kOpenLineTimeout);
     feed(0, "done\n");
     CHECK(screen == "a:loading... \nb:hello\na:done\n");
   }

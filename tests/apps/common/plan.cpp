@@ -34,7 +34,7 @@ TEST_CASE("a setting that needs one kind of device settles auto") {
   const LaunchPlan per_core = plan_for({{"hardware.processes", "cpu"}}, gpu_server());
   CHECK(per_core.workers.size() == 14);
   CHECK(variable(per_core, "XLAUNCH_DEVICE") == "cpu");
-  CHECK(plan_for({{"hardware.backend", "nccl"}}, {}).obstacles.size() == 1);
+  CHECK(plan_for({{"hardware.backend", "nccl"}}, {}).blockers.size() == 1);
 }
 
 TEST_CASE("chosen GPUs are numbered as nvidia-smi does") {
@@ -46,8 +46,8 @@ TEST_CASE("chosen GPUs are numbered as nvidia-smi does") {
 
 TEST_CASE("a TPU job does not start without its chips") {
   const Environment tpu = {{"hardware.device", "tpu"}, {"tpu.type", "v4-8"}};
-  CHECK(plan_for(tpu, {}).obstacles.size() == 1);
-  CHECK(plan_for(tpu, {.tpu_chips = 4}).obstacles.empty());
+  CHECK(plan_for(tpu, {}).blockers.size() == 1);
+  CHECK(plan_for(tpu, {.tpu_chips = 4}).blockers.empty());
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ TEST_CASE("TPU chips are the default device, unless there is a GPU") {
 TEST_CASE("default answers on a TPU host of unknown type describe that one host") {
   std::istringstream answers(std::string(5, '\n'));
   std::ostringstream screen;
-  const Settings settings = interview(*line_prompter(answers, screen), {}, {.tpu_chips = 8}, {});
+  const Settings settings = run_wizard(*line_prompter(answers, screen), {}, {.tpu_chips = 8}, {});
   CHECK(screen.str().find("8 TPU chips here") != std::string::npos);
   CHECK(settings.text("hardware.device") == "tpu");
   CHECK(settings.text("tpu.type").empty());

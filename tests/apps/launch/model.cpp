@@ -1,5 +1,5 @@
 // A seeded model of nodes that pause, lose messages one way and die. It feeds the coordinator's own
-// Round and verdict, and checks them against what really became of the modelled ranks.
+// AttemptTracker, and checks the result against what really became of the modelled ranks.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -81,18 +81,18 @@ class Cluster {
   }
 
   /// None if the attempt never ends.
-  std::optional<Verdict> run() {
-    Round round(static_cast<int>(nodes_.size()), world_size_, Settings(),
-                [&](const Message& order) {
-                  for (Node& node : nodes_) node.down.send(order);
-                });
+  std::optional<AttemptResult> run() {
+    AttemptTracker tracker(static_cast<int>(nodes_.size()), world_size_, Settings(),
+                           [&](const Message& order) {
+                             for (Node& node : nodes_) node.down.send(order);
+                           });
     for (tick_ = 0; tick_ < kLastTick; ++tick_) {
       if (below(20) == 0 && tick_ < 40) disturb();
       for (Node& node : nodes_) step(node);
       if (tick_ < nodes_.front().paused_until) continue;
-      for (int number = 0; number < std::ssize(nodes_); ++number) listen(number, round);
-      round.advance();
-      if (round.is_over()) return judge_attempt(round.record(), below(2) == 0);
+      for (int number = 0; number < std::ssize(nodes_); ++number) listen(number, tracker);
+      tracker.advance();
+      if (tracker.is_over()) return evaluate_attempt(tracker.record(), below(2) == 0);
     }
     return std::nullopt;
   }
@@ -135,7 +135,7 @@ class Cluster {
       if (order.is("stop") || order.is("abort")) node.signal_ranks();
     }
     if (node.down.silence > kNodeTimeout && !std::exchange(node.has_given_up, true)) {
-      if (below(2) == 0) node.up.send(Message("quit"));  // the verdict must not depend on it
+      if (below(2) == 0) node.up.send(Message("quit"));  // the result must not depend on it
       node.signal_ranks();
     }
     report(node);
@@ -166,7 +166,7 @@ class Cluster {
     node.up.send(Message("ended").set("ranks", encode_ranks(outcomes)));
   }
 
-  void listen(int number, Round& round) {
+  void listen(int number, AttemptTracker& tracker) {
     Node& node = nodes_[number];
     if (node.is_dismissed) return;
     node.down.send(Message("beat"));
@@ -174,13 +174,13 @@ class Cluster {
       node.is_dismissed = node.is_dismissed || message.is("quit");
       if (node.is_dismissed || message.is("beat")) continue;
       if (message.is("leaving")) {
-        round.stop(SIGTERM, "a node got SIGTERM.", number == 0);
+        tracker.stop(SIGTERM, "a node got SIGTERM.", number == 0);
       } else {
-        round.hear(number, message, 0);
+        tracker.on_message(number, message, 0);
       }
     }
     node.is_dismissed = node.is_dismissed || node.up.silence > kNodeTimeout;
-    if (node.is_dismissed) round.lose(number, "a node was lost.", 1);
+    if (node.is_dismissed) tracker.on_node_lost(number, "a node was lost.", 1);
   }
 
   std::mt19937 dice_;
@@ -198,16 +198,16 @@ TEST_CASE("whatever befalls the nodes, 0 means that every rank finished") {
   for (unsigned seed = 0; std::cmp_less(seed, seeds); ++seed) {
     CAPTURE(seed);
     Cluster cluster(seed);
-    const std::optional<Verdict> ending = cluster.run();
+    const std::optional<AttemptResult> ending = cluster.run();
     REQUIRE(ending);
-    const Verdict verdict = ending.value_or(Verdict());
-    if (verdict.exit_code == 0) {
+    const AttemptResult result = ending.value_or(AttemptResult());
+    if (result.exit_code == 0) {
       REQUIRE(cluster.has_every_rank_finished());
-      REQUIRE(verdict.next == Verdict::Next::kEnd);
+      REQUIRE(result.next == AttemptResult::Next::kEnd);
       survived += cluster.was_disturbed() ? 1 : 0;
     } else {
       REQUIRE((cluster.was_disturbed() || !cluster.has_every_rank_finished()));
-      REQUIRE_FALSE((verdict.report + verdict.last_words).empty());
+      REQUIRE_FALSE((result.report + result.exit_message).empty());
       ++failed;
     }
   }

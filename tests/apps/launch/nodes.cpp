@@ -22,7 +22,7 @@ std::int64_t now_ns() {
 
 TEST_CASE("the first failure is found although a node's clock is an hour ahead") {
   auto [ours, theirs] = make_socket_pair();
-  Link link(std::move(ours));
+  Connection connection(std::move(ours));
   const std::int64_t now = now_ns();
   const std::string body =
       Message("ended")
@@ -33,26 +33,27 @@ TEST_CASE("the first failure is found although a node's clock is an hour ahead")
   REQUIRE(write(theirs.get(), &size, sizeof size) == sizeof size);
   REQUIRE(write(theirs.get(), body.data(), body.size()) == std::ssize(body));
   Poller poller;
-  link.prepare(poller);
+  connection.prepare(poller);
   poller.wait();
-  link.advance(poller);
+  connection.advance(poller);
 
-  const Message message = link.receive().value_or(Message("none"));
-  std::vector<RankOutcome> ranks = decode_ranks(message.text("ranks"), link.clock_offset_ns());
+  const Message message = connection.receive().value_or(Message("none"));
+  std::vector<RankOutcome> ranks =
+      decode_ranks(message.text("ranks"), connection.clock_offset_ns());
   ranks.push_back(rank_that_exited(0, 3, now));
-  CHECK(judge_attempt({.ranks = ranks, .world_size = 2}, false).exit_code == 7);
+  CHECK(evaluate_attempt({.ranks = ranks, .world_size = 2}, false).exit_code == 7);
 }
 
 TEST_CASE("a lost node is the cause, and not the ranks that missed it") {
-  RankOutcome bereaved = rank_that_exited(0, 134, 5);
-  bereaved.last_lines = {"Connection closed by peer"};
+  RankOutcome survivor = rank_that_exited(0, 134, 5);
+  survivor.last_lines = {"Connection closed by peer"};
   const AttemptRecord record{
-      .ranks = {bereaved}, .world_size = 2, .events = {"node 1 was lost."}, .loss_code = 1};
-  const Verdict verdict = judge_attempt(record, false);
-  CHECK(verdict.report == "node 1 was lost.");
-  CHECK(verdict.exit_code == 1);
-  CHECK(verdict.next == Verdict::Next::kRestart);
-  CHECK(judge_attempt(record, true).next == Verdict::Next::kRegroup);
+      .ranks = {survivor}, .world_size = 2, .events = {"node 1 was lost."}, .lost_node_code = 1};
+  const AttemptResult result = evaluate_attempt(record, false);
+  CHECK(result.report == "node 1 was lost.");
+  CHECK(result.exit_code == 1);
+  CHECK(result.next == AttemptResult::Next::kRestart);
+  CHECK(evaluate_attempt(record, true).next == AttemptResult::Next::kRendezvous);
 }
 
 TEST_CASE("a cut message is an error wherever it is cut") {
@@ -64,18 +65,18 @@ TEST_CASE("a cut message is an error wherever it is cut") {
 
 TEST_CASE("a host's receipt is taken out of its output wherever that is cut") {
   const std::string before = "a\036b\036";
-  const std::string stream = before + std::string(Receipt::kText);
+  const std::string stream = before + std::string(CompletionMarker::kText);
   for (std::size_t cut = 1; cut < stream.size(); ++cut) {
-    Receipt whole;
+    CompletionMarker whole;
     std::string shown = whole.filter(stream.substr(0, cut));
     shown += whole.filter(stream.substr(cut));
     CHECK(shown + whole.filter("") == before);
-    CHECK(whole.has_come());
+    CHECK(whole.was_seen());
 
-    Receipt partial;
+    CompletionMarker partial;
     shown = partial.filter(stream.substr(0, cut));
     CHECK(shown + partial.filter("") == stream.substr(0, cut));
-    CHECK_FALSE(partial.has_come());
+    CHECK_FALSE(partial.was_seen());
   }
 }
 

@@ -11,7 +11,7 @@
 namespace xlaunch {
 namespace {
 
-using Finding = HangWatch::Finding;
+using Finding = HangDetector::Finding;
 
 RankOutcome waiting(int rank, const char* name = "all_reduce", std::int64_t number = 812) {
   return {
@@ -30,17 +30,17 @@ RankOutcome finished(int rank, std::int64_t entered) {
 
 /// `shares(second)` gives the part of that second for which each rank waited.
 template <typename Shares>
-std::optional<Straggler> watch_run(int seconds, Shares shares) {
-  StragglerWatch watch;
+std::optional<Straggler> detect_in_run(int seconds, Shares shares) {
+  StragglerDetector detector;
   std::vector ranks = {waiting(0), waiting(1), waiting(2)};
   for (int second = 0; second <= seconds; ++second) {
     for (RankOutcome& rank : ranks) {
       ++rank.status.step;
       rank.status.waited_ns += static_cast<std::int64_t>(1e9 * shares(second)[rank.rank]);
     }
-    watch.look(ranks, Instant(std::chrono::seconds(second)));
+    detector.update(ranks, Instant(std::chrono::seconds(second)));
   }
-  return watch.verdict();
+  return detector.result();
 }
 
 TEST_CASE("the status page numbers collectives, times waits and carries the abort request") {
@@ -65,31 +65,31 @@ TEST_CASE("the status page numbers collectives, times waits and carries the abor
 }
 
 TEST_CASE("each stall gets one warning, and only one unbroken wait is a hang") {
-  HangWatch watch(Seconds(2), Seconds(5));
+  HangDetector detector(Seconds(2), Seconds(5));
   std::vector ranks = {waiting(0), waiting(1, "", 811)};
   for (int stall = 0; stall < 2; ++stall) {
     ++ranks[0].status.wait_began_ns;
-    CHECK(watch.look(ranks, Seconds(9)) == Finding::kNothing);
-    CHECK(watch.look(ranks, Seconds(2)) == Finding::kSlow);
-    CHECK(watch.look(ranks, Seconds(2)) == Finding::kNothing);
+    CHECK(detector.update(ranks, Seconds(9)) == Finding::kNothing);
+    CHECK(detector.update(ranks, Seconds(2)) == Finding::kSlow);
+    CHECK(detector.update(ranks, Seconds(2)) == Finding::kNothing);
   }
-  CHECK(watch.look(ranks, Seconds(1)) == Finding::kHung);
+  CHECK(detector.update(ranks, Seconds(1)) == Finding::kHung);
 }
 
 TEST_CASE("a rank that finished is blamed only for a collective that needs it") {
-  CHECK(left_before_wait({waiting(0), finished(1, 811)}) == std::vector{1});
-  CHECK(left_before_wait({waiting(0), finished(1, 812)}).empty());
-  CHECK(left_before_wait({waiting(0, "receive"), finished(1, 811), waiting(2, "send")}).empty());
-  CHECK(left_before_wait({waiting(0), finished(1, 811), waiting(2, "")}).empty());
+  CHECK(exited_before_wait({waiting(0), finished(1, 811)}) == std::vector{1});
+  CHECK(exited_before_wait({waiting(0), finished(1, 812)}).empty());
+  CHECK(exited_before_wait({waiting(0, "receive"), finished(1, 811), waiting(2, "send")}).empty());
+  CHECK(exited_before_wait({waiting(0), finished(1, 811), waiting(2, "")}).empty());
 
   RankOutcome victim = waiting(0);
   victim.status.failure = {.caused_by_peer = true};
-  CHECK(left_before_failure({victim, finished(1, 811)}, false) == std::vector{1});
-  CHECK(left_before_failure({victim, finished(1, 812)}, false).empty());
-  CHECK(left_before_failure({victim, finished(1, 812)}, true) == std::vector{1});
+  CHECK(exited_before_failure({victim, finished(1, 811)}, false) == std::vector{1});
+  CHECK(exited_before_failure({victim, finished(1, 812)}, false).empty());
+  CHECK(exited_before_failure({victim, finished(1, 812)}, true) == std::vector{1});
   RankOutcome thrower = waiting(2, "");
   thrower.status.failure = {.caused_by_peer = false};
-  CHECK(left_before_failure({victim, finished(1, 811), thrower}, true).empty());
+  CHECK(exited_before_failure({victim, finished(1, 811), thrower}, true).empty());
 }
 
 TEST_CASE("a hang in which every rank waits") {
@@ -109,24 +109,25 @@ TEST_CASE("a hang in which every rank waits") {
 TEST_CASE("a straggler is slow all along, by much, in a run of some length") {
   using Shares = std::array<double, 3>;
   const auto steady = [](int) { return Shares{0.4, 0.02, 0.3}; };
-  CHECK(describe_straggler(watch_run(20, steady).value_or(Straggler{}), "h") ==
+  CHECK(describe_straggler(detect_in_run(20, steady).value_or(Straggler{}), "h") ==
         "rank 1 (h) was always the slow one: the others waited for 35% of the run, and it for 2%.");
-  CHECK_FALSE(watch_run(6, steady));
-  CHECK_FALSE(watch_run(20, [](int) { return Shares{0.05, 0, 0.05}; }));
-  CHECK_FALSE(watch_run(20, [](int) { return Shares{0.6, 0.4, 0.6}; }));
-  CHECK_FALSE(watch_run(20, [](int second) { return second < 10 ? Shares{1, 0, 1} : Shares{}; }));
+  CHECK_FALSE(detect_in_run(6, steady));
+  CHECK_FALSE(detect_in_run(20, [](int) { return Shares{0.05, 0, 0.05}; }));
+  CHECK_FALSE(detect_in_run(20, [](int) { return Shares{0.6, 0.4, 0.6}; }));
+  CHECK_FALSE(
+      detect_in_run(20, [](int second) { return second < 10 ? Shares{1, 0, 1} : Shares{}; }));
 }
 
 TEST_CASE("a wait that lasted through a suspension is left out of the shares") {
-  StragglerWatch watch;
+  StragglerDetector detector;
   std::vector ranks = {waiting(0), waiting(1)};
   for (int second = 0; second <= 20; ++second) {
     for (RankOutcome& rank : ranks) ++rank.status.step;
     ranks[0].status.waited_ns += second == 7 ? 3'600'000'000'000 : 500'000'000;
-    if (second == 7) watch.drop_stretch();
-    watch.look(ranks, Instant(std::chrono::seconds(second)));
+    if (second == 7) detector.drop_window();
+    detector.update(ranks, Instant(std::chrono::seconds(second)));
   }
-  CHECK(watch.verdict().value_or(Straggler{}).others_share == doctest::Approx(0.5));
+  CHECK(detector.result().value_or(Straggler{}).others_share == doctest::Approx(0.5));
 }
 
 TEST_CASE("out-of-memory kills are counted from the start, in the nearest count there is") {
@@ -150,11 +151,11 @@ TEST_CASE("out-of-memory kills are counted from the start, in the nearest count 
     counter = "cg/job/memory.oom_control";
   }
   root.write(counter, "oom_kill_disable 0\noom_kill 3\n");
-  const OomWatch watch(root.path());
-  CHECK(watch.kills_so_far().count == 0);
+  const OomCounter detector(root.path());
+  CHECK(detector.kills_so_far().count == 0);
   root.write(counter, "oom_kill_disable 0\noom_kill 5\n");
-  CHECK(watch.kills_so_far().count == 2);
-  CHECK(watch.kills_so_far().is_under_limit == is_under_limit);
+  CHECK(detector.kills_so_far().count == 2);
+  CHECK(detector.kills_so_far().is_under_limit == is_under_limit);
 }
 
 }  // namespace
