@@ -1,11 +1,9 @@
 #include "apps/launch/dry_run.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "apps/common/net/network.h"
 #include "apps/common/text/quoting.h"
-#include "lib/base/text.h"
 
 namespace xlaunch {
 

@@ -1,6 +1,5 @@
 #include "apps/sweep/command.h"
 
-#include <algorithm>
 #include <iostream>
 
 #include "apps/common/process/program.h"

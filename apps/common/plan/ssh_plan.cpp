@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include "apps/common/config/config_file.h"
-#include "apps/common/net/network.h"
 #include "apps/common/process/program.h"
 #include "apps/common/text/quoting.h"
 #include "lib/base/error.h"

@@ -4,11 +4,12 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/process.hpp>
+#include <csignal>
 
 #include "apps/common/process/program.h"
-#include "apps/common/process/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -1,7 +1,5 @@
 #include "apps/launch/nodes/attempt_result.h"
 
-#include <algorithm>
-
 #include "apps/launch/supervise/hang.h"
 #include "apps/launch/supervise/hang_report.h"
 #include "apps/launch/supervise/report.h"

@@ -1,6 +1,5 @@
 #include "apps/launch/nodes/peers.h"
 
-#include <algorithm>
 #include <set>
 
 #include "apps/common/net/network.h"
