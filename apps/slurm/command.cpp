@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "apps/common/slurm/describe_job.h"
+#include "apps/common/slurm/batch_job.h"
 #include "apps/common/slurm/job_environment.h"
 #include "apps/common/slurm/submit.h"
 #include "apps/slurm/follow.h"

@@ -8,7 +8,7 @@
 #include "apps/common/process/child_process.h"
 #include "apps/common/process/clock.h"
 #include "apps/common/process/program.h"
-#include "apps/common/slurm/describe_job.h"
+#include "apps/common/slurm/batch_job.h"
 #include "apps/common/slurm/submit.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"

@@ -1,4 +1,4 @@
-#include "apps/common/slurm/describe_job.h"
+#include "apps/common/slurm/batch_job.h"
 
 #include "apps/common/plan/plan.h"
 #include "apps/common/process/child_process.h"
