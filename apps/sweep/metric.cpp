@@ -35,7 +35,7 @@ class Search {
  public:
   Search(std::string name, Take take) : name_(std::move(name)), take_(take) {}
 
-  void read(const std::string& line, const std::string& location) {
+  void read(const std::string& line, const std::string& place) {
     // A long log is mostly other metrics.
     const bool mentions_it =
         line.find(quoted_) != std::string::npos || line.find("\\u") != std::string::npos;
@@ -44,10 +44,10 @@ class Search {
       const auto object = json::parse(with_nulls(line)).get<json::Object>();
       for (const auto& [name, value] : object) {
         if (names_.size() < kMostNamesListed) names_.insert(name);
-        if (name == name_) consider(value, location);
+        if (name == name_) consider(value, place);
       }
     } catch (const json::Error& error) {
-      if (mentions_it) reject(concat(location, " cannot be read (", error.what(), ')'));
+      if (mentions_it) reject(concat(place, " cannot be read (", error.what(), ')'));
     }
   }
 
@@ -59,9 +59,9 @@ class Search {
   }
 
  private:
-  void consider(const json::Value& value, const std::string& location) {
+  void consider(const json::Value& value, const std::string& place) {
     if (!value.is_number()) {
-      reject(concat(location, " has a ", quote(name_), " that is NaN, infinite or not a number"));
+      reject(concat(place, " has a ", quote(name_), " that is NaN, infinite or not a number"));
       return;
     }
     problem_.clear();
