@@ -51,9 +51,9 @@ class OutputFile {
 /// calls `begin`, each rank calls `write` on its own store object, and then rank 0 writes the
 /// manifest and calls `commit`. Nothing here needs a rename or a shared file system.
 ///
-/// Threads may share a store, and a file may outlive the store that opened it. A failure that says
-/// nothing about the data, such as a lack of permission or a store out of reach, is a
-/// std::system_error and never a DamagedError.
+/// Threads may share a store, and a file may outlive the store that opened it. A DamagedError gets
+/// its checkpoint set aside, so a failure that is known to say nothing about the data, such as a
+/// lack of permission, is a std::system_error.
 class Store {
  public:
   struct Child {

@@ -110,10 +110,10 @@ StorePtr open_store(const WorkerPlace& place, std::chrono::milliseconds timeout)
   if (place.world_size == 1) return c10::make_intrusive<c10d::HashStore>();
   // Kept for the life of the process, so that a second runtime does not race for the port.
   static const StorePtr store = connect_store(place, timeout);
+  static int runtimes = 0;
   store->setTimeout(timeout);
-  const std::string attempt = concat("xlaunch/", place.run_id, '/', place.restart_count, '/');
-  const auto runtimes = store->add(concat(attempt, "runtimes/", place.rank), 1);
-  return with_prefix(concat(attempt, runtimes), store);
+  return with_prefix(concat("xlaunch/", place.run_id, '/', place.restart_count, '/', runtimes++),
+                     store);
 }
 
 StorePtr with_prefix(const std::string& prefix, const StorePtr& store) {

@@ -89,7 +89,9 @@ void TrainingStep::remove_optimizer(UpdateState& state) {
     std::cerr << concat("xlaunch: ", error.what(), '\n');
   }
   registry_.close(state.accumulation);
-  std::erase_if(optimizers_, [&](const auto& held) { return held.get() == &state; });
+  const auto held = std::ranges::find(optimizers_, &state, &std::unique_ptr<UpdateState>::get);
+  const auto removed = std::move(*held);  // destroyed last, as its schedule may own an optimizer
+  optimizers_.erase(held);
 }
 
 // The forward pass.

@@ -39,7 +39,7 @@ static void operator->*(auto&& pending, Wait wait) {
 RULES = [
     (r"(?<!save_)(?<!heartbeats)\.wait\(\)", r"->*Wait{@}"),
     (
-        r"((\w[\w:>()*.-]*)(->wait|[.>]synchronize|(?<=event_)->block|\.block_stream|>block_host|\.record_stream)\(.*?\));",
+        r"((\w[\w:>()*.-]*)(->wait|[.>]synchronize|(?<=event_)->block|\.block_stream|\.block_host|\.record_stream)\(.*?\));",
         r"is_out(@) ? void() : void(\1);",
     ),
     (

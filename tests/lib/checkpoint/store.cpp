@@ -4,8 +4,8 @@
 #include <set>
 
 #include "lib/base/error.h"
-#include "tests/unit/checkpoint_samples.h"
 #include "tests/lib/checkpoint/memory_store.h"
+#include "tests/lib/checkpoint/samples.h"
 
 namespace xlaunch::store {
 namespace {

@@ -278,4 +278,21 @@ TEST_CASE("settings that cannot take effect are refused") {
   CHECK_ERROR(start()->setting("training.precison"), R"(did you mean "training.precision")");
 }
 
+TEST_CASE("a schedule may hold the last handle on another optimizer") {
+  const auto runtime = start();
+  torch::nn::Linear layer(2, 1);
+  const auto model = runtime->prepare(layer);
+  torch::optim::SGD of_weight({layer->weight}, 0.5);
+  torch::optim::SGD of_bias({layer->bias}, 0.5);
+  {
+    const auto first = runtime->prepare(of_weight);
+    first.set_schedule([second = runtime->prepare(of_bias)](std::int64_t) { return 1.0; });
+  }
+  const auto optimizer = runtime->prepare(of_bias);
+  const at::Tensor before = layer->bias.detach().clone();
+  runtime->backward(model(torch::ones({1, 2}, runtime->device())).sum());
+  optimizer.step();
+  CHECK(distance(layer->bias, before - 0.5) < 1e-6);
+}
+
 TEST_SUITE_END();
