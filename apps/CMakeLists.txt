@@ -1,6 +1,5 @@
 find_package(Boost 1.88 CONFIG REQUIRED)
 find_package(CLI11 2.4 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
 find_package(yaml-cpp 0.8 REQUIRED)

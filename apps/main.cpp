@@ -3,15 +3,8 @@
 #include <iomanip>
 #include <iostream>
 
-#include "apps/checkpoint/command.h"
+#include "apps/common/commands/commands.h"
 #include "apps/common/process/program.h"
-#include "apps/complete/command.h"
-#include "apps/config/command.h"
-#include "apps/doctor/command.h"
-#include "apps/launch/command.h"
-#include "apps/ray/command.h"
-#include "apps/slurm/command.h"
-#include "apps/sweep/command.h"
 #include "lib/base/error.h"
 #include "lib/base/file_descriptor.h"
 #include "lib/base/text.h"

@@ -1,2 +1,2 @@
-xlaunch_layer(xlaunch_checkpoint_command USES xlaunch_store)
+xlaunch_layer(xlaunch_checkpoint_command USES xlaunch_commands xlaunch_store)
 target_link_libraries(xlaunch_checkpoint_command PRIVATE xlaunch_cli11)

@@ -1,10 +1,9 @@
-#include "apps/checkpoint/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "apps/checkpoint/export.h"
-#include "apps/checkpoint/inspect.h"
+#include "apps/checkpoint/selection.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

@@ -1,4 +1,4 @@
-#include "apps/checkpoint/export.h"
+#include "apps/checkpoint/selection.h"
 
 #include <algorithm>
 #include <cstring>

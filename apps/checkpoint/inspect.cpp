@@ -1,4 +1,4 @@
-#include "apps/checkpoint/inspect.h"
+#include "apps/checkpoint/selection.h"
 
 #include <algorithm>
 #include <array>

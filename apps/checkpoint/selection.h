@@ -14,4 +14,13 @@ struct Selection {
 /// Throws UsageError if there is none.
 Selection select_checkpoints(const store::Location& path);
 
+/// Writes one model of the newest whole checkpoint as a safetensors file.
+void export_model(const Selection& selection, int model, const std::filesystem::path& output);
+
+/// Reads manifests and file sizes only.
+void print_info(const Selection& selection);
+
+/// Reads every byte, and returns whether all is whole.
+bool print_verdicts(const Selection& selection);
+
 }  // namespace xlaunch

@@ -1,4 +1,5 @@
 # What several commands use, from the bottom up.
+xlaunch_layer(xlaunch_commands FOLDER commands INTERFACE)
 xlaunch_layer(xlaunch_text FOLDER text USES xlaunch_base)
 
 xlaunch_layer(xlaunch_process FOLDER process USES xlaunch_base)

@@ -1,1 +1,1 @@
-xlaunch_layer(xlaunch_complete_command USES xlaunch_base)
+xlaunch_layer(xlaunch_complete_command USES xlaunch_commands xlaunch_base)

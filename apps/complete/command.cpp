@@ -1,4 +1,4 @@
-#include "apps/complete/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <algorithm>
 #include <iostream>
@@ -19,7 +19,7 @@ const HelpEntry* find_entry(const std::vector<HelpEntry>& entries, std::string n
   return found == entries.end() ? nullptr : &*found;
 }
 
-HelpPage ask_for_help(std::vector<std::string> command, Dispatch dispatch) {
+HelpPage ask_for_help(std::vector<std::string> command, CommandFunction dispatch) {
   const std::ostringstream text;
   const auto restore = [](std::streambuf* output) { std::cout.rdbuf(output); };
   const std::unique_ptr<std::streambuf, decltype(restore)> output(std::cout.rdbuf(text.rdbuf()));
@@ -29,7 +29,7 @@ HelpPage ask_for_help(std::vector<std::string> command, Dispatch dispatch) {
 }
 
 /// Takes the names of a command and its subcommands off the front of the words.
-HelpPage page_for(std::span<const std::string>& words, Dispatch dispatch) {
+HelpPage page_for(std::span<const std::string>& words, CommandFunction dispatch) {
   std::vector<std::string> command;
   HelpPage page = ask_for_help(command, dispatch);
   while (!words.empty() && find_entry(page.commands, words.front()) != nullptr) {
@@ -75,7 +75,7 @@ std::vector<HelpEntry> candidates(const HelpPage& page, std::span<const std::str
 
 }  // namespace
 
-int complete_command(const std::vector<std::string>& words, Dispatch dispatch) {
+int complete_command(const std::vector<std::string>& words, CommandFunction dispatch) {
   if (words.empty()) throw UsageError("--complete needs the word to complete, which may be empty");
   std::span<const std::string> before(words.begin(), words.end() - 1);
   const HelpPage page = page_for(before, dispatch);

@@ -1,4 +1,4 @@
-#include "apps/config/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "apps/doctor/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <unistd.h>
 
@@ -94,8 +94,8 @@ ProbeJob examine_ssh_job(const SshPlan& ssh, const RunOptions& options, Findings
 }
 
 /// Returns the job's exit code, or 0 if none was started.
-int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const ProbeJob& probe_job,
-                   Findings& findings) {
+int try_all_reduce(CommandFunction run, std::vector<std::string> arguments,
+                   const ProbeJob& probe_job, Findings& findings) {
   const std::string& probe = probe_job.probe;
   if (findings.problems() > 0) {
     findings.warning(kTopic, "not tried, as the job would not start");
@@ -138,7 +138,7 @@ int try_all_reduce(RunCommand run, std::vector<std::string> arguments, const Pro
 
 }  // namespace
 
-int doctor_command(const std::vector<std::string>& arguments, RunCommand run) {
+int doctor_command(const std::vector<std::string>& arguments, CommandFunction run) {
   const Environment inherited = current_environment();
   CommandLine line = parse_command_line(arguments, inherited, {.command = "doctor"});
   if (line.has("help")) {

@@ -1,4 +1,4 @@
-#include "apps/launch/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <sys/utsname.h>
 

@@ -8,6 +8,6 @@ add_custom_command(OUTPUT driver_zip.cpp
   DEPENDS ${driver_files} embed_driver.cmake
   VERBATIM)
 
-xlaunch_layer(xlaunch_ray_command USES xlaunch_plan)
+xlaunch_layer(xlaunch_ray_command USES xlaunch_commands xlaunch_plan)
 target_sources(xlaunch_ray_command PRIVATE driver_zip.cpp)
 xlaunch_unity_group(xlaunch_ray_command xlaunch_ray_command)

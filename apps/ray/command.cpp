@@ -1,4 +1,4 @@
-#include "apps/ray/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <iostream>
 

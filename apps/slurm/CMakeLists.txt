@@ -1,1 +1,1 @@
-xlaunch_layer(xlaunch_slurm_command USES xlaunch_slurm)
+xlaunch_layer(xlaunch_slurm_command USES xlaunch_commands xlaunch_slurm)

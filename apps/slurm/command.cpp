@@ -1,4 +1,4 @@
-#include "apps/slurm/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <iostream>
 

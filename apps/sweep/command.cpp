@@ -1,4 +1,4 @@
-#include "apps/sweep/command.h"
+#include "apps/common/commands/commands.h"
 
 #include <iostream>
 
