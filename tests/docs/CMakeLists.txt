@@ -1,0 +1,3 @@
+add_executable(settings_page settings_page.cpp)
+xlaunch_target(settings_page)
+target_link_libraries(settings_page PRIVATE xlaunch_config)
