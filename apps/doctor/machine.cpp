@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "apps/common/net/network.h"
-#include "lib/base/loopback.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

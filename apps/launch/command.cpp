@@ -1,7 +1,5 @@
 #include "apps/common/commands/commands.h"
 
-#include <sys/utsname.h>
-
 #include <iostream>
 
 #include "apps/common/net/secret.h"
@@ -13,15 +11,10 @@
 #include "apps/launch/ssh/sessions.h"
 #include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
+#include "lib/base/host.h"
 
 namespace xlaunch {
 namespace {
-
-std::string host_name() {
-  utsname system{};
-  checked(uname(&system), "cannot read the host's name");
-  return system.nodename;
-}
 
 /// Removes it from the environment, so that no worker inherits it.
 std::string take_secret(Environment& environment) {

@@ -81,7 +81,7 @@ std::string as_table(const Matrix& matrix) {
 
 std::string as_csv(const Matrix& matrix) {
   std::string csv;
-  for (Line& line : lines_of(matrix, in_full)) {
+  for (Line& line : lines_of(matrix, [](double number) { return in_full(number); })) {
     std::ranges::transform(line, line.begin(), csv_field);
     csv += join(line, ",") + '\n';
   }

@@ -1,7 +1,5 @@
 #include "lib/base/json.h"
 
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <sstream>
 
@@ -103,9 +101,8 @@ class CheckedBuilder {
 std::string spell_double(double number) {
   if (!std::isfinite(number)) throw Error(concat("JSON cannot hold the number ", number));
   const bool is_plain = number == 0 || (std::abs(number) >= 1e-4 && std::abs(number) < 1e15);
-  const auto format = is_plain ? std::chars_format::fixed : std::chars_format::scientific;
-  std::array<char, 32> digits{};
-  std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), number, format).ptr);
+  std::string text =
+      in_full(number, is_plain ? std::chars_format::fixed : std::chars_format::scientific);
   if (is_plain && number == std::floor(number)) text += ".0";  // or it comes back as an integer
   return text;
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <iomanip>
 #include <numeric>
@@ -71,9 +70,10 @@ std::vector<std::string> split(std::string_view text, char separator) {
   }
 }
 
-std::string in_full(double number) {
-  std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
+std::string in_full(double number, std::optional<std::chars_format> format) {
+  std::array<char, 400> digits{};  // enough for any double in fixed notation
+  return {digits.data(), format ? std::to_chars(digits.begin(), digits.end(), number, *format).ptr
+                                : std::to_chars(digits.begin(), digits.end(), number).ptr};
 }
 
 std::string quote(std::string_view text) {

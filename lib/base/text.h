@@ -1,5 +1,6 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <sstream>
@@ -36,7 +37,7 @@ std::string to_lower(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 
 /// The shortest text that reads back as the same number.
-std::string in_full(double number);
+std::string in_full(double number, std::optional<std::chars_format> format = {});
 
 /// The text in double quotes, shortened and with control characters escaped, for a message.
 std::string quote(std::string_view text);

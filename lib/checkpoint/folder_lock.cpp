@@ -11,6 +11,7 @@
 
 #include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
+#include "lib/base/host.h"
 #include "lib/base/local_path.h"
 #include "lib/base/text.h"
 
@@ -63,9 +64,7 @@ std::string read_holder(int descriptor) {
 
 /// Errors are ignored: the note only serves a message, and a full disk must not prevent a resume.
 void write_holder(int descriptor) {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::string note = concat("pid ", getpid(), " on ", host.data(), '\n');
+  const std::string note = concat("pid ", getpid(), " on ", host_name(), '\n');
   if (ftruncate(descriptor, 0) != 0) return;
   [[maybe_unused]] const ssize_t count = pwrite(descriptor, note.data(), note.size(), 0);
   fdatasync(descriptor);  // for readers on other nodes

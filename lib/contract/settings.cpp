@@ -18,11 +18,7 @@ const SettingSpec& spec_of(std::string_view key) {
   return *spec;
 }
 
-std::string number_text(double value) {
-  std::array<char, 400> digits{};  // enough for any double written out in full
-  return {digits.data(),
-          std::to_chars(digits.begin(), digits.end(), value, std::chars_format::fixed).ptr};
-}
+std::string number_text(double value) { return in_full(value, std::chars_format::fixed); }
 
 std::string alternatives(std::vector<std::string> words) {
   if (words.size() < 2) return join(words, "");

@@ -1,28 +1,19 @@
 // Chooses and builds a group's backends. Every rank hears of any failure, so all choose alike.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
-#include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <fstream>
 #include <iostream>
 #include <set>
 
 #include "lib/base/error.h"
-#include "lib/base/loopback.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {
 namespace {
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 std::string host_identity(int node_rank) {
   std::string boot;

@@ -1,59 +1,34 @@
 #include "runtime/comm/store.h"
 
-#include <netdb.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <array>
 #include <thread>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "lib/base/error.h"
-#include "lib/base/loopback.h"
+#include "lib/base/file_descriptor.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {
 namespace {
 
-using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
-
 Addresses resolve(const std::string& host, int port, int socket_type) {
-  addrinfo hints{};
-  hints.ai_socktype = socket_type;
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), concat(port).c_str(), &hints, &found)) {
-    throw UsageError(concat("cannot resolve the master's address ", quote(host), ": ",
-                            gai_strerror(error), "; give --master-addr an address of node 0"));
-  }
-  return {found, freeaddrinfo};
-}
-
-std::string numeric_name(const sockaddr* address, socklen_t length) {
-  std::array<char, NI_MAXHOST> name{};
-  getnameinfo(address, length, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
-  return name.data();
+  int error = 0;
+  if (Addresses found = look_up(host, port, {.ai_socktype = socket_type}, &error)) return found;
+  throw UsageError(concat("cannot resolve the master's address ", quote(host), ": ",
+                          gai_strerror(error), "; give --master-addr an address of node 0"));
 }
 
 /// To the first of `addresses` that takes a connection.
 std::optional<Route> try_connect(const Addresses& addresses) {
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    const int probe = socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC, 0);
-    if (probe < 0) continue;
-    const timeval patience{.tv_sec = 2, .tv_usec = 0};
-    setsockopt(probe, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    sockaddr_storage storage{};
-    auto* local = reinterpret_cast<sockaddr*>(&storage);
-    socklen_t length = sizeof storage;
-    const bool connected = connect(probe, address->ai_addr, address->ai_addrlen) == 0 &&
-                           getsockname(probe, local, &length) == 0;
-    close(probe);
-    if (connected)
-      return Route{numeric_name(local, length),
-                   numeric_name(address->ai_addr, address->ai_addrlen)};
+    const FileDescriptor probe(socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC, 0));
+    const timeval timeout{.tv_sec = 2};
+    setsockopt(probe.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    if (connect(probe.get(), address->ai_addr, address->ai_addrlen) == 0)
+      return Route{local_address(probe.get()), address_text(address->ai_addr)};
   }
   return std::nullopt;
 }

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "apps/common/hardware/hardware.h"
-#include "lib/base/affinity.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

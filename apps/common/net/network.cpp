@@ -1,42 +1,16 @@
 #include "apps/common/net/network.h"
 
 #include <ifaddrs.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include <memory>
 #include <set>
 
 #include "lib/base/error.h"
-#include "lib/base/loopback.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {
-
-using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
-
-Addresses look_up(const std::string& host, int port, int flags, int* error = nullptr) {
-  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  const int result = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
-  if (error != nullptr) *error = result;
-  return {found, freeaddrinfo};
-}
-
-std::string address_text(const sockaddr* address) {
-  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) {
-    return {};
-  }
-  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  std::array<char, NI_MAXHOST> name{};
-  getnameinfo(address, size, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
-  const std::string text = name.data();
-  // A dual-stack socket shows IPv4 as a mapped address.
-  const bool is_mapped = text.starts_with("::ffff:") && text.find('.') != std::string::npos;
-  return is_mapped ? text.substr(text.rfind(':') + 1) : text;
-}
 
 void set_option(const FileDescriptor& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
@@ -45,7 +19,8 @@ void set_option(const FileDescriptor& socket, int level, int option, int value) 
 /// Opens a socket for the address, and closes it again if `use` fails; errno then says why.
 template <typename Use>
 FileDescriptor open_for(const std::string& address, int port, Use use) {
-  const Addresses found = look_up(address, port, AI_NUMERICHOST);
+  const Addresses found =
+      look_up(address, port, {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM});
   if (!found) {
     errno = EADDRNOTAVAIL;
     return {};
@@ -70,13 +45,6 @@ FileDescriptor listen_on(const std::string& address, int port) {
   });
 }
 
-std::string end_of(int socket, decltype(&getsockname) ask) {
-  sockaddr_storage storage{};
-  socklen_t size = sizeof storage;
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  return ask(socket, address, &size) == 0 ? address_text(address) : "";
-}
-
 }  // namespace
 
 std::string format_endpoint(const std::string& host, int port) {
@@ -86,7 +54,7 @@ std::string format_endpoint(const std::string& host, int port) {
 
 Resolved resolve(const std::string& host) {
   int error = 0;
-  const Addresses found = look_up(host, 0, 0, &error);
+  const Addresses found = look_up(host, 0, {.ai_socktype = SOCK_STREAM}, &error);
   Resolved resolved{.error = error == 0 ? "" : gai_strerror(error)};
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
     resolved.addresses.push_back(address_text(entry->ai_addr));
@@ -126,10 +94,6 @@ FileDescriptor begin_connecting(const std::string& address, int port) {
            std::string_view(reinterpret_cast<const char*>(found.ai_addr), found.ai_addrlen);
   });
 }
-
-std::string local_address(int socket) { return end_of(socket, getsockname); }
-
-std::string peer_address(int socket) { return end_of(socket, getpeername); }
 
 std::optional<std::string> interface_with_primary_address(const std::string& address) {
   ifaddrs* first = nullptr;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lib/base/file_descriptor.h"
+#include "lib/base/host.h"
 
 // TCP sockets. An address is numeric, such as 10.0.0.1 or fd00::1.
 namespace xlaunch {
@@ -25,10 +26,6 @@ FileDescriptor listen_for_nodes(const std::string& host, int port);
 FileDescriptor accept_from(const FileDescriptor& listener);
 /// Non-blocking: a later read gives the result. Not open if it failed at once; see errno.
 FileDescriptor begin_connecting(const std::string& address, int port);
-
-/// Empty for a socket that is not TCP.
-std::string local_address(int socket);
-std::string peer_address(int socket);
 
 /// Only an interface's first address counts, as that is the one that Gloo uses.
 std::optional<std::string> interface_with_primary_address(const std::string& address);

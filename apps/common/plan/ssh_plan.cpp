@@ -9,7 +9,7 @@
 #include "apps/common/process/program.h"
 #include "apps/common/text/quoting.h"
 #include "lib/base/error.h"
-#include "lib/base/loopback.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

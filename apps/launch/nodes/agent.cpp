@@ -13,7 +13,7 @@
 #include "apps/launch/nodes/rank_codec.h"
 #include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
-#include "lib/base/loopback.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "apps/common/net/network.h"
-#include "lib/base/loopback.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

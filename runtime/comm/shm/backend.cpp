@@ -6,7 +6,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "lib/base/affinity.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 #include "runtime/comm/shm/queued_work.h"
 #include "runtime/comm/shm/reductions.h"

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <vector>
 
-#include "lib/base/affinity.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 #include "runtime/comm/error.h"
 
