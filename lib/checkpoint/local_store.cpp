@@ -1,4 +1,4 @@
-#include "lib/checkpoint/local_store.h"
+#include "lib/checkpoint/store.h"
 
 #include <sys/stat.h>
 

@@ -1,7 +1,6 @@
 #include "lib/checkpoint/store.h"
 
 #include "lib/base/local_path.h"
-#include "lib/checkpoint/local_store.h"
 
 namespace xlaunch::store {
 

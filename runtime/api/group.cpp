@@ -6,7 +6,6 @@
 #include <array>
 
 #include "lib/base/text.h"
-#include "runtime/comm/gather_with_grad.h"
 #include "runtime/comm/rows.h"
 #include "runtime/data/batch_tracker.h"
 

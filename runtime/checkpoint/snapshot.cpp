@@ -57,9 +57,7 @@ void Snapshot::require_finite(const std::string& name) {
 void Snapshot::freeze(at::Tensor& staging, Device& device) {
   std::int64_t bytes = 0;
 
-  for (const Run& run : runs_) {
-    bytes += padded_bytes(run.values);
-  }
+  for (const Run& run : runs_) bytes += padded_bytes(run.values);
   if (!staging.defined() || staging.numel() < bytes) {
     staging.reset();
     // With room to spare, as the log and the program's own values vary in length.

@@ -1,4 +1,3 @@
-#include "runtime/comm/gather_with_grad.h"
 
 #include <torch/csrc/autograd/custom_function.h>
 

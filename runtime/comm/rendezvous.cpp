@@ -1,6 +1,105 @@
 #include "runtime/comm/rendezvous.h"
 
+#include <thread>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "lib/base/error.h"
+#include "lib/base/file_descriptor.h"
+#include "lib/base/host.h"
+#include "lib/base/text.h"
+#include "runtime/comm/error.h"
+
 namespace xlaunch::detail {
+namespace {
+
+Addresses resolve(const std::string& host, int port, int socket_type) {
+  int error = 0;
+  if (Addresses found = look_up(host, port, {.ai_socktype = socket_type}, &error)) return found;
+  throw UsageError(concat("cannot resolve the master's address ", quote(host), ": ",
+                          gai_strerror(error), "; give --master-addr an address of node 0"));
+}
+
+/// To the first of `addresses` that takes a connection.
+std::optional<Route> try_connect(const Addresses& addresses) {
+  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+    const FileDescriptor probe(socket(address->ai_family, address->ai_socktype | SOCK_CLOEXEC, 0));
+    const timeval timeout{.tv_sec = 2};
+    setsockopt(probe.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    if (connect(probe.get(), address->ai_addr, address->ai_addrlen) == 0)
+      return Route{local_address(probe.get()), address_text(address->ai_addr)};
+  }
+  return std::nullopt;
+}
+
+/// TCPStore by itself would listen on every interface.
+int listen_on(const std::string& host, int port) {
+  const auto address = resolve(host == "localhost" ? "127.0.0.1" : host, port, SOCK_STREAM);
+  const int listener = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const int on = 1;  // the launcher holds the port for us with a socket that does not listen
+  if (listener >= 0 && setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+      bind(listener, address->ai_addr, address->ai_addrlen) == 0 &&
+      listen(listener, SOMAXCONN) == 0) {
+    return listener;
+  }
+  const int error = errno;
+  close(listener);
+  throw std::runtime_error(concat("cannot listen on ", host, ':', port, ": ", error_text(error),
+                                  "; choose another --master-port"));
+}
+
+/// TCPStore's own retries are half a second apart, and each prints a warning.
+void await_server(const WorkerPlace& place, std::chrono::milliseconds timeout) {
+  const auto addresses = resolve(place.master_addr, place.master_port, SOCK_STREAM);
+  const auto start = std::chrono::steady_clock::now();
+  while (!try_connect(addresses)) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > timeout) {
+      throw PeerError(concat("rank 0 has not opened ", place.master_addr, ':', place.master_port,
+                             " after ", std::chrono::duration<double>(timeout).count(),
+                             " s; check that it runs, and that this address leads to it"));
+    }
+    std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(
+        waited / 50, std::chrono::milliseconds(1), std::chrono::milliseconds(250)));
+  }
+}
+
+StorePtr connect_store(const WorkerPlace& place, std::chrono::milliseconds timeout) {
+  c10d::TCPStoreOptions options;
+  options.port = static_cast<std::uint16_t>(place.master_port);
+  options.isServer = place.rank == 0 && !place.agent_serves_store;
+  options.waitWorkers = false;
+  options.timeout = timeout;
+  if (!options.isServer) {
+    await_server(place, timeout);
+  } else if (is_loopback(place.master_addr)) {
+    options.masterListenFd = listen_on(place.master_addr, place.master_port);
+  }
+  return c10::make_intrusive<c10d::TCPStore>(place.master_addr, options);
+}
+
+}  // namespace
+
+StorePtr open_store(const WorkerPlace& place, std::chrono::milliseconds timeout) {
+  if (place.world_size == 1) return c10::make_intrusive<c10d::HashStore>();
+  // Kept for the life of the process, so that a second runtime does not race for the port.
+  static const StorePtr store = connect_store(place, timeout);
+  static int runtimes = 0;
+  store->setTimeout(timeout);
+  return with_prefix(concat("xlaunch/", place.run_id, '/', place.restart_count, '/', runtimes++),
+                     store);
+}
+
+StorePtr with_prefix(const std::string& prefix, const StorePtr& store) {
+  return c10::make_intrusive<c10d::PrefixStore>(prefix, store);
+}
+
+Route route_to(const std::string& host) {
+  constexpr int kAnyPort = 9;
+  if (const auto route = try_connect(resolve(host, kAnyPort, SOCK_DGRAM))) return *route;
+  throw UsageError(concat("there is no route to the master, ", quote(host)));
+}
 
 std::string Rendezvous::broadcast(const std::string& key, const std::string& text) const {
   if (rank == 0) store->set(key, text);

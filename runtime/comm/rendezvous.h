@@ -1,8 +1,29 @@
 #pragma once
 
-#include "runtime/comm/store.h"
+#include <chrono>
+#include <string>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "lib/contract/worker_env.h"
 
 namespace xlaunch::detail {
+
+using StorePtr = c10::intrusive_ptr<c10d::Store>;
+
+/// The job's key-value store, under a prefix that no earlier attempt or runtime has used.
+/// Rank 0 serves it unless the launcher does; a process that runs alone opens no socket.
+StorePtr open_store(const WorkerPlace& place, std::chrono::milliseconds timeout);
+
+StorePtr with_prefix(const std::string& prefix, const StorePtr& store);
+
+/// The numeric addresses at the two ends of a connection.
+struct Route {
+  std::string local;
+  std::string remote;
+};
+
+/// Sends nothing.
+Route route_to(const std::string& host);
 
 /// The ranks of one group, and the store through which they talk before they have a backend.
 struct Rendezvous {

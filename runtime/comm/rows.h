@@ -18,4 +18,9 @@ at::Tensor pad_to_widest(const Communicator& ranks, const at::Tensor& rows, doub
 /// The tensor as rows, or none of them.
 at::Tensor rows_unless(bool discard, const at::Tensor& tensor);
 
+/// `gather_rows`, with gradients that flow back to the rank that each row came from. The backward
+/// pass asks `is_discarded` whether this rank's loss has no weight.
+at::Tensor gather_with_grad(std::shared_ptr<Communicator> ranks, const at::Tensor& rows,
+                            std::function<bool()> is_discarded);
+
 }  // namespace xlaunch::detail

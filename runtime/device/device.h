@@ -2,9 +2,24 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "runtime/device/pending.h"
+#include <functional>
 
 namespace xlaunch::detail {
+
+/// A copy or a collective that has begun. Its tensors may not be used until `wait` has returned.
+/// For tensors on a GPU that orders the current stream after it, and does not block the host.
+class [[nodiscard]] Pending {
+ public:
+  Pending() = default;
+  explicit Pending(std::function<void()> finish) : finish_(std::move(finish)) {}
+
+  void wait() {
+    if (finish_) std::exchange(finish_, nullptr)();
+  }
+
+ private:
+  std::function<void()> finish_;
+};
 
 struct DeviceCapabilities {
   /// Operators return before their work is done. Reading a value then stalls the host, and an error
@@ -70,7 +85,13 @@ class Device {
 class DeferredNumber {
  public:
   explicit DeferredNumber(double value) : value_(value) {}
-  DeferredNumber(Device& device, const at::Tensor& tensor);
+  DeferredNumber(Device& device, const at::Tensor& tensor) {
+    if (tensor.is_cpu()) {
+      value_ = tensor.item<double>();
+    } else {
+      tensor_ = device.read_later(tensor);
+    }
+  }
 
   [[nodiscard]] double read() const { return tensor_ ? tensor_->read().item<double>() : value_; }
 

@@ -3,13 +3,13 @@
 #include <deque>
 
 #include "runtime/data/batch_tracker.h"
+#include "runtime/device/random.h"
 #include "runtime/optim/prepared_optimizer.h"
 #include "runtime/parallel/engine.h"
 #include "runtime/precision/autocast.h"
 #include "runtime/precision/loss_scaler.h"
 #include "runtime/track/metric_log.h"
 #include "runtime/training/autocast_check.h"
-#include "runtime/training/random_streams.h"
 
 namespace xlaunch::detail {
 
@@ -17,6 +17,18 @@ class StockCalls;
 
 /// Each loss by its update, for checkpoints that watch for NaN.
 using Losses = std::deque<std::pair<std::int64_t, DeferredNumber>>;
+
+/// Until training begins all ranks draw the same numbers, so that they build the same data.
+struct RandomStreams {
+  void split_by_rank() {
+    if (!std::exchange(are_split, true)) seed_generators_by_rank(device, rank);
+  }
+
+  c10::Device device;
+  int rank;
+  std::int64_t seed;
+  bool are_split = false;
+};
 
 /// One optimizer's share of a step's state.
 struct UpdateState {

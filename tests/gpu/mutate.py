@@ -28,7 +28,7 @@ static bool is_out(std::string_view place) {
   static const char* const chosen = std::getenv("MUTANT");
   return chosen != nullptr && place == chosen;
 }
-#include "runtime/device/pending.h"
+#include "runtime/device/device.h"
 // Drops a collective, in place of waiting for it.
 struct Wait { std::string_view place; };
 static void operator->*(auto&& pending, Wait wait) {
