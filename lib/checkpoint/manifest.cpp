@@ -6,7 +6,6 @@
 
 #include "lib/base/crc32c.h"
 #include "lib/base/error.h"
-#include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/json_fields.h"
 #include "lib/checkpoint/state_encoding.h"

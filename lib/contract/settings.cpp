@@ -1,7 +1,6 @@
 #include "lib/contract/settings.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>

@@ -2,7 +2,6 @@
 
 #include "lib/base/text.h"
 #include "runtime/checkpoint/stateful.h"
-#include "runtime/checkpoint/tensor_types.h"
 
 namespace xlaunch::detail {
 namespace {

@@ -3,7 +3,6 @@
 
 #include "lib/base/text.h"
 #include "runtime/checkpoint/stateful.h"
-#include "runtime/checkpoint/tensor_types.h"
 #include "runtime/parallel/aliases.h"
 #include "runtime/tensor/memory_order.h"
 

@@ -2,7 +2,6 @@
 // no collective waits for long, and a rank that dies or freezes is still noticed.
 #include <future>
 
-#include "lib/base/text.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/error.h"
 

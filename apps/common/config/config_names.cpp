@@ -4,7 +4,6 @@
 
 #include "lib/base/error.h"
 #include "lib/base/text.h"
-#include "lib/contract/settings.h"
 
 namespace xlaunch {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "apps/common/config/config_names.h"
 #include "apps/common/config/config_text.h"
-#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,6 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
 #include "lib/base/text.h"

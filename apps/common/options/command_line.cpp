@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "apps/common/config/config_names.h"
-#include "apps/common/options/run_flags.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/contract/settings.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 
 #include "apps/common/config/config_file.h"
 #include "apps/common/process/program.h"

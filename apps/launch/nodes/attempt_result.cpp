@@ -3,7 +3,6 @@
 #include "apps/launch/supervise/hang.h"
 #include "apps/launch/supervise/hang_report.h"
 #include "apps/launch/supervise/report.h"
-#include "lib/base/error.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

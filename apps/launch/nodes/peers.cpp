@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "apps/common/net/network.h"
 #include "lib/base/host.h"
 #include "lib/base/text.h"
 

@@ -1,7 +1,6 @@
 #include "apps/launch/supervise/supervisor.h"
 
 #include <algorithm>
-#include <cmath>
 #include <csignal>
 #include <cstdlib>
 
