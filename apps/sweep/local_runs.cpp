@@ -90,15 +90,14 @@ class LocalRuns::Scheduler {
   }
 
   void collect_ends() {
-    int status = 0;
-    while (const pid_t child = reap_child(&status)) {
+    while (const auto child = reap_child()) {
       const auto ended = std::ranges::find_if(
-          running_, [&](const Running& one) { return one.launcher.pid() == child; });
+          running_, [&](const Running& one) { return one.launcher.pid() == child->pid; });
       if (ended == running_.end()) continue;
       const Run& run = *ended->run;
       pool_.release(ended->devices);
       running_.erase(ended);
-      note_end(run, exit_code_of_wait_status(status));
+      note_end(run, exit_code_of_wait_status(child->wait_status));
     }
   }
 

@@ -10,8 +10,6 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, unreadable));
 }
 
-}  // namespace
-
 std::optional<fs::path> user_config_path(const Environment& environment) {
   if (const auto folder = lookup(environment, "XDG_CONFIG_HOME")) {
     return fs::path(*folder) / "xlaunch/config.toml";
@@ -21,6 +19,8 @@ std::optional<fs::path> user_config_path(const Environment& environment) {
   }
   return std::nullopt;
 }
+
+}  // namespace
 
 std::optional<fs::path> find_config_file(const Environment& environment) {
   if (const auto named = lookup(environment, "XLAUNCH_CONFIG")) return *named;

@@ -7,11 +7,8 @@
 
 namespace xlaunch {
 
-/// `$XDG_CONFIG_HOME/xlaunch/config.toml`, or nothing for a user with no home.
-std::optional<std::filesystem::path> user_config_path(const Environment& environment);
-
 /// The file that applies without `--config`: `XLAUNCH_CONFIG` (whether or not it exists), else
-/// `./xlaunch.toml`, else the user's own.
+/// `./xlaunch.toml`, else `$XDG_CONFIG_HOME/xlaunch/config.toml`.
 std::optional<std::filesystem::path> find_config_file(const Environment& environment);
 
 }  // namespace xlaunch

@@ -1,20 +1,16 @@
 #include "runtime/torch_compat/optimizer_state.h"
 
-#include <torch/optim/adagrad.h>
-#include <torch/optim/adam.h>
-#include <torch/optim/adamw.h>
 #include <torch/optim/lbfgs.h>
-#include <torch/optim/rmsprop.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
-#include <torch/optim/sgd.h>
 
 #include <sstream>
+
+#include "runtime/torch_compat/optimizer_types.h"
 
 namespace xlaunch::detail {
 namespace {
 
-namespace optim = torch::optim;
 using Fields = std::vector<std::pair<std::string, at::Tensor*>>;
 
 template <typename State>
@@ -97,18 +93,11 @@ at::Tensor mismatched_state(optim::Optimizer& optimizer, const at::Tensor& param
 }
 
 std::unique_ptr<Elementwise> stock_state(optim::Optimizer& optimizer) {
-  const auto& type = typeid(optimizer);
-  if (type == typeid(optim::Adam))
-    return std::make_unique<StockState<optim::AdamParamState>>(optimizer);
-  if (type == typeid(optim::AdamW))
-    return std::make_unique<StockState<optim::AdamWParamState>>(optimizer);
-  if (type == typeid(optim::SGD))
-    return std::make_unique<StockState<optim::SGDParamState>>(optimizer);
-  if (type == typeid(optim::RMSprop))
-    return std::make_unique<StockState<optim::RMSpropParamState>>(optimizer);
-  if (type == typeid(optim::Adagrad))
-    return std::make_unique<StockState<optim::AdagradParamState>>(optimizer);
-  return nullptr;
+  std::unique_ptr<Elementwise> state;
+  with_state_type(optimizer, [&]<typename State>(std::type_identity<State>) {
+    state = std::make_unique<StockState<State>>(optimizer);
+  });
+  return state;
 }
 
 bool can_archive(const optim::Optimizer& optimizer) {

@@ -1,23 +1,13 @@
 #include "runtime/torch_compat/optimizer_step.h"
 
-#include <torch/optim/adagrad.h>
-#include <torch/optim/adam.h>
-#include <torch/optim/adamw.h>
-#include <torch/optim/rmsprop.h>
-#include <torch/optim/sgd.h>
-
 #include <map>
+
+#include "runtime/torch_compat/optimizer_types.h"
 
 namespace xlaunch::detail {
 namespace {
 
-namespace optim = torch::optim;
 using Tensors = std::vector<at::Tensor>;
-
-template <typename... Types>
-bool is_exactly(const optim::Optimizer& optimizer) {
-  return ((typeid(optimizer) == typeid(Types)) || ...);
-}
 
 /// The kernels walk all their tensors in memory order.
 at::Tensor laid_out_like(const at::Tensor& parameter, const at::Tensor& tensor) {
@@ -132,16 +122,6 @@ std::function<void()> step_sgd(optim::Optimizer& optimizer, const at::Tensor& sk
         optimizer.state().erase(key);
     }
   };
-}
-
-/// Calls `act` with the `std::type_identity` of a stock element-wise optimizer's state.
-template <typename Act>
-void with_state_type(const optim::Optimizer& optimizer, const Act& act) {
-  if (is_exactly<optim::Adam>(optimizer)) act(std::type_identity<optim::AdamParamState>());
-  if (is_exactly<optim::AdamW>(optimizer)) act(std::type_identity<optim::AdamWParamState>());
-  if (is_exactly<optim::SGD>(optimizer)) act(std::type_identity<optim::SGDParamState>());
-  if (is_exactly<optim::RMSprop>(optimizer)) act(std::type_identity<optim::RMSpropParamState>());
-  if (is_exactly<optim::Adagrad>(optimizer)) act(std::type_identity<optim::AdagradParamState>());
 }
 
 template <typename State>

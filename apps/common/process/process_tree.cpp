@@ -63,7 +63,7 @@ bool has_children() {
   return waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-std::optional<ChildExit> collect_child() {
+std::optional<ChildExit> reap_child() {
   siginfo_t ended{};
   if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0) return {};
   // LLVM's OpenMP leaves this file when it is killed. Remove it before the pid can be reused.
@@ -71,12 +71,6 @@ std::optional<ChildExit> collect_child() {
   ChildExit exit{.pid = ended.si_pid, .process_group = getpgid(ended.si_pid)};
   if (waitpid(exit.pid, &exit.wait_status, 0) < 0) return {};
   return exit;
-}
-
-pid_t reap_child(int* wait_status) {
-  const ChildExit exit = collect_child().value_or(ChildExit{});
-  if (exit.pid != 0 && wait_status != nullptr) *wait_status = exit.wait_status;
-  return exit.pid;
 }
 
 std::vector<Descendant> descendants(const std::set<pid_t>& spared) {
@@ -139,7 +133,7 @@ void kill_descendants(const std::set<pid_t>& spared) {
     const auto living = descendants(spared);
     for (const Descendant& process : living) kill(process.pid, SIGKILL);
     bool has_reaped = false;
-    while (reap_child() > 0) has_reaped = true;
+    while (reap_child()) has_reaped = true;
     // One that forked and died during the search may have left a child that the search missed.
     if (living.empty() && !has_reaped) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));

@@ -22,10 +22,7 @@ struct ChildExit {
 };
 
 /// Collects a child that has ended, if any has.
-std::optional<ChildExit> collect_child();
-
-/// The pid of a child that has ended, or 0 if none has.
-pid_t reap_child(int* wait_status = nullptr);
+std::optional<ChildExit> reap_child();
 
 struct Descendant {
   pid_t pid = 0;

@@ -75,9 +75,9 @@ int run_remote_node() {
   const FileDescriptor signals = open_signalfd(relayed_signals());
   Clock::watch_for_stops();
   const ChildProcess node = start_node(request);
-  int status = 0;
+  ChildExit ended;
   bool has_stopped_node = false;
-  while (reap_child(&status) != node.pid()) {
+  while ((ended = reap_child().value_or(ChildExit{})).pid != node.pid()) {
     while (const auto message = connection.receive()) node.signal_group(message->number("signal"));
     // A killed ssh client looks like a reset connection, so the ranks always get to save.
     if (connection.close_reason() && !std::exchange(has_stopped_node, true))
@@ -92,7 +92,7 @@ int run_remote_node() {
     }
   }
   if (status == 0) write_all(STDOUT_FILENO, CompletionMarker::kText);
-  return exit_code_of_wait_status(status);
+  return exit_code_of_wait_status(ended.wait_status);
 }
 
 }  // namespace xlaunch

@@ -159,10 +159,10 @@ class Sessions {
   }
 
   void collect_exits() {
-    int status = 0;
-    while (const pid_t pid = reap_child(&status)) {
+    while (const auto child = reap_child()) {
       for (Session& session : sessions_) {
-        if (session.process.pid() == pid && !session.exit_code) record_exit(session, status);
+        if (session.process.pid() == child->pid && !session.exit_code)
+          record_exit(session, child->wait_status);
       }
     }
   }

@@ -78,9 +78,8 @@ int relay_signals(pid_t supervisor, const sigset_t& signals, int descriptor) {
   while (true) {
     const int signal = await_signal(supervisor, signals, descriptor);
     if (signal == SIGCHLD) {
-      int status = 0;
-      while (const pid_t child = reap_child(&status)) {
-        if (child == supervisor) return status;
+      while (const auto child = reap_child()) {
+        if (child->pid == supervisor) return child->wait_status;
       }
     } else if (signal > 0) {
       kill(supervisor, signal);

@@ -144,7 +144,7 @@ std::vector<RankOutcome> WorkerGroup::outcomes() const {
 }
 
 void WorkerGroup::collect_exits() {
-  while (const auto exit = collect_child()) {
+  while (const auto exit = reap_child()) {
     for (Worker& worker : workers_) {
       // Set before its remaining output is read, or each restart would add that to the queue.
       if (exit->pid == worker.outcome().pid && exit->wait_status != 0) console_.set_urgent(true);
