@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "apps/common/net/secret.h"
+#include "apps/common/net/network.h"
 #include "apps/common/process/program.h"
 #include "apps/launch/dry_run.h"
 #include "apps/launch/nodes/agent.h"

@@ -3,7 +3,6 @@
 #include <iostream>
 
 #include "apps/common/slurm/batch_job.h"
-#include "apps/common/slurm/job_environment.h"
 #include "apps/common/slurm/submit.h"
 #include "apps/slurm/follow.h"
 #include "lib/base/error.h"

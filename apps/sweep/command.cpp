@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "apps/common/process/program.h"
-#include "apps/common/slurm/job_environment.h"
+#include "apps/common/slurm/submit.h"
 #include "apps/sweep/local_runs.h"
 #include "apps/sweep/results.h"
 #include "lib/base/atomic_file.h"

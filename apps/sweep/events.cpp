@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "apps/common/process/signals.h"
-#include "apps/sweep/suspend.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

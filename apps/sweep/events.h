@@ -8,6 +8,8 @@
 #include "apps/common/console/console.h"
 #include "lib/base/file_descriptor.h"
 
+#include "apps/common/process/child_process.h"
+
 namespace xlaunch::sweep {
 
 /// The event loop of a sweep on this machine. The runs die with this process, so while this exists,
@@ -44,5 +46,12 @@ class Events {
 };
 
 bool asks_for_stop(int signal);
+
+/// Suspends an `xlaunch run` and its ranks until SIGCONT, even if it has only just started.
+void suspend_launcher(const ChildProcess& launcher);
+
+/// Acts on a pending suspend signal, and returns when the job is continued. The signal stays
+/// pending until then, so even an immediate SIGCONT cancels it.
+void suspend_self();
 
 }  // namespace xlaunch::sweep

@@ -4,7 +4,7 @@
 #include <iostream>
 #include <thread>
 
-#include "apps/common/net/secret.h"
+#include "apps/common/net/network.h"
 #include "apps/common/process/child_process.h"
 #include "apps/common/process/clock.h"
 #include "apps/common/process/program.h"

@@ -9,7 +9,7 @@
 #include "apps/common/process/program.h"
 #include "apps/common/process/signals.h"
 #include "apps/common/text/quoting.h"
-#include "apps/sweep/suspend.h"
+#include "apps/sweep/events.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

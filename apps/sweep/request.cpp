@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "apps/sweep/sweep_file.h"
+#include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
-#include "lib/base/local_path.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::sweep {

@@ -1,4 +1,4 @@
-#include "apps/sweep/suspend.h"
+#include "apps/sweep/events.h"
 
 #include <sys/wait.h>
 

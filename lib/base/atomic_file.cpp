@@ -8,7 +8,8 @@
 #include <system_error>
 #include <utility>
 
-#include "lib/base/local_path.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;
@@ -76,6 +77,15 @@ void replace_file(const std::filesystem::path& path, std::string_view text) {
   AtomicFile file(path);
   file.write(text.data(), text.size());
   file.commit();
+}
+
+void require_local_path(const std::filesystem::path& path) {
+  const std::string& text = path.native();
+  const std::size_t colon = text.find("://");
+  if (colon == std::string::npos || text.find('/') < colon) return;
+  throw UsageError(concat(text,
+                          " is a URL, and object stores are not supported; give a path in a local "
+                          "or mounted folder"));
 }
 
 }  // namespace xlaunch

@@ -37,4 +37,8 @@ std::filesystem::path behind_links(const std::filesystem::path& file);
 /// Makes the folder's entries durable. Throws std::system_error.
 void sync_folder(const std::filesystem::path& folder);
 
+/// Throws UsageError for a URL such as s3://bucket/run, which the file system would take for a
+/// folder named "s3:". Call it before the path is made absolute or normal.
+void require_local_path(const std::filesystem::path& path);
+
 }  // namespace xlaunch

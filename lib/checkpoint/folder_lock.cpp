@@ -12,7 +12,6 @@
 #include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
 #include "lib/base/host.h"
-#include "lib/base/local_path.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::store {

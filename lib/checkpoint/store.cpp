@@ -1,6 +1,6 @@
 #include "lib/checkpoint/store.h"
 
-#include "lib/base/local_path.h"
+#include "lib/base/atomic_file.h"
 
 namespace xlaunch::store {
 

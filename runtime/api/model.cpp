@@ -5,7 +5,7 @@
 #include "runtime/checkpoint/weights_file.h"
 #include "runtime/parallel/bucket_gradients.h"
 #include "runtime/parallel/modules.h"
-#include "runtime/training/forward_scope.h"
+#include "runtime/training/step.h"
 
 namespace xlaunch {
 

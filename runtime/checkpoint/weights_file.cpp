@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "lib/base/local_path.h"
+#include "lib/base/atomic_file.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/safetensors.h"
 #include "runtime/checkpoint/tensor_types.h"

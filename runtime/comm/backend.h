@@ -17,6 +17,10 @@ class Backend;
 // whole. Every rank must get the same bits. tests/runtime/comm/contract.cpp checks each one.
 namespace xlaunch::detail {
 
+namespace shm {
+class Segment;
+}
+
 struct BackendCapabilities {
   enum class Timeout : std::uint8_t {
     kPerGroup,
@@ -49,7 +53,10 @@ inline constexpr std::chrono::milliseconds kEndlessTimeout = std::chrono::years(
 
 // One factory for each backend.
 
-/// Null on all ranks, with the reason, if any rank cannot map the memory.
+BackendHandle make_shm_backend(std::unique_ptr<shm::Segment> segment,
+                               std::chrono::milliseconds timeout);
+/// Shares a segment among the ranks. Null on all, with the reason, if any rank cannot map the
+/// memory.
 std::pair<BackendHandle, std::string> connect_shm(const Rendezvous& rendezvous);
 
 /// Listens on GLOO_SOCKET_IFNAME if that is set, else on `address`, else where Gloo chooses.

@@ -1,4 +1,4 @@
-#include "runtime/data/permutation.h"
+#include "runtime/data/sampler.h"
 
 #include <algorithm>
 #include <bit>

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "lib/base/text.h"
-#include "runtime/data/permutation.h"
 #include "runtime/device/random.h"
 
 namespace xlaunch::detail {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "runtime/data/batch_tracker.h"
@@ -46,5 +47,9 @@ class Sampler {
   bool drop_last_;
   std::uint64_t seed_;
 };
+
+/// Replaces each position by what the key's permutation of 0 to `size` - 1 has there.
+/// Checkpoints store positions, so the permutation may never change.
+void permute(std::span<std::size_t> positions, std::uint64_t size, std::uint64_t key);
 
 }  // namespace xlaunch::detail

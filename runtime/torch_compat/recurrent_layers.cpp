@@ -1,4 +1,4 @@
-#include "runtime/torch_compat/recurrent_layers.h"
+#include "runtime/torch_compat/accelerator.h"
 
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <map>
 
-#include "lib/base/local_path.h"
+#include "lib/base/atomic_file.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::detail {

@@ -1,4 +1,4 @@
-#include "runtime/training/forward_scope.h"
+#include "runtime/training/step.h"
 
 #include "runtime/parallel/modules.h"
 #include "runtime/tensor/memory_order.h"

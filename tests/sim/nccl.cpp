@@ -11,11 +11,13 @@
 #include <iostream>
 #include <set>
 
-#include "runtime/comm/shm/backend.h"
+#include "runtime/comm/backend.h"
 #include "tests/sim/gpus.h"
 #include "tests/sim/host_view.h"
 #include "tests/sim/memory.h"
 #include "tests/sim/nccl_watchdog.h"
+
+#include "runtime/comm/shm/segment.h"
 
 namespace sim {
 namespace {

@@ -9,6 +9,9 @@
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
+#include <sys/random.h>
+#include <boost/hash2/digest.hpp>
+
 namespace xlaunch {
 namespace {
 
@@ -107,6 +110,12 @@ std::optional<std::string> interface_with_primary_address(const std::string& add
     }
   }
   return std::nullopt;
+}
+
+std::string random_token() {
+  boost::hash2::digest<32> bits;
+  checked(static_cast<int>(getrandom(bits.data(), bits.size(), 0)), "cannot get random bytes");
+  return to_string(bits);
 }
 
 }  // namespace xlaunch

@@ -30,4 +30,9 @@ FileDescriptor begin_connecting(const std::string& address, int port);
 /// Only an interface's first address counts, as that is the one that Gloo uses.
 std::optional<std::string> interface_with_primary_address(const std::string& address);
 
+inline constexpr const char* kSecretVariable = "XLAUNCH_JOB_SECRET";
+
+/// 256 random bits in hexadecimal: a secret, or a challenge.
+std::string random_token();
+
 }  // namespace xlaunch

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
-#include "lib/base/local_path.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

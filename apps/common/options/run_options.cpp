@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "apps/common/config/config_file.h"
-#include "apps/common/net/secret.h"
+#include "apps/common/net/network.h"
 #include "apps/common/process/program.h"
 #include "apps/common/process/signals.h"
 #include "lib/base/error.h"

@@ -3,8 +3,8 @@
 #include "apps/common/plan/plan.h"
 #include "apps/common/process/child_process.h"
 #include "apps/common/process/program.h"
+#include "lib/base/atomic_file.h"
 #include "lib/base/error.h"
-#include "lib/base/local_path.h"
 #include "lib/base/text.h"
 #include "lib/contract/scheduler_task.h"
 

@@ -5,7 +5,6 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <iomanip>
 
-#include "apps/common/slurm/time_limit.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

@@ -30,4 +30,8 @@ bool asks_for_gpus(const std::vector<Directive>& directives);
 /// Where those directives send a job's output.
 std::filesystem::path log_file(const std::filesystem::path& log_folder, std::string_view job_id);
 
+/// How long before its time limit the job is told to save; 0 for never. Throws UsageError for a
+/// slurm.time that SLURM would not read, or that leaves no time to train.
+std::int64_t seconds_to_save(const Settings& settings);
+
 }  // namespace xlaunch::slurm

@@ -1,4 +1,4 @@
-#include "apps/common/slurm/job_environment.h"
+#include "apps/common/slurm/submit.h"
 
 #include <algorithm>
 #include <array>

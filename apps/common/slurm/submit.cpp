@@ -7,7 +7,6 @@
 #include "apps/common/config/config_file.h"
 #include "apps/common/process/child_process.h"
 #include "apps/common/process/program.h"
-#include "apps/common/slurm/job_environment.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

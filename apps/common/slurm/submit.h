@@ -18,4 +18,7 @@ struct SubmittedJob {
 /// settings and what belongs to a parent job. Throws UsageError when SLURM refuses.
 SubmittedJob submit(const BatchJob& job, const Environment& environment);
 
+/// Removes the variables of any job, step or launcher that this process itself runs under.
+Environment without_parent_job(Environment environment);
+
 }  // namespace xlaunch::slurm

@@ -1,4 +1,4 @@
-#include "apps/common/slurm/time_limit.h"
+#include "apps/common/slurm/directives.h"
 
 #include <algorithm>
 #include <array>

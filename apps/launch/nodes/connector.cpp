@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "apps/common/net/network.h"
-#include "apps/common/net/secret.h"
 #include "apps/launch/nodes/handshake.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"

@@ -1,7 +1,6 @@
 #include "apps/launch/nodes/listener.h"
 
 #include "apps/common/net/network.h"
-#include "apps/common/net/secret.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <list>
 
-#include "apps/common/net/secret.h"
+#include "apps/common/net/network.h"
 #include "apps/common/process/process_tree.h"
 #include "apps/common/process/program.h"
 #include "apps/common/process/signals.h"

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "apps/common/net/secret.h"
+#include "apps/common/net/network.h"
 #include "apps/common/process/process_tree.h"
 #include "apps/common/process/program.h"
 #include "apps/launch/supervise/report.h"

@@ -1,5 +1,5 @@
 // The shared-memory transport as a c10d backend.
-#include "runtime/comm/shm/backend.h"
+#include "runtime/comm/backend.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>

@@ -7,7 +7,6 @@
 #include "runtime/device/cuda/monitor.h"
 #include "runtime/device/open.h"
 #include "runtime/torch_compat/accelerator.h"
-#include "runtime/torch_compat/recurrent_layers.h"
 
 namespace xlaunch::detail {
 namespace {
