@@ -91,7 +91,7 @@ int run_remote_node() {
       if (info.ssi_signo != SIGCHLD) node.signal_group(static_cast<int>(info.ssi_signo));
     }
   }
-  if (status == 0) write_all(STDOUT_FILENO, CompletionMarker::kText);
+  if (ended.wait_status == 0) write_all(STDOUT_FILENO, CompletionMarker::kText);
   return exit_code_of_wait_status(ended.wait_status);
 }
 
