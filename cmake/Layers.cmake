@@ -1,36 +1,31 @@
-# xlaunch_layer(NAME [FOLDER folder] [OBJECT | INTERFACE | EXECUTABLE] [USES layer...] [SOURCES file...]
-#               [ALONE file...])
+# xlaunch_layer(NAME [FOLDER folder] [INTERFACE | EXECUTABLE] [USES layer...] [SOURCES file...])
 #
-# Makes a folder, by default the current one, a target: a static library of all its sources, compiled
-# as one unit but for those in ALONE. Its files may include only their own folder, the layers in USES
-# and what those use. As a layer must exist before it is used, there can be no circle.
+# Makes a folder, or the current one, a target: by default a static library of all its
+# sources, compiled as one unit. Its files may include only their own folder, the layers in USES and
+# what those use. As a layer must exist before it is used, there can be no circle.
 # scripts/layers.py checks the includes against layers.txt, which is written here.
 function(xlaunch_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT;INTERFACE;EXECUTABLE" FOLDER "USES;SOURCES;ALONE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "INTERFACE;EXECUTABLE" FOLDER "USES;SOURCES")
   get_filename_component(folder "${CMAKE_CURRENT_SOURCE_DIR}/${arg_FOLDER}" ABSOLUTE)
   if(NOT arg_SOURCES)
     file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*.cpp)
   endif()
   list(TRANSFORM arg_SOURCES PREPEND ${folder}/)
-  list(TRANSFORM arg_ALONE PREPEND ${folder}/)
   set(scope PUBLIC)
   if(arg_INTERFACE)
     add_library(${name} INTERFACE)
     set(scope INTERFACE)
   elseif(arg_EXECUTABLE)
     add_executable(${name} ${arg_SOURCES})
-  elseif(arg_OBJECT)
-    add_library(${name} OBJECT ${arg_SOURCES})
   else()
     add_library(${name} STATIC ${arg_SOURCES})
   endif()
+  list(LENGTH arg_SOURCES count)
   if(NOT arg_INTERFACE)
     xlaunch_target(${name})
-  endif()
-  list(REMOVE_ITEM arg_SOURCES ${arg_ALONE})
-  list(LENGTH arg_SOURCES count)
-  if(count GREATER 1)
-    xlaunch_unity_group(${name} ${name} ${arg_SOURCES})
+    if(count GREATER 1)
+      xlaunch_unity_group(${name} ${name})
+    endif()
   endif()
 
   set(visible "")

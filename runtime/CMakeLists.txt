@@ -13,32 +13,34 @@ xlaunch_layer(xlaunch_runtime_headers FOLDER include INTERFACE)
 target_include_directories(xlaunch_runtime_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
 target_link_libraries(xlaunch_runtime_headers INTERFACE ${TORCH_LIBRARIES} Threads::Threads)
 
-# The layers are object libraries, so that a program links one archive.
+# Parsing libtorch's headers is most of the cost of a source, so layers share a unity group: a unit
+# for each would double the build. What has flags of its own stays out.
 add_library(xlaunch_runtime STATIC)
-function(runtime_layer folder)
-  xlaunch_layer(xlaunch_runtime_${folder} FOLDER ${folder} OBJECT ${ARGN})
-  target_sources(xlaunch_runtime PRIVATE $<TARGET_OBJECTS:xlaunch_runtime_${folder}>)
+xlaunch_target(xlaunch_runtime)
+function(runtime_layer folder group)
+  list(TRANSFORM ARGN PREPEND xlaunch_runtime_ REGEX "^[a-z]+(_compat)?$")
+  xlaunch_layer(xlaunch_runtime_${folder} FOLDER ${folder} INTERFACE USES ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "nccl_backend\\.cpp$")
+  target_sources(xlaunch_runtime_${folder} INTERFACE ${sources})
+  list(FILTER sources EXCLUDE REGEX "/(gloo_backend|reductions)\\.cpp$")
+  xlaunch_unity_group(xlaunch_runtime ${group} ${sources})
 endfunction()
 
-file(GLOB_RECURSE comm_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/comm comm/*.cpp)
-list(FILTER comm_sources EXCLUDE REGEX "nccl_backend\\.cpp$")
-
 xlaunch_layer(xlaunch_runtime_tensor FOLDER tensor INTERFACE USES xlaunch_runtime_headers)
-runtime_layer(torch_compat USES xlaunch_runtime_headers)
-runtime_layer(device USES xlaunch_runtime_torch_compat xlaunch_runtime_tensor xlaunch_contract)
-# Gloo's backend and the reductions have flags of their own.
-runtime_layer(comm USES xlaunch_runtime_device
-  SOURCES ${comm_sources} ALONE gloo_backend.cpp shm/reductions.cpp)
-runtime_layer(track USES xlaunch_runtime_comm)
-runtime_layer(data USES xlaunch_runtime_comm)
-runtime_layer(precision USES xlaunch_runtime_torch_compat)
-runtime_layer(nn USES xlaunch_runtime_precision xlaunch_runtime_device)
-runtime_layer(parallel USES xlaunch_runtime_comm)
-runtime_layer(optim USES xlaunch_runtime_parallel)
-runtime_layer(checkpoint
-  USES xlaunch_runtime_optim xlaunch_runtime_data xlaunch_runtime_track xlaunch_store)
-runtime_layer(training USES xlaunch_runtime_checkpoint xlaunch_runtime_precision)
-runtime_layer(api USES xlaunch_runtime_training)
+#             layer        group    uses
+runtime_layer(torch_compat torch    headers)
+runtime_layer(device       core     torch_compat tensor xlaunch_contract)
+runtime_layer(comm         core     device)
+runtime_layer(track        core     comm)
+runtime_layer(data         core     comm)
+runtime_layer(precision    torch    torch_compat)
+runtime_layer(nn           torch    precision device)
+runtime_layer(parallel     core     comm)
+runtime_layer(optim        torch    parallel)
+runtime_layer(checkpoint   api      optim data track xlaunch_store)
+runtime_layer(training     api      checkpoint precision)
+runtime_layer(api          api      training)
 
 if(PROJECT_IS_TOP_LEVEL)
   add_library(xlaunch::runtime ALIAS xlaunch_runtime)
@@ -48,12 +50,11 @@ else()
   target_link_libraries(xlaunch::runtime INTERFACE xlaunch_runtime)
   target_include_directories(xlaunch::runtime INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
 endif()
-xlaunch_target(xlaunch_runtime)
 target_include_directories(xlaunch_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 # The installed package links the libtorch that it finds, wherever that is.
 target_link_libraries(xlaunch_runtime
   PUBLIC "$<BUILD_INTERFACE:${TORCH_LIBRARIES}>" Threads::Threads
-  PRIVATE xlaunch_contract xlaunch_store)
+  PRIVATE "$<BUILD_INTERFACE:xlaunch_runtime_api;xlaunch_runtime_nn>" xlaunch_contract xlaunch_store)
 
 set_source_files_properties(comm/shm/reductions.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
@@ -76,11 +77,11 @@ if(TARGET torch_cuda)
   file(GLOB wheel_folders ${TORCH_INSTALL_PREFIX}/../nvidia/*/lib)
   list(TRANSFORM wheel_folders PREPEND "LINKER:-rpath-link,")
   target_link_options(xlaunch_runtime INTERFACE ${wheel_folders})
-  target_sources(xlaunch_runtime_comm PRIVATE comm/nccl/nccl_backend.cpp)
-  target_include_directories(xlaunch_runtime_comm SYSTEM PRIVATE ${XLAUNCH_NCCL_INCLUDE_DIR})
+  target_sources(xlaunch_runtime PRIVATE comm/nccl/nccl_backend.cpp)
+  target_include_directories(xlaunch_runtime SYSTEM PRIVATE ${XLAUNCH_NCCL_INCLUDE_DIR})
   set_source_files_properties(comm/nccl/nccl_backend.cpp PROPERTIES COMPILE_DEFINITIONS USE_C10D_NCCL)
 else()
-  target_sources(xlaunch_runtime_comm PRIVATE comm/nccl/no_nccl_backend.cpp)
+  target_sources(xlaunch_runtime PRIVATE comm/nccl/no_nccl_backend.cpp)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

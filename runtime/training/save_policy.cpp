@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "lib/base/text.h"
-#include "runtime/training/step_state.h"
 #include "runtime/training/stock_calls.h"
 
 namespace xlaunch::detail {

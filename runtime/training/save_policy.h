@@ -55,4 +55,10 @@ class SavePolicy {
   std::int64_t first_bad_ = 0;
 };
 
+/// The count of steps, the loss scale, the random streams and the log.
+Stateful run_state(TrainingStep& step, Engine& engine, MetricLog& log);
+
+/// Adds its counts of updates to what is saved of an optimizer.
+Stateful with_update_state(Stateful optimizer, const std::shared_ptr<UpdateState>& state, int rank);
+
 }  // namespace xlaunch::detail

@@ -1,4 +1,4 @@
-#include "runtime/training/step_state.h"
+#include "runtime/training/save_policy.h"
 
 #include <iostream>
 

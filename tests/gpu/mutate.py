@@ -80,7 +80,7 @@ def build(folder):
     """Links the tests with the runtime's unity groups, compiled again with their mutants."""
     objects, places = [], []
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        if not re.search(r"xlaunch_runtime_\w+\.dir/Unity", entry["file"]):
+        if "xlaunch_runtime.dir/Unity" not in entry["file"]:
             continue
         sources = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
         texts, found = zip(*(mutate(Path(source)) for source in sources), strict=True)
