@@ -53,8 +53,7 @@ std::string name_point(const Point& point) {
                 crc32c(name.data(), name.size()));
 }
 
-/// In one pass, so that a value's own braces stay text. Unknown names and a shell's ${NAME} stay
-/// too.
+/// In one pass, so that a value's own braces stay text, as unknown names and ${NAME} do.
 std::string fill(std::string_view word, const std::map<std::string, std::string>& values) {
   std::string filled;
   for (std::size_t at = 0; at < word.size(); ++at) {

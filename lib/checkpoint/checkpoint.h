@@ -7,8 +7,7 @@
 namespace xlaunch::store {
 
 /// One committed checkpoint: a folder with manifest.json and the files that it lists.
-/// Damage throws DamagedError; Store and Manifest::parse name the other errors. Threads may share
-/// one.
+/// Thread-safe. Damage throws DamagedError; Store and Manifest::parse name the other errors.
 class Checkpoint {
  public:
   /// Reads the manifest only.
@@ -19,8 +18,7 @@ class Checkpoint {
   [[nodiscard]] const Manifest& manifest() const;
   /// Checks a file's size and checksum, and that it holds the pieces that the manifest says.
   void verify(const FileInfo& file) const;
-  /// `count` elements from element `start` on, in the stored layout, from whichever files hold
-  /// them.
+  /// `count` elements from `start` on, in the stored layout, from whichever files hold them.
   void read(const std::string& name, std::int64_t start, std::int64_t count, void* out) const;
 
   /// The cheap check: every file is there and has its size.

@@ -101,8 +101,7 @@ class Store {
   virtual Location set_aside(const Location& checkpoint) = 0;
 };
 
-/// A local or mounted file system. A checkpoint is staged in a hidden folder, and renamed to
-/// commit.
+/// A local or mounted file system. It commits by renaming a hidden folder.
 std::shared_ptr<Store> make_local_store();
 /// The store that serves this location. Throws UsageError for a kind of URL that has none.
 std::shared_ptr<Store> open_store(const Location& location);

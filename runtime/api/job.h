@@ -7,8 +7,7 @@
 
 namespace xlaunch::detail {
 
-/// Unwinds to xlaunch::run. It is no std::exception, so that the program does not take it for an
-/// error.
+/// Unwinds to xlaunch::run. Not a std::exception, which the program might catch as an error.
 struct Preempted {};
 
 /// Keeps a runtime's parts alive for as long as anything that it has prepared, and ends the run.
@@ -16,8 +15,7 @@ struct Preempted {};
 struct Job {
   Job(Setup given, std::shared_ptr<Communicator> all_ranks);
 
-  /// The end of a run that went well. It waits for the other ranks if they have trained together,
-  /// or if a log is open.
+  /// After a good run. Waits for the other ranks if they have trained together or a log is open.
   void finish();
   /// The run has failed, so `finish` must not wait for anyone.
   void abandon();

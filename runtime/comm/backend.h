@@ -55,8 +55,7 @@ inline constexpr std::chrono::milliseconds kEndlessTimeout = std::chrono::years(
 
 BackendHandle make_shm_backend(std::unique_ptr<shm::Segment> segment,
                                std::chrono::milliseconds timeout);
-/// Shares a segment among the ranks. Null on all, with the reason, if any rank cannot map the
-/// memory.
+/// Null on all ranks, with the reason, if any rank cannot map the segment.
 std::pair<BackendHandle, std::string> connect_shm(const Rendezvous& rendezvous);
 
 /// Listens on GLOO_SOCKET_IFNAME if that is set, else on `address`, else where Gloo chooses.

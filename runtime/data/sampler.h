@@ -29,8 +29,7 @@ class Sampler {
   [[nodiscard]] std::int64_t updates_per_epoch() const;
   [[nodiscard]] std::string describe_order() const;
 
-  /// The same order, cut into batches from this position on; a resumed run may have another batch
-  /// size.
+  /// The same order from this position on, for a resumed run, whose batch size may differ.
   [[nodiscard]] Sampler from(std::int64_t position) const;
   [[nodiscard]] std::int64_t batches() const;
   [[nodiscard]] std::int64_t position_of(std::int64_t batch) const;

@@ -41,8 +41,7 @@ struct RandomState {
   std::vector<Entry> entries;
 };
 
-/// For code that has no runtime at hand: the device that these tensors are on, or else the one that
-/// the process uses.
+/// For code with no runtime at hand: the accelerator of these tensors, or else of the process.
 c10::Device device_in_use(at::TensorList tensors);
 
 }  // namespace xlaunch::detail

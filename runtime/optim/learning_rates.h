@@ -17,8 +17,7 @@ class LearningRates {
   [[nodiscard]] bool has_schedule() const { return advance_ != nullptr; }
 
   void advance(std::int64_t applied_updates) const;
-  /// Undoes an `advance` from `before` to `after`, but for the rates that the program has set
-  /// since.
+  /// Undoes an `advance` from `before` to `after`. Rates that the program has set since stay.
   void undo(const std::vector<double>& before, const std::vector<double>& after);
   /// From a checkpoint, which may be loaded before the scheduler is set, or after.
   void restore_scheduler_steps(unsigned steps);

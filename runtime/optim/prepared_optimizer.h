@@ -18,8 +18,7 @@ class PreparedOptimizer {
   void refuse_added_parameters() const;
   /// Those that were tied or resized in a way that an update cannot follow.
   void refuse_changed_parameters() const;
-  /// Moves state that the program has loaded to the device, or throws if it would have to be
-  /// sharded.
+  /// Moves state that the program has loaded to the device. Throws under sharding.
   void follow_replaced_state();
   /// The present state is known to be for this rank's pieces, and on their device.
   void record_state();

@@ -34,8 +34,7 @@ struct AccumulationState {
   /// The same, in the middle of an update too.
   void restart();
   void forget_counts();
-  /// Drops spent gradients, and those that the program has dropped. Throws for changes that cannot
-  /// be followed.
+  /// Drops gradients that are spent or that the program has reset. Throws for other edits.
   void notice_edits();
   /// Notes a backward pass; `is_ours` if it is known to be meant for this optimizer.
   void note_backward(std::optional<double> loss_count, bool reaches, bool is_ours);

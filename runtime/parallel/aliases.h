@@ -14,8 +14,7 @@ void refuse_shared_memory(const NamedTensors& tensors);
 /// Throws if the parameter was given the memory of another, and sharding has separated them.
 void refuse_new_tie(const Parameter& parameter);
 
-/// For each tensor, its memory if that holds nothing but these tensors, so that whatever else uses
-/// it is a view of them.
+/// For each tensor, its storage if that holds only these, so that any other user is a view of them.
 std::vector<std::optional<WeakStorage>> exclusive_memory(const NamedTensors& tensors);
 
 /// Before a sharded parameter changes: from now on, using a view of its old memory is an error.

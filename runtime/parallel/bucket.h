@@ -83,8 +83,7 @@ class Bucket {
   [[nodiscard]] at::Tensor new_flat_buffer() const;
   [[nodiscard]] at::Tensor new_shard() const;
   [[nodiscard]] at::Tensor shard_of(const at::Tensor& whole) const;
-  /// The parameter's part of a flat buffer, in its shape; and its part of a shard, flat and perhaps
-  /// empty.
+  /// The parameter within a flat buffer, in its shape; and within a shard, flat and maybe empty.
   [[nodiscard]] static at::Tensor view_in(const at::Tensor& whole, const Parameter& parameter);
   [[nodiscard]] at::Tensor piece_in(const at::Tensor& shard, const Parameter& parameter) const;
   /// Where the parameter's piece starts within the parameter, and its length.

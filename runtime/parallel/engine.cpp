@@ -196,8 +196,7 @@ void Engine::run_autograd(Pass& pass) {
       pass.position_of.emplace(pending.bucket, pass.position_of.size());
   }
 
-  // The weight goes on the loss, not on the gradients, as those of one rank's loss may flow to
-  // another.
+  // The loss is weighted, not the gradients, as one rank's loss may send gradients to another.
   const double weight = request.count ? *request.count / typical_count : request.share;
   pass.factor = request.count ? typical_count : 1;
   at::Tensor seed;

@@ -22,8 +22,7 @@ class ParameterGatherer {
     void unpin() override { --pins; }
     void note_cast(const at::Tensor& source, const at::Tensor& cast) override;
 
-    /// Autocast's copy of a parameter, which autograd keeps. It is freed and refilled with the
-    /// unit.
+    /// Autocast's copy of a parameter, which autograd keeps. Freed and refilled with the unit.
     struct Cast {
       WeakStorage storage;
       at::Tensor source;
@@ -53,8 +52,7 @@ class ParameterGatherer {
   /// Throws inside either scope, where a change to the shards would go unseen or be overwritten.
   void require_sharded(std::string_view action) const;
 
-  /// If set, it is called with each parameter that may have changed, before the rank keeps only its
-  /// shard.
+  /// If set, it gets each parameter that may have changed, while that is still whole.
   std::function<void(Parameter&)> before_resharding;
 
   /// Calls the bucket's own, and follows it to its new storage if it is a unit.

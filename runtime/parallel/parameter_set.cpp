@@ -66,8 +66,7 @@ void broadcast(const Communicator& world, const NamedTensors& tensors, double ca
   }
 }
 
-/// Where a collective costs next to nothing to start, copying a gradient into a bucket only adds a
-/// pass over memory.
+/// On a low-latency backend, copying a gradient into a bucket only adds a pass over memory.
 bool is_worth_adopting(const at::Tensor& tensor, const Layout& layout,
                        const BucketOptions& options) {
   constexpr std::size_t kWorthItsOwnCollective = std::size_t{32} * 1024;

@@ -35,8 +35,7 @@ struct StorageOwners {
 };
 StorageOwners& storage_owners();
 
-/// Whether the operators of this thread, and of a backward pass that it starts, have their inputs
-/// pinned in this scope.
+/// Turns pinning on or off for this thread's operators, and for a backward pass that it starts.
 Scope pin_inputs(bool is_on);
 
 /// In its scope the hook sees nothing, not even a watched tensor.

@@ -108,8 +108,7 @@ bool can_archive(const optim::Optimizer& optimizer) {
 }
 
 std::string to_archive(const optim::Optimizer& optimizer) {
-  // LBFGS fills this list afresh in each step. Its unused slots are undefined tensors, on which
-  // its own save fails.
+  // LBFGS refills this list in each step, and its own save fails on the undefined tensors in it.
   for (const auto& [key, state] : optimizer.state()) {
     if (auto* of_lbfgs = dynamic_cast<optim::LBFGSParamState*>(state.get())) of_lbfgs->al().reset();
   }

@@ -23,8 +23,7 @@ class Sink {
   virtual ~Sink() = default;
 
   virtual void write(const MetricRow& line) = 0;
-  /// Comes before the first line, and after a resume: of what an earlier run wrote, only so many
-  /// stay.
+  /// Keeps only this many of an earlier run's lines. Called first, and after a resume.
   virtual void keep_first(std::int64_t /*lines*/) {}
   /// Something else is about to be printed.
   virtual void clear_line() {}

@@ -59,8 +59,7 @@ StopSignals::StopSignals(const StatusPage& status) {
 }
 
 StopSignals::~StopSignals() {
-  // Once asked to stop, the program is on its way out, and a repeated request may not cut that
-  // short.
+  // After a request to stop the handlers stay, so that a second one cannot cut the exit short.
   if (--users > 0 || received) return;
   for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &previous[i], nullptr);
 }

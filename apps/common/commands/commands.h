@@ -3,8 +3,7 @@
 #include <string>
 #include <vector>
 
-// Each takes the words after its name and returns the exit code. It may throw UsageError and
-// ProgramError.
+// Each takes the words after its name, and returns the exit code or throws.
 namespace xlaunch {
 
 using CommandFunction = int (*)(const std::vector<std::string>& arguments);

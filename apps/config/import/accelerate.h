@@ -13,8 +13,7 @@ struct Imported {
   std::vector<std::string> notes;  // what was left out, and why that is harmless
 };
 
-/// The file that `accelerate launch` reads when it is given none. Throws UsageError if it is
-/// absent.
+/// `accelerate launch`'s default config file. Throws UsageError if it is absent.
 std::filesystem::path default_accelerate_config(const Environment& environment);
 
 /// Throws a UsageError that names every key which has no equivalent and would change the run.

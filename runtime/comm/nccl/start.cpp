@@ -70,8 +70,7 @@ BackendHandle start_nccl(const Rendezvous& rendezvous, c10::Device device,
     rendezvous.store->set(answer_key(rendezvous.rank), "yes");
     return *backend;
   }
-  // The store gives no answer while rank 0, which serves it and NCCL's first key, is the one
-  // missing.
+  // Rank 0 serves the store, so if that does not answer, rank 0 is the one missing.
   const std::string silent = call_within(2 * kTimeToAnswer, [rendezvous, host_of] {
                                return find_silent_ranks(rendezvous, host_of);
                              }).value_or("rank 0");
