@@ -10,11 +10,11 @@ namespace {
 
 constexpr std::chrono::milliseconds kInterval{50};
 
-enum Progress : std::uint8_t { kDone, kWorking, kFailed };
+enum WorkState : std::uint8_t { kDone, kWorking, kFailed };
 
-void send_heartbeats(const Communicator& ranks, std::future<Progress> outcome,
+void send_heartbeats(const Communicator& ranks, std::future<WorkState> outcome,
                      std::atomic<std::int64_t>& rounds) {
-  Progress own = kWorking;
+  WorkState own = kWorking;
   while (true) {
     if (own == kWorking && outcome.wait_for(kInterval) == std::future_status::ready)
       own = outcome.get();
@@ -32,7 +32,7 @@ void Communicator::long_work(const std::function<void()>& work) {
   agree("long work");
   if (!heartbeat_) heartbeat_ = side_group();
   std::atomic<std::int64_t> rounds = 0;
-  std::promise<Progress> outcome;
+  std::promise<WorkState> outcome;
   auto heartbeats = std::async(std::launch::async, send_heartbeats, std::cref(*heartbeat_),
                                outcome.get_future(), std::ref(rounds));
   try {
