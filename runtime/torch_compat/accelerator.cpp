@@ -18,7 +18,7 @@ std::optional<c10::Device> accelerator_in_use() {
   const auto type = at::getAccelerator();
   if (!type) return std::nullopt;
   const auto& hooks = at::globalContext().getAcceleratorHooksInterface(type);
-  const int count = hooks.deviceCount();
+  const c10::DeviceIndex count = hooks.deviceCount();
   for (int offset = 0; offset < count; ++offset) {  // the current one first
     const auto index = static_cast<c10::DeviceIndex>((hooks.getCurrentDevice() + offset) % count);
     if (hooks.hasPrimaryContext(index)) return c10::Device(*type, index);
