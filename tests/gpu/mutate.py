@@ -53,6 +53,7 @@ OUT_OF_SCOPE = re.compile(r"engine_?\.synchronize|comm/shm/")
 SUITES = ["device,backend", "collectives", "gradients", "gpu", "updates", "drift"]
 AS_NODES = [*sh('GROUP_WORLD_SIZE=2 GROUP_RANK=$((RANK % 2)) exec "$@"'), "-"]
 ON_GPUS = [(2, [], f"--test-suite={suite}") for suite in SUITES]
+ON_GPUS += [(2, ["--backend", "gloo"], "--test-case=a message goes round a ring")]
 ON_CPUS = [
     (
         3,
