@@ -47,8 +47,8 @@ class DeferredTensor {
   mutable Pending copy_;
 };
 
-/// Where a rank trains. Operators reach it through libtorch; this is what the runtime needs
-/// besides. Only `synchronize` and the `read` of a deferred value may block the host.
+/// Where a rank trains: what the runtime needs of it besides libtorch's operators. The host blocks
+/// only in `synchronize`, in a deferred `read`, and in the upload of a sparse tensor.
 /// tests/runtime/device/contract.cpp checks each implementation.
 class Device {
  public:
