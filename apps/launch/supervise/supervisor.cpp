@@ -1,6 +1,7 @@
 #include "apps/launch/supervise/supervisor.h"
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 
