@@ -26,8 +26,9 @@ def results(folder="sweep"):
 
 def starts(folder="sweep"):
     """By run, what rank 0 of product.py noted at each of its starts."""
+    # What follows the last newline is still being written.
     return {
-        file.parent.name: [json.loads(line) for line in file.read_text().splitlines()]
+        file.parent.name: [json.loads(line) for line in file.read_text().split("\n")[:-1]]
         for file in Path(folder).glob("*/starts.jsonl")
     }
 
