@@ -11,34 +11,17 @@
 #include "runtime/device/open.h"
 
 namespace xlaunch::detail {
-namespace {
 
 /// The same size whatever the action, so that even ranks that disagree exchange it safely.
-struct CallHeader {
+struct Communicator::CallHeader {
   std::size_t action_hash;
   std::array<char, 184> action;
   std::array<double, 16> numbers;
   std::int64_t updates;
+  std::int64_t rank;
 };
 
-CallHeader header_for(std::string_view action) {
-  CallHeader header{.action_hash = std::hash<std::string_view>{}(action)};
-  action.copy(header.action.data(), header.action.size() - 1);
-  return header;
-}
-
-MismatchError call_mismatch(const std::vector<CallHeader>& headers) {
-  const bool counts_differ = std::ranges::any_of(
-      headers, [&](const CallHeader& header) { return header.updates != headers[0].updates; });
-  std::vector<std::string> actions;
-  actions.reserve(headers.size());
-  for (const CallHeader& header : headers) {
-    actions.emplace_back(header.action.data());
-    if (counts_differ) actions.back() += concat(", after ", header.updates, " update(s)");
-  }
-  return {"every rank must make the same collective calls, but they have reached", actions,
-          counts_differ ? kSkipTogether : ""};
-}
+namespace {
 
 /// A copy, as a backend may still hold the tensor after an error.
 template <typename Item>
@@ -108,21 +91,48 @@ const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
                                      " or the CPU, not on ", tensor.device()));
 }
 
+Communicator::CallHeader Communicator::header_for(std::string_view action) const {
+  CallHeader header{.action_hash = std::hash<std::string_view>{}(action),
+                    .updates = updates_,
+                    .rank = rank_in_errors_};
+  action.copy(header.action.data(), header.action.size() - 1);
+  return header;
+}
+
+std::vector<Communicator::CallHeader> Communicator::exchange_headers(const CallHeader& mine,
+                                                                     std::string_view label) const {
+  auto headers = gather<CallHeader>(control_, {&mine, 1}, label);
+  const auto all_share = [&](auto field) {
+    return std::ranges::count(headers, mine.*field, field) == size();
+  };
+  if (all_share(&CallHeader::action_hash)) return headers;
+  const bool counts_differ = !all_share(&CallHeader::updates);
+  std::vector<std::string> actions;
+  std::vector<int> ranks;
+  for (const CallHeader& header : headers) {
+    ranks.push_back(static_cast<int>(header.rank));
+    std::string& action = actions.emplace_back(header.action.data());
+    if (counts_differ) action += concat(", after ", header.updates, " update(s)");
+  }
+  throw MismatchError("every rank must make the same collective calls, but they have reached",
+                      actions, counts_differ ? kSkipTogether : "", ranks);
+}
+
 RankValues Communicator::agree(std::string_view action, std::span<const double> numbers) const {
   ++agreements_;
   if (size() == 1) return {{numbers.begin(), numbers.end()}, 1};
   CallHeader mine = header_for(action);
-  mine.updates = updates_;
   mine.action_hash += numbers.size();
   const bool numbers_fit = numbers.size() <= mine.numbers.size();
   if (numbers_fit) std::ranges::copy(numbers, mine.numbers.begin());
 
   const std::string_view label = action.substr(0, action.find(" of "));
-  const auto headers = gather<CallHeader>(control_, {&mine, 1}, label);
-  const auto differs = [&](const CallHeader& header) {
-    return header.action_hash != mine.action_hash;
-  };
-  if (std::ranges::any_of(headers, differs)) throw call_mismatch(headers);
+  if (met_first_) {
+    CallHeader any_call = mine;
+    any_call.action_hash = 0;  // calls of this group are compared below, where all ranks see them
+    (void)met_first_->exchange_headers(any_call, label);
+  }
+  const auto headers = exchange_headers(mine, label);
   if (!numbers_fit) return {gather(control_, numbers, label), size()};
   std::vector<double> values;
   for (const CallHeader& header : headers) {
@@ -131,7 +141,22 @@ RankValues Communicator::agree(std::string_view action, std::span<const double> 
   return {std::move(values), size()};
 }
 
-void Communicator::hide_agreements() { control_ = {control_.backend(), StatusPage::attach("")}; }
+void Communicator::meet_first_in(std::shared_ptr<Communicator> subgroup) {
+  if (subgroup->size() == 1) return;
+  subgroup->rank_in_errors_ = rank_in_errors_;
+  met_first_ = std::move(subgroup);
+}
+
+void Communicator::note_updates(std::int64_t updates) {
+  updates_ = updates;
+  if (met_first_) met_first_->updates_ = updates;
+}
+
+void Communicator::hide_agreements() {
+  for (Communicator* group : {this, met_first_.get()}) {
+    if (group != nullptr) group->control_ = {group->control_.backend(), StatusPage::attach("")};
+  }
+}
 
 std::vector<std::string> Communicator::gather_texts(const std::string& text,
                                                     const RankValues& lengths,

@@ -68,10 +68,13 @@ class Communicator {
   RankValues agree(std::string_view action, std::initializer_list<double> numbers) const {
     return agree(action, std::span(numbers.begin(), numbers.size()));
   }
+  /// For a subgroup that has agreements of its own. From now on `agree` meets that first, as a rank
+  /// that waits there and one that waits here would otherwise never learn of each other.
+  void meet_first_in(std::shared_ptr<Communicator> subgroup);
   /// How many times `agree` has been called.
   [[nodiscard]] std::int64_t agreements() const { return agreements_; }
   /// Goes into the error of ranks that diverge.
-  void note_updates(std::int64_t updates) { updates_ = updates; }
+  void note_updates(std::int64_t updates);
   /// From now on the launcher does not see this group's agreements, so it takes none for a hang.
   void hide_agreements();
   /// Every rank's text, given that `lengths.at(rank, index)` is its length.
@@ -99,6 +102,12 @@ class Communicator {
   void close();
 
  private:
+  struct CallHeader;
+  [[nodiscard]] CallHeader header_for(std::string_view action) const;
+  /// Throws MismatchError unless all have the same hash.
+  [[nodiscard]] std::vector<CallHeader> exchange_headers(const CallHeader& mine,
+                                                         std::string_view label) const;
+
   Channel data_;
   Channel control_;
   Rendezvous rendezvous_;
@@ -107,6 +116,8 @@ class Communicator {
   int splits_ = 0;
   mutable std::int64_t agreements_ = 0;
   std::int64_t updates_ = 0;
+  int rank_in_errors_ = rendezvous_.rank;
+  std::shared_ptr<Communicator> met_first_;
   std::shared_ptr<Communicator> heartbeat_;
   std::vector<std::shared_ptr<Communicator>> device_subgroups_;
 };

@@ -8,14 +8,14 @@
 namespace xlaunch::detail {
 namespace {
 
-std::string group_by_text(const std::vector<std::string>& doing) {
+std::string group_by_text(const std::vector<std::string>& doing, const std::vector<int>& ranks) {
   constexpr std::size_t kMostLines = 8;
   std::vector<std::pair<std::string, std::vector<int>>> groups;
-  int rank = 0;
-  for (const auto& text : doing) {
+  for (int index = 0; index < std::ssize(doing); ++index) {
+    const std::string& text = doing[index];
     auto group = std::ranges::find_if(groups, [&](const auto& g) { return g.first == text; });
     if (group == groups.end()) group = groups.insert(group, {text, {}});
-    group->second.push_back(rank++);
+    group->second.push_back(ranks.empty() ? index : ranks[index]);
   }
   std::string lines;
   for (std::size_t i = 0; i < std::min(groups.size(), kMostLines); ++i) {
@@ -28,9 +28,9 @@ std::string group_by_text(const std::vector<std::string>& doing) {
 }  // namespace
 
 MismatchError::MismatchError(const std::string& headline, const std::vector<std::string>& doing,
-                             std::string_view advice)
+                             std::string_view advice, const std::vector<int>& ranks)
     : std::runtime_error(
-          concat(headline, ':', group_by_text(doing), advice.empty() ? "" : "\n", advice)) {}
+          concat(headline, ':', group_by_text(doing, ranks), advice.empty() ? "" : "\n", advice)) {}
 
 bool nccl_blames_peer(std::string_view message) {
   constexpr std::array kPhrases = {"remote process exited", "collective operation timeout",

@@ -16,9 +16,9 @@ class PeerError : public std::runtime_error {
 /// The ranks are not doing the same thing.
 class MismatchError : public std::runtime_error {
  public:
-  /// `doing[r]` describes rank r.
+  /// `doing[r]` describes rank r, or rank `ranks[r]` if those are given.
   MismatchError(const std::string& headline, const std::vector<std::string>& doing,
-                std::string_view advice = "");
+                std::string_view advice = "", const std::vector<int>& ranks = {});
 };
 
 /// The advice for ranks that have made different numbers of updates.

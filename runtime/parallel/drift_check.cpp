@@ -142,8 +142,6 @@ void DriftCheck::after_backward(const RankValues& gathered, std::size_t first, b
 
 void DriftCheck::exchange(std::string_view action) {
   if (!is_on_) return;
-  // Under hybrid, a rank that has gone on to a forward pass waits in its own group only.
-  if (registry_.layout.replicas) registry_.layout.shards->agree(action);
   compare_summaries(world_.agree(action, summary()), 0);
 }
 

@@ -33,6 +33,7 @@ Layout Layout::from_settings(const Settings& settings, const std::shared_ptr<Com
                "; set --hybrid-group-size to a divisor of ", world->size()));
   }
   if (layout.shards->size() < world->size()) layout.replicas = world->split(layout.shards->rank());
+  world->meet_first_in(layout.shards);  // which alone takes part in gathering the weights
   return layout;
 }
 

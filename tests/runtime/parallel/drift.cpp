@@ -157,9 +157,31 @@ TEST_CASE("a rank that leaves out a step is named") {
       // Under hybrid, the other groups only hear that this one has failed.
       if (sharding == "hybrid" && world_size() == 4 && start()->rank() < 2) continue;
       CHECK_HAS(error, "optimizer.step()");
-      if (sharding != "hybrid") CHECK_HAS(error, last_rank() + ':');
+      CHECK_HAS(error, last_rank() + ':');
     }
   }
+}
+
+TEST_CASE("under hybrid, a rank that leaves out a step for a call of all ranks is named on all") {
+  if (world_size() == 1) return;
+  const std::string error = error_of([] {
+    const Bench bench(sharded("hybrid"));
+    bench.runtime->backward(bench.loss());
+    is_last(*bench.runtime) ? bench.runtime->barrier() : bench.optimizer.step();
+  });
+  CHECK_HAS(error, "optimizer.step()");
+  CHECK_HAS(error, last_rank() + ": barrier");
+}
+
+TEST_CASE("under hybrid, a forward pass beside a call of all ranks is named") {
+  if (world_size() != 4) return;
+  const std::string error = error_of([] {
+    const Bench bench(sharded("hybrid"));
+    is_last(*bench.runtime) ? void(bench.loss()) : bench.runtime->barrier();
+  });
+  if (start()->rank() < 2) return;
+  CHECK_HAS(error, "rank 2: barrier");
+  CHECK_HAS(error, "rank 3: the gathering of");
 }
 
 TEST_CASE("learning rates that differ are named") {
