@@ -91,12 +91,12 @@ install_environment() {
   exec 9>&-
 }
 
-readonly names="cpu, cuda, cuda-headers, checks, tensorboard, ray, packaging, peers or cuda-peers"
+readonly names="cpu, cuda, cuda-headers, checks, models, tensorboard, ray, packaging, peers or cuda-peers"
 (($# > 0)) || fail 2 "name an environment: $names"
 for environment in "$@"; do
   case $environment in
     cpu) install_environment "$repo/environment.yml" ;;
-    checks | tensorboard | ray | packaging | peers)
+    checks | models | tensorboard | ray | packaging | peers)
       install_environment "$repo/environments/$environment.yml"
       ;;
     *.yml) install_environment "$environment" ;;

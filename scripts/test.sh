@@ -13,6 +13,8 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then usage && exit; fi
 configure cpu
 "$repo/scripts/build.sh"
 use_checks
+"$repo/scripts/install.sh" models
+export TEST_MODELS_PYTHON=$cache/envs/xlaunch-models/bin/python
 "$repo/scripts/install.sh" tensorboard
 export TEST_TENSORBOARD_PYTHON=$cache/envs/xlaunch-tensorboard/bin/python
 "$repo/scripts/install.sh" ray
