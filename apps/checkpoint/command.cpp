@@ -12,6 +12,7 @@ namespace xlaunch {
 int checkpoint_command(const std::vector<std::string>& arguments) {
   std::string path;
   std::string output;
+  std::string best;
   int model = 0;
   CLI::App app("Describes, checks and exports checkpoints.", "xlaunch checkpoint");
   app.require_subcommand(1);
@@ -28,6 +29,9 @@ int checkpoint_command(const std::vector<std::string>& arguments) {
   CLI::App* exporting = add_action("export", "Write a model's weights as one safetensors file");
   exporting->add_option("OUTPUT,--output", output, "The file to write")->required();
   exporting->add_option("--model", model, "Which of the program's models; the first is 0");
+  exporting->add_flag(
+      "--best{saved}", best,
+      "Take the best by metric, not the newest; or say which: --best=lowest, --best=highest");
 
   if (!arguments.empty() && !arguments[0].starts_with('-') &&
       std::ranges::count(actions, arguments[0]) == 0) {
@@ -49,7 +53,7 @@ int checkpoint_command(const std::vector<std::string>& arguments) {
   } else if (verify->parsed()) {
     return print_verdicts(selection) ? 0 : kExitFailure;
   } else {
-    export_model(selection, model, output);
+    export_model(selection, model, best, output);
   }
   return 0;
 }

@@ -71,6 +71,41 @@ std::set<std::string> names_in_model(const Checkpoint& checkpoint, const std::st
   return names;
 }
 
+struct Contents {
+  SafetensorsWriter::Tensors tensors;
+  store::Aliases aliases;
+};
+
+/// As `model.save` has them: a tied tensor once, and no buffer that is not persistent.
+Contents contents_of(const Checkpoint& checkpoint, const std::string& prefix) {
+  const store::Manifest& manifest = checkpoint.manifest();
+  std::set<std::string> names = names_in_model(checkpoint, prefix);
+  if (manifest.state.contains(store::kNonPersistentKey)) {
+    for (const auto& name :
+         manifest.state.at(store::kNonPersistentKey).get<std::vector<std::string>>()) {
+      if (name.starts_with(prefix)) names.erase(name.substr(prefix.size()));
+    }
+  }
+  std::map<std::string, std::string> written_as;  // by the name in the checkpoint
+  for (const std::string& name : names) {
+    if (manifest.tensors.contains(prefix + name)) written_as[prefix + name] = name;
+  }
+  Contents contents;
+  for (const std::string& name : names) {
+    const store::TensorInfo& info = checkpoint.tensor(prefix + name).info;
+    const auto alias = manifest.aliases.find(prefix + name);
+    const bool is_tied = alias != manifest.aliases.end() && info.elements() > 0;
+    const std::string& kept =
+        is_tied ? written_as.emplace(alias->second, name).first->second : name;
+    if (kept == name) {
+      contents.tensors.emplace_back(name, info);
+    } else {
+      contents.aliases[name] = kept;
+    }
+  }
+  return contents;
+}
+
 void copy_row_major(const Checkpoint& checkpoint, const std::string& name,
                     SafetensorsWriter& writer) {
   const store::TensorInfo& info = checkpoint.tensor(name).info;
@@ -116,16 +151,15 @@ void copy_strided(const Checkpoint& checkpoint, const std::string& name,
 
 }  // namespace
 
-void export_model(const Selection& selection, int model, const fs::path& output) {
+void export_model(const Selection& selection, int model, const std::string& best,
+                  const fs::path& output) {
   check_output(selection, output);
-  const Checkpoint checkpoint = newest_whole(selection);
+  const Checkpoint checkpoint =
+      newest_whole(best.empty() ? selection : select_best(selection, best));
   const std::string prefix = concat("model", model, '/');
-  std::vector<std::pair<std::string, store::TensorInfo>> tensors;
-  for (const std::string& name : names_in_model(checkpoint, prefix)) {
-    tensors.emplace_back(name, checkpoint.tensor(prefix + name).info);
-  }
+  const auto [tensors, aliases] = contents_of(checkpoint, prefix);
   const bool existed = fs::exists(output);
-  SafetensorsWriter writer(output, tensors);
+  SafetensorsWriter writer(output, tensors, aliases);
   for (const auto& tensor : tensors) {
     const std::string name = prefix + tensor.first;
     const bool is_row_major = checkpoint.tensor(name).strides.empty();

@@ -14,8 +14,13 @@ struct Selection {
 /// Throws UsageError if there is none.
 Selection select_checkpoints(const store::Location& path);
 
-/// Writes one model of the newest whole checkpoint as a safetensors file.
-void export_model(const Selection& selection, int model, const std::filesystem::path& output);
+/// The one with the best metric. `best` is "lowest", "highest", or "saved" for what the program
+/// took to be better. Throws UsageError if there is none.
+Selection select_best(const Selection& selection, const std::string& best);
+
+/// Writes one model as a safetensors file: of the newest whole checkpoint if `best` is empty.
+void export_model(const Selection& selection, int model, const std::string& best,
+                  const std::filesystem::path& output);
 
 /// Reads manifests and file sizes only.
 void print_info(const Selection& selection);

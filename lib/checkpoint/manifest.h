@@ -9,6 +9,9 @@ namespace xlaunch::store {
 
 inline constexpr int kCheckpointVersion = 1;
 inline constexpr const char* kManifestName = "manifest.json";
+/// Members of a manifest's `state` that an export reads. Earlier releases wrote neither.
+inline constexpr const char* kHigherIsBetterKey = "higher_is_better";
+inline constexpr const char* kNonPersistentKey = "non_persistent";
 inline constexpr std::uint64_t kMaxManifestBytes = 256U << 20U;
 
 /// A run of a tensor's elements, stored flat under the tensor's name in one file.

@@ -20,18 +20,22 @@ std::string header_over_limit(std::uint64_t bytes) {
   return concat("a header of ", bytes, " bytes is over the limit of ", kMaxHeaderBytes);
 }
 
-void check_metadata(const json::Value& metadata) {
-  if (metadata.is_null()) return;
+std::map<std::string, std::string> read_metadata(const json::Value& metadata) {
+  std::map<std::string, std::string> texts;
+  if (metadata.is_null()) return texts;
   for (const auto& [key, value] : fields::as_object(metadata, kMetadataKey)) {
-    fields::as_string(value, "a metadata value");
+    texts[key] = fields::as_string(value, "a metadata value");
   }
+  return texts;
 }
 
 }  // namespace
 
-SafetensorsWriter::SafetensorsWriter(Store& store, const Location& path, const Tensors& tensors)
+SafetensorsWriter::SafetensorsWriter(Store& store, const Location& path, const Tensors& tensors,
+                                     const Aliases& aliases)
     : file_(store.write(path)), written_{path.filename()} {
   json::Value entries;
+  for (const auto& [alias, name] : aliases) entries[kMetadataKey][alias] = name;
   entries[kMetadataKey]["format"] = "pt";
   for (const auto& tensor : tensors) {
     const std::string& name = tensor.first;
@@ -105,7 +109,7 @@ void SafetensorsIndex::parse(std::string_view header, std::uint64_t data_start,
     const std::string& name = item.first;
     const json::Value& entry = item.second;
     if (name == kMetadataKey) {
-      check_metadata(entry);
+      aliases_ = read_metadata(entry);
       continue;
     }
     fields::with_tensor_context(name, [&] {
@@ -119,6 +123,10 @@ void SafetensorsIndex::parse(std::string_view header, std::uint64_t data_start,
       tensors_.emplace(name, std::move(info));
     });
   }
+  std::erase_if(aliases_, [this](const auto& entry) {
+    return entry.first == "format" || tensors_.contains(entry.first) ||
+           !tensors_.contains(entry.second);
+  });
   std::ranges::sort(ranges);
   std::int64_t covered = 0;
   for (const auto& [start, end] : ranges) {

@@ -13,14 +13,19 @@ struct FileInfo {
   std::uint32_t crc32c = 0;
 };
 
+/// Further names of tied tensors, each with the name that it is stored under. A file has them in
+/// its metadata, where Python's `save_model` puts them.
+using Aliases = std::map<std::string, std::string>;
+
 /// Writes a safetensors file atomically and durably. The same tensors give the same bytes.
 class SafetensorsWriter {
  public:
   using Tensors = std::vector<std::pair<std::string, TensorInfo>>;
 
-  SafetensorsWriter(Store& store, const Location& path, const Tensors& tensors);
-  SafetensorsWriter(const Location& path, const Tensors& tensors)
-      : SafetensorsWriter(*open_store(path), path, tensors) {}
+  SafetensorsWriter(Store& store, const Location& path, const Tensors& tensors,
+                    const Aliases& aliases = {});
+  SafetensorsWriter(const Location& path, const Tensors& tensors, const Aliases& aliases = {})
+      : SafetensorsWriter(*open_store(path), path, tensors, aliases) {}
 
   /// The tensors' bytes, in the order given to the constructor, in any number of calls.
   void append(const void* data, std::size_t bytes);
@@ -40,6 +45,7 @@ class SafetensorsIndex {
   explicit SafetensorsIndex(const InputFile& file);
 
   [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
+  [[nodiscard]] const Aliases& aliases() const { return aliases_; }
   void read(const InputFile& file, const std::string& name, std::int64_t start, std::int64_t count,
             void* out) const;
 
@@ -48,6 +54,7 @@ class SafetensorsIndex {
 
   std::map<std::string, TensorInfo> tensors_;
   std::map<std::string, std::uint64_t> offsets_;
+  Aliases aliases_;
 };
 
 /// Checks every offset and size when it opens the file. Throws DamagedError.
@@ -59,6 +66,7 @@ class SafetensorsReader {
   [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const {
     return index_.tensors();
   }
+  [[nodiscard]] const Aliases& aliases() const { return index_.aliases(); }
   /// `count` elements from element `start` on.
   void read(const std::string& name, std::int64_t start, std::int64_t count, void* out) const {
     index_.read(*file_, name, start, count, out);

@@ -4,6 +4,7 @@
 
 #include "runtime/api/job.h"
 #include "runtime/checkpoint/tensor_types.h"
+#include "runtime/checkpoint/weights_file.h"
 #include "runtime/tensor/memory_order.h"
 #include "runtime/training/save_policy.h"
 
@@ -38,7 +39,8 @@ Checkpoints::~Checkpoints() noexcept(false) {
 }
 
 void Checkpoints::add(const ModelBase& model) {
-  state_->manager.add_model([model] { return model.tensors(); });
+  state_->manager.add_model([model] { return model.tensors(); },
+                            detail::non_persistent_buffers(*model.module_));
 }
 
 void Checkpoints::add(const Optimizer& optimizer) { state_->policy.add(optimizer.state_); }

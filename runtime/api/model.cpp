@@ -46,11 +46,18 @@ NamedTensors ModelBase::tensors() const {
   return all;
 }
 
-void ModelBase::save(const std::filesystem::path& file) const {
-  save_weights(job_->engine.registry, job_->engine.drift, tensors(), file);
+void ModelBase::save(const std::filesystem::path& file) const { save(file, {}); }
+
+void ModelBase::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  save_weights(job_->engine.registry, job_->engine.drift, tensors(),
+               detail::non_persistent_buffers(*module_), path, options);
 }
-void ModelBase::load(const std::filesystem::path& file) const {
-  load_weights(job_->engine.registry, tensors(), file);
+
+void ModelBase::load(const std::filesystem::path& file) const { load(file, {}); }
+
+LoadResult ModelBase::load(const std::filesystem::path& path, const LoadOptions& options) const {
+  return load_weights(job_->engine.registry, tensors(), detail::non_persistent_buffers(*module_),
+                      path, options);
 }
 
 void ModelBase::note_tensor(const at::Tensor& input) const {

@@ -149,6 +149,7 @@ void CheckpointDirectory::require_empty_or_resumed() const {
 
 void CheckpointDirectory::begin_save(Snapshot snapshot, std::int64_t step,
                                      std::optional<double> metric) {
+  snapshot.manifest.state[store::kHigherIsBetterKey] = retention_.higher_is_better;
   finish();
   require_empty_or_resumed();
   const fs::path staged = folder_ / on_rank_0(concat("the save at step ", step), [&] {

@@ -49,8 +49,9 @@ void CheckpointManager::add(Stateful item) {
   items_.push_back(std::move(item));
 }
 
-void CheckpointManager::add_model(const std::function<NamedTensors()>& tensors) {
-  add(model_state(next_name("model"), registry_, tensors));
+void CheckpointManager::add_model(const std::function<NamedTensors()>& tensors,
+                                  const std::set<std::string>& non_persistent) {
+  add(model_state(next_name("model"), registry_, tensors, non_persistent));
   models_.push_back(tensors);
 }
 

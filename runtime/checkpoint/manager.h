@@ -18,7 +18,8 @@ class CheckpointManager {
   [[nodiscard]] std::string next_name(const std::string& kind) const;
   [[nodiscard]] std::size_t count(const std::string& kind) const;
   void add(Stateful item);
-  void add_model(const std::function<NamedTensors()>& tensors);
+  void add_model(const std::function<NamedTensors()>& tensors,
+                 const std::set<std::string>& non_persistent);
 
   /// Comes before `begin_save`, and throws inside a model's scope.
   void list_model_tensors(std::string_view action);

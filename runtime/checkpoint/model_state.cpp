@@ -86,7 +86,8 @@ void load_values(const CheckpointReader& stored, const std::string& name, Parame
 }
 
 Stateful model_state(const std::string& name, Registry& registry,
-                     const std::function<NamedTensors()>& tensors) {
+                     const std::function<NamedTensors()>& tensors,
+                     const std::set<std::string>& non_persistent) {
   std::map<std::string, std::vector<std::int64_t>> first_shapes;
   for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
     if (registry.find(tensor) == nullptr) first_shapes[full_name] = tensor.sizes().vec();
@@ -94,7 +95,9 @@ Stateful model_state(const std::string& name, Registry& registry,
   const auto has_grown = [first_shapes](const std::string& full_name, const at::Tensor& tensor) {
     return first_shapes.contains(full_name) && tensor.sizes() != first_shapes.at(full_name);
   };
-  const auto save = [&registry, name, tensors, has_grown](Snapshot& snapshot) {
+  const auto save = [&registry, name, tensors, has_grown, non_persistent](Snapshot& snapshot) {
+    for (const std::string& buffer : non_persistent)
+      snapshot.manifest.state[store::kNonPersistentKey].push_back(concat(name, '/', buffer));
     const Listing listing(name, tensors());
     snapshot.manifest.aliases.insert(listing.aliases.begin(), listing.aliases.end());
     for (const auto& [full_name, tensor] : listing.distinct) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "runtime/checkpoint/checkpoint_reader.h"
 #include "runtime/checkpoint/snapshot.h"
 #include "runtime/data/loader_state.h"
@@ -24,7 +26,8 @@ struct Stateful {
 
 /// `tensors` lists them anew each time, as the program may replace a layer.
 Stateful model_state(const std::string& name, Registry& registry,
-                     const std::function<NamedTensors()>& tensors);
+                     const std::function<NamedTensors()>& tensors,
+                     const std::set<std::string>& non_persistent);
 /// `is_saved` says whether a model in the checkpoint has the parameter's values.
 Stateful optimizer_state(const std::string& name, PreparedOptimizer& optimizer,
                          const Communicator& world,

@@ -12,18 +12,26 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
-constexpr auto kTypes =
-    std::to_array<std::pair<at::ScalarType, std::string_view>>({{at::kDouble, "F64"},
-                                                                {at::kFloat, "F32"},
-                                                                {at::kHalf, "F16"},
-                                                                {at::kBFloat16, "BF16"},
-                                                                {at::kLong, "I64"},
-                                                                {at::kInt, "I32"},
-                                                                {at::kShort, "I16"},
-                                                                {at::kChar, "I8"},
-                                                                {at::kByte, "U8"},
-                                                                {at::kBool, "BOOL"},
-                                                                {at::kComplexFloat, "C64"}});
+constexpr auto kTypes = std::to_array<std::pair<at::ScalarType, std::string_view>>(
+    {{at::kDouble, "F64"},
+     {at::kFloat, "F32"},
+     {at::kHalf, "F16"},
+     {at::kBFloat16, "BF16"},
+     {at::kLong, "I64"},
+     {at::kInt, "I32"},
+     {at::kShort, "I16"},
+     {at::kChar, "I8"},
+     {at::kByte, "U8"},
+     {at::kUInt16, "U16"},
+     {at::kUInt32, "U32"},
+     {at::kUInt64, "U64"},
+     {at::kFloat8_e4m3fn, "F8_E4M3"},
+     {at::kFloat8_e5m2, "F8_E5M2"},
+     {at::kFloat8_e4m3fnuz, "F8_E4M3FNUZ"},
+     {at::kFloat8_e5m2fnuz, "F8_E5M2FNUZ"},
+     {at::kFloat8_e8m0fnu, "F8_E8M0"},
+     {at::kBool, "BOOL"},
+     {at::kComplexFloat, "C64"}});
 
 }  // namespace
 

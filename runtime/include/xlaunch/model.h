@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "xlaunch/tensors.h"
 
@@ -27,6 +30,31 @@ struct DdpOptions {
   std::optional<bool> gradient_as_bucket_view;
   std::optional<bool> init_sync;
   std::optional<std::string> compression;
+};
+
+/// The prefixes act on the file's names: one is taken off those that have it, then the other is put
+/// before all.
+struct LoadOptions {
+  std::string strip_prefix;
+  std::string add_prefix;
+  /// What the file lacks keeps its present values.
+  bool allow_missing = false;
+  /// What the model has no place for is passed over.
+  bool allow_extra = false;
+};
+
+/// `missing` has the model's names, in its order; `extra` has the file's, sorted.
+struct LoadResult {
+  std::vector<std::string> missing, extra;
+};
+
+struct SaveOptions {
+  /// Only the parameters that require gradients, and the buffers of the modules that hold those.
+  bool only_trained = false;
+  /// Larger weights are split into shards with an index, as Hugging Face names them. 0 is no limit.
+  std::int64_t max_shard_bytes = 0;
+  /// From the model's name for a tensor to the file's.
+  std::function<std::string(const std::string&)> rename;
 };
 
 /// Keeps something in force until the end of the block that holds it.
@@ -54,12 +82,16 @@ class ModelBase {
   /// A copy of the gradient that the next update would use: whole, unscaled and the same on every
   /// rank. Undefined if no rank used the parameter. Collective.
   [[nodiscard]] at::Tensor gradient(const at::Tensor& parameter) const;
-  /// Writes parameters and buffers as one safetensors file, atomically. Weights that are no longer
-  /// finite do not replace a file that exists. Collective.
+  /// Writes parameters and buffers as one safetensors file, atomically, with a tied weight once. In
+  /// a folder, that is model.safetensors. Weights that are no longer finite do not replace a file
+  /// that exists. Collective.
   void save(const std::filesystem::path& file) const;
-  /// Reads such a file, or one from Python, converting types. Names and shapes must match.
-  /// Collective.
+  void save(const std::filesystem::path& path, const SaveOptions& options) const;
+  /// Reads a safetensors file, an index of shards or a folder with either, converting types. Names
+  /// and shapes must match, or it throws and changes nothing. Collective.
   void load(const std::filesystem::path& file) const;
+  // NOLINTNEXTLINE(modernize-use-nodiscard): with only a prefix, the result is always empty
+  LoadResult load(const std::filesystem::path& path, const LoadOptions& options) const;
 
  protected:
   /// Turns what autocast computed back into fp32, and copies a view of a sharded parameter.

@@ -103,7 +103,6 @@ def test_export_gives_one_model_row_major_and_in_order_of_name(command):
     arrays |= {"model1/w": np.ones(4), "model10/x": np.ones(1), "optimizer0/m": np.ones(5)}
     aliases = {"model0/a.tied": "model0/channels_last", "model1/shared": "model0/scalar"}
     path = build("out", arrays, aliases=aliases)
-    model["a.tied"] = model["channels_last"]
 
     command("export", path, "model.safetensors")
     loaded = load_file("model.safetensors")
@@ -111,12 +110,26 @@ def test_export_gives_one_model_row_major_and_in_order_of_name(command):
     for name, array in model.items():
         np.testing.assert_array_equal(loaded[name], array, strict=True)
     with safe_open("model.safetensors", "numpy") as file:
-        assert file.metadata() == {"format": "pt"}
+        assert file.metadata() == {"format": "pt", "a.tied": "channels_last"}
         assert file.offset_keys() == sorted(model)
 
     command("export", path, "--model", "1", "--output", "second.safetensors")
     assert load_file("second.safetensors").keys() == {"w", "shared"}
     assert "can be 0, 1, 10" in command("export", path, "x", "--model", "2", code=2).stderr
+
+
+def test_export_takes_the_best(command):
+    for step, metric in enumerate([0.5, 0.25, 0.75, None], 1):
+        build("old", weights(step), step, metric=metric)
+        build("new", weights(step), step, metric=metric, state={"higher_is_better": True})
+    for path, flag, step in [("new", "", 3), ("new", "=lowest", 2), ("old", "=highest", 3)]:
+        command("export", f"--best{flag}", path, "model")
+        assert load_file("model")["w"][0, 0] == step
+    assert "--best=lowest or" in command("export", "old", "model", "--best", code=2).stderr
+
+    flip_last_bit(Path("new/step-000000003", shard_name(0)))
+    assert "step-000000003" in command("export", "new", "second", "--best", code=1).stderr
+    assert not Path("second").exists()
 
 
 def test_types_that_only_torch_has_pass_through(command):
@@ -292,6 +305,9 @@ def test_many_files_need_few_descriptors(command):
         (["export", "out"], "is required"),
         (["export", "out", "a", "--output", "b"], "--help"),
         (["export", "out", "a", "--model", "x"], "--model"),
+        (["export", "out", "a", "--best"], "checkpoints.save(metric)"),
+        (["export", "out", "a", "--best=last"], "lowest or highest"),
+        (["export", "out/step-000000001", "a", "--best"], "give the folder"),
         (["info", "s3://b/x"], "s3://b/x is a URL"),
         (["export", "out", "gs://b/model"], "local or mounted folder"),
         (["export", "out", "out"], "name a regular file"),

@@ -1,5 +1,7 @@
 // Preloaded, it gives the file system the traits of a network one, as these variables say:
 //   MOCK_FS_STOP_AT    "fsync" or "rename": the process stops itself before the first such call
+//                      "changes": it does so before every rename, link and removal
+//   MOCK_FS_NO_LINKS   a file cannot be given a second name
 //   MOCK_FS_NO_TMPFILE files cannot be made without a name
 //   MOCK_FS_LOCKS      "none": refused; "private": granted, but nobody else sees them
 //   MOCK_FS_HOST       the host's name
@@ -34,6 +36,7 @@ int fail_with(int error) {
 void stop_before(std::string_view call) {
   static bool has_stopped = false;
   if (variable("MOCK_FS_STOP_AT") == call && !std::exchange(has_stopped, true)) raise(SIGSTOP);
+  if (variable("MOCK_FS_STOP_AT") == "changes" && call != "fsync") raise(SIGSTOP);
 }
 
 }  // namespace
@@ -45,6 +48,8 @@ int mock_open(const char* path, int flags, unsigned mode) asm("open");
 int mock_fcntl(int descriptor, int command, void* argument) asm("fcntl");
 int mock_fsync(int descriptor) asm("fsync");
 int mock_rename(const char* from, const char* to) asm("rename");
+int mock_link(const char* from, const char* to) asm("link");
+int mock_remove(const char* path) asm("remove");
 int mock_gethostname(char* name, std::size_t size) asm("gethostname");
 void* mock_fopen(const char* path, const char* mode) asm("fopen");
 void* mock_fopen64(const char* path, const char* mode) asm("fopen64");
@@ -71,6 +76,17 @@ int mock_fsync(int descriptor) {
 int mock_rename(const char* from, const char* to) {
   stop_before("rename");
   return call_real("rename", from, to);
+}
+
+int mock_link(const char* from, const char* to) {
+  if (!variable("MOCK_FS_NO_LINKS").empty()) return fail_with(EPERM);
+  stop_before("link");
+  return call_real("link", from, to);
+}
+
+int mock_remove(const char* path) {
+  stop_before("remove");
+  return call_real("remove", path);
 }
 
 int mock_gethostname(char* name, std::size_t size) {

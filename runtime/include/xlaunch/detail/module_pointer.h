@@ -3,12 +3,20 @@
 
 #include <concepts>
 #include <memory>
+#include <set>
+#include <string>
 
 namespace torch::nn {
 class Module;
 }
 
 namespace xlaunch::detail {
+
+/// A second base for a module, at any depth. As in Python, `model.save` leaves these of its own
+/// buffers out and `model.load` does not need them. Checkpoints keep them.
+struct NonPersistentBuffers {
+  std::set<std::string> non_persistent;
+};
 
 /// A module, a holder such as `torch::nn::Linear`, or a shared pointer, as a shared pointer.
 template <typename Module>
