@@ -39,7 +39,9 @@ endif()
 
 if(XLAUNCH_BUILD_RUNTIME)
   set_target_properties(xlaunch_runtime PROPERTIES EXPORT_NAME runtime)
-  install(TARGETS xlaunch_runtime xlaunch_store xlaunch_contract xlaunch_base EXPORT xlaunchTargets
+  set_target_properties(xlaunch_exported PROPERTIES EXPORT_NAME exported)
+  install(TARGETS xlaunch_runtime xlaunch_exported xlaunch_store xlaunch_contract xlaunch_base
+    EXPORT xlaunchTargets
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(EXPORT xlaunchTargets NAMESPACE xlaunch:: DESTINATION ${package_folder})
   install(DIRECTORY runtime/include/ TYPE INCLUDE)

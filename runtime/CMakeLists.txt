@@ -56,6 +56,22 @@ target_link_libraries(xlaunch_runtime
   PUBLIC "$<BUILD_INTERFACE:${TORCH_LIBRARIES}>" Threads::Threads
   PRIVATE "$<BUILD_INTERFACE:xlaunch_runtime_api;xlaunch_runtime_nn>" xlaunch_contract xlaunch_store)
 
+# Only some programs need it, so it is a library of its own.
+xlaunch_layer(xlaunch_runtime_exported FOLDER exported INTERFACE USES xlaunch_runtime_nn)
+file(GLOB sources CONFIGURE_DEPENDS exported/*.cpp)
+add_library(xlaunch_exported STATIC ${sources})
+xlaunch_target(xlaunch_exported)
+list(FILTER sources EXCLUDE REGEX "/crc32\\.cpp$")
+xlaunch_unity_group(xlaunch_exported exported ${sources})
+target_link_libraries(xlaunch_exported PUBLIC xlaunch_runtime PRIVATE xlaunch_base)
+if(PROJECT_IS_TOP_LEVEL)
+  add_library(xlaunch::exported ALIAS xlaunch_exported)
+else()
+  set_target_properties(xlaunch_exported PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_library(xlaunch::exported INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(xlaunch::exported INTERFACE xlaunch_exported xlaunch::runtime)
+endif()
+
 set_source_files_properties(comm/shm/reductions.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
 find_path(XLAUNCH_GLOO_INCLUDE_DIR gloo/context.h PATHS ${TORCH_INCLUDE_DIRS} NO_DEFAULT_PATH)

@@ -11,6 +11,7 @@ if(XLAUNCH_BUILD_LAUNCHER)
 endif()
 if(XLAUNCH_BUILD_RUNTIME)
   add_subdirectory(runtime)
+  add_subdirectory(exported)
   add_subdirectory(bench)
   # The simulator takes the CUDA device type, which only a CPU libtorch leaves free.
   if(NOT XLAUNCH_TORCH_HAS_CUDA)

@@ -2,6 +2,9 @@
 
 #include <torch/nn/module.h>
 
+#include "runtime/parallel/aliases.h"
+#include "runtime/torch_compat/mapped_storage.h"
+
 namespace xlaunch::detail {
 namespace {
 
@@ -11,6 +14,30 @@ NamedTensors defined_in(const torch::OrderedDict<std::string, at::Tensor>& tenso
     if (item.value().defined()) list.emplace_back(item.key(), item.value());
   }
   return list;
+}
+
+/// Reads the parameters that still lie in a file. Under zero3 each bucket is sharded before the
+/// next is read, so that no rank holds them all.
+void load_mapped(const std::shared_ptr<torch::nn::Module>& module, NamedTensors parameters,
+                 Registry& registry, const SetOptions& options) {
+  std::unordered_set<const void*> seen;
+  std::erase_if(parameters, [&](const auto& entry) {
+    return !entry.second.has_storage() || !is_mapped(entry.second.storage()) ||
+           !seen.insert(id_of(entry.second)).second;
+  });
+  const bool is_sharded = registry.layout.sharded == Sharded::kParameters;
+  if (is_sharded) refuse_shared_memory(parameters);
+  Device& device = registry.layout.world->device();
+  for (const NamedTensors& run : pack(parameters, options.bucket_bytes)) {
+    for (const auto& [name, tensor] : run) {
+      copy_out_of_file(tensor.storage());
+      move_in_place(tensor, device);
+    }
+    if (!is_sharded) continue;
+    const auto set = registry.add(run, {}, options);
+    if (module.use_count() > 0) set->owner = module;
+    device.trim_cache();
+  }
 }
 
 }  // namespace
@@ -35,6 +62,7 @@ std::shared_ptr<ParameterSet> prepare_module(const std::shared_ptr<torch::nn::Mo
                                              Registry& registry, const SetOptions& options) {
   Device& device = registry.layout.world->device();
   const NamedTensors parameters = parameters_of(*module);
+  load_mapped(module, parameters, registry, options);
   const auto is_known = [&](const auto& entry) { return registry.find(entry.second) != nullptr; };
   // The module's own `to` lets a recurrent layer pack its weights for cuDNN.
   if (std::ranges::none_of(parameters, is_known)) module->to(device.id);

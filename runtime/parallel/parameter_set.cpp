@@ -17,8 +17,8 @@ namespace {
 
 std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
 
-/// Runs of tensors of one kind, cut at `cap` bytes. A module's own tensors stay together, as one
-/// operator often needs them all.
+}  // namespace
+
 std::vector<NamedTensors> pack(const NamedTensors& tensors, double cap) {
   struct Open {
     std::size_t index;
@@ -49,9 +49,17 @@ std::vector<NamedTensors> pack(const NamedTensors& tensors, double cap) {
   return runs;
 }
 
+namespace {
+
 void broadcast(const Communicator& world, const NamedTensors& tensors, double cap, int root) {
   if (world.size() == 1) return;
   for (const NamedTensors& run : pack(tensors, cap)) {
+    // A tensor that fills a run may be much of the model, so it is not copied.
+    if (const at::Tensor& only = run.front().second;
+        run.size() == 1 && only.is_contiguous()) {
+      if (only.numel() > 0) world.data().broadcast(in_memory_order(only), root).wait();
+      continue;
+    }
     std::vector<at::Tensor> flat;
     // Through variable_data(), a graph that saved the tensor does not see it as changed.
     for (const auto& entry : run) flat.push_back(entry.second.variable_data().reshape(-1));

@@ -21,6 +21,10 @@ struct SetOptions {
   BucketOptions bucket;
 };
 
+/// Runs of tensors of one kind, cut at `cap` bytes. A module's own tensors stay together, as one
+/// operator often needs them all.
+std::vector<NamedTensors> pack(const NamedTensors& tensors, double cap);
+
 /// The parameters and buffers that were prepared together: a model's, or an optimizer's loose ones.
 class ParameterSet {
  public:

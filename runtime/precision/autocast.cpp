@@ -24,7 +24,10 @@ AutocastState AutocastState::for_precision(const std::string& precision, c10::De
 }
 
 Scope AutocastState::enter() const {
-  if (!is_on) return Scope([] {});
+  return is_on ? impose() : Scope([] {});
+}
+
+Scope AutocastState::impose() const {
   const AutocastState outer = current(device);
   const bool cached = at::autocast::is_autocast_cache_enabled();
   apply(*this, false);

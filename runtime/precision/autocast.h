@@ -15,6 +15,8 @@ struct AutocastState {
   /// Casts of weights are not cached: a cache would outlive updates, keep sharded weights whole,
   /// and hand a training pass the casts of a pass without gradients.
   Scope enter() const;
+  /// Unlike `enter`, this also turns it off.
+  Scope impose() const;
 
   c10::DeviceType device = c10::kCPU;
   bool is_on = false;

@@ -19,7 +19,8 @@ function(xlaunch_simulated name)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/sim)
 endfunction()
 
-foreach(name bench_step runtime_scenarios runtime_tests train_gpt unusual_loops xlaunch-probe)
+foreach(name bench_step runtime_scenarios runtime_tests train_gpt unusual_loops xlaunch-probe
+    exported_cases train_exported)
   if(TARGET ${name})
     xlaunch_simulated(${name})
   endif()

@@ -100,6 +100,11 @@ class ModelBase {
   template <typename Argument>
   void note_input(const Argument& argument) const {
     if constexpr (std::is_same_v<Argument, at::Tensor>) note_tensor(argument);
+    if constexpr (std::is_same_v<Argument, std::vector<at::Tensor>>) {
+      for (const at::Tensor& tensor : argument) note_tensor(tensor);
+    } else if constexpr (std::is_same_v<Argument, NamedTensors>) {
+      for (const auto& [name, tensor] : argument) note_tensor(tensor);
+    }
   }
 
  private:

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "lib/base/json.h"
+
+namespace xlaunch::detail::exported {
+
+/// A name for each leaf of what the Python model took and returned. The names of nested
+/// containers are joined as torch.export joins them: batch["image"] is "batch_image".
+struct TreeNames {
+  explicit TreeNames(const json::Value& graph_module);
+
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
+}  // namespace xlaunch::detail::exported

@@ -1,0 +1,1 @@
+xlaunch_program(exported_cases SOURCES cases.cpp LIBRARIES xlaunch::exported xlaunch_store UNOPTIMIZED)
