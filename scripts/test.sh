@@ -14,7 +14,7 @@ configure cpu
 "$repo/scripts/build.sh"
 use_checks
 "$repo/scripts/install.sh" models
-export TEST_MODELS_PYTHON=$cache/envs/xlaunch-models/bin/python
+export TEST_MODELS_PYTHON=${TEST_MODELS_PYTHON:-$cache/envs/xlaunch-models/bin/python}
 "$repo/scripts/install.sh" tensorboard
 export TEST_TENSORBOARD_PYTHON=$cache/envs/xlaunch-tensorboard/bin/python
 "$repo/scripts/install.sh" ray

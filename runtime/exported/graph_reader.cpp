@@ -106,6 +106,9 @@ void GraphReader::read_operator(const json::Value& source, Node node, Names& nam
   const c10::FunctionSchema& schema = node.op->schema();
   node.operands =
       OperandReader(names, export_device_).read_call(schema, list_in(source, {"inputs"}));
+  // Export drops a contiguous() that had nothing to do, but other kernels give other strides.
+  if (schema.operator_name() == c10::OperatorName("aten::view", ""))
+    node.op = find_operator("torch.ops.aten.reshape.default", {});
   // Python's default device was the export's.
   Operand* device = node.argument("device");
   if (device != nullptr && device->constant.isNone() && node.argument("self") == nullptr &&

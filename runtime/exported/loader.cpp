@@ -19,9 +19,10 @@ class ProgramReader {
     for (const json::Value& spec : list_in(module_, {"signature", "input_specs"})) read_input(spec);
     for (const auto& [index, device] : constant_devices_)
       program.state[index].stays_on_host = device == "cpu" && export_device_ != "cpu";
+    const json::Array& specs = list_in(module_, {"signature", "output_specs"});
+    for (const json::Value& spec : specs) copy_if_changed(spec);
     const auto outputs = GraphReader(program, problems, export_device_, namespaces)
                              .read(field(module_, {"graph"}), names_);
-    const json::Array& specs = list_in(module_, {"signature", "output_specs"});
     if (specs.size() != outputs.size()) throw json::Error("its outputs and their signature differ");
     for (std::size_t index = 0; index < specs.size(); ++index)
       read_output(specs[index], outputs[index]);
@@ -85,6 +86,18 @@ class ProgramReader {
       export_device_ = device;
     program.inputs.push_back(slot);
     inputs.push_back({tree_.inputs[leaf], leaf, meta});
+  }
+
+  /// Autograd may save a buffer's old values, which the end of the graph then overwrites.
+  void copy_if_changed(const json::Value& output_spec) {
+    const auto [tag, value] = Union(output_spec);
+    if (tag != "buffer_mutation") return;
+    const auto buffer = by_python_name_.find(text_in(value, {"buffer_name"}));
+    if (buffer == by_python_name_.end()) return;
+    program.nodes.push_back(
+        call_operator(program, {}, "aten::clone", "", {Operand::in(buffer->second)}));
+    std::ranges::replace(names_ | std::views::values, buffer->second,
+                         program.nodes.back().defines().front());
   }
 
   /// A graph that was made functional returns the new values of what it changes.

@@ -26,15 +26,13 @@ std::optional<c10::OperatorHandle> find_operator(const std::string& target,
   if (!target.starts_with("torch.ops.") || parts.size() < 4 || parts.size() > 5)
     throw Unsupported(concat("the function ", quote(target), ", which exists only in Python"));
   const std::string& space = parts[2];
-  std::string name = parts[3];
+  const std::string& name = parts[3];
   const std::string overload = parts.size() == 4 || parts[4] == "default" ? "" : parts[4];
   const std::string label = "the operator " + quote(concat(space, "::", name));
   if (acts_on_files_or_process(space, name))
     throw Unsupported(label + ", which acts on files or on the process");
   // It would fail under autocast, and on another device than the export's.
   if (space == "aten" && name == "_assert_tensor_metadata") return std::nullopt;
-  // Export drops a contiguous() that had nothing to do, but other kernels give other strides.
-  if (space == "aten" && name == "view" && overload.empty()) name = "reshape";
 
   const auto op = c10::Dispatcher::singleton().findSchema({concat(space, "::", name), overload});
   if (!op) {
