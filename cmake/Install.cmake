@@ -46,9 +46,13 @@ if(XLAUNCH_BUILD_RUNTIME)
   install(EXPORT xlaunchTargets NAMESPACE xlaunch:: DESTINATION ${package_folder})
   install(DIRECTORY runtime/include/ TYPE INCLUDE)
 
-  # It is tied to this machine's libtorch.
+  # These are tied to this machine's libtorch.
   set_target_properties(xlaunch-probe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS xlaunch-probe COMPONENT probe OPTIONAL)
+  if(TARGET train_exported)
+    set_target_properties(train_exported PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS train_exported COMPONENT train_exported OPTIONAL)
+  endif()
 endif()
 
 # The CMake package, and the sources that it builds for any other libtorch or compiler.

@@ -1,6 +1,7 @@
 // Times a training step, and prints one JSON line. compare.py runs it beside the peers.
 #include <c10/core/CPUAllocator.h>
 #include <torch/optim/adamw.h>
+#include <xlaunch/exported.h>
 #include <xlaunch/xlaunch.h>
 
 #include <CLI/CLI.hpp>
@@ -27,16 +28,33 @@ Workload build(const std::string& name, torch::Device device) {
   return workload;
 }
 
-Step xlaunch_step(xlaunch::Runtime& runtime, const Workload& workload) {
-  const auto adamw = std::make_shared<torch::optim::AdamW>(workload.net->parameters());
-  const auto model = runtime.prepare(workload.net);
+const torch::Tensor& scores_in(const torch::Tensor& output) { return output; }
+const torch::Tensor& scores_in(const xlaunch::Exported::Outputs& outputs) { return outputs[0]; }
+
+template <typename Net>
+Step xlaunch_step(xlaunch::Runtime& runtime, const Workload& workload, const Net& net) {
+  const auto adamw = std::make_shared<torch::optim::AdamW>(net->parameters());
+  const auto model = runtime.prepare(net);
   const auto optimizer = runtime.prepare(*adamw);
   // As a pair, so that the prepared optimizer goes first.
   return [&runtime, workload, kept = std::pair(adamw, optimizer), model] {
     kept.second.zero_grad();
-    runtime.backward(loss_of(model(workload.input), workload));
+    runtime.backward(loss_of(scores_in(model(workload.input)), workload));
     kept.second.step();
   };
+}
+
+Step xlaunch_step(xlaunch::Runtime& runtime, const Workload& workload) {
+  return xlaunch_step(runtime, workload, workload.net);
+}
+
+/// The workload's model as Python exported it, with the same weights.
+Step exported_step(xlaunch::Runtime& runtime, const Workload& workload, const std::string& file) {
+  const auto net = std::make_shared<xlaunch::Exported>(file);
+  const Tensors weights = workload.net->parameters();
+  std::size_t index = 0;
+  for (const auto& parameter : net->parameters()) parameter.detach().copy_(weights.at(index++).detach());
+  return xlaunch_step(runtime, workload, net);
 }
 
 /// Plain libtorch with the fused kernel. `meet` is called where xlaunch's ranks must meet.
@@ -79,14 +97,14 @@ double median_of(const xlaunch::Runtime& runtime, std::vector<double> values) {
   return runtime.all_reduce(values[values.size() / 2], xlaunch::Reduce::kMean);
 }
 
-/// The median of floor / ours over single steps taken in turns, which the machine's drift cannot
+/// The median of first / second over single steps taken in turns, which the machine's drift cannot
 /// bias.
-double floor_ratio(const xlaunch::Runtime& runtime, const Step& floor, const Step& ours,
+double paired_ratio(const xlaunch::Runtime& runtime, const Step& first, const Step& second,
                    double turns) {
   std::vector<double> ratios(static_cast<std::size_t>(turns) + 1);
   for (double& ratio : ratios) {
-    ratio = seconds_of(runtime, floor);
-    ratio /= seconds_of(runtime, ours);
+    ratio = seconds_of(runtime, first);
+    ratio /= seconds_of(runtime, second);
   }
   return median_of(runtime, ratios);
 }
@@ -122,6 +140,7 @@ std::string drift_check_cost(xlaunch::Runtime& runtime, const std::string& name,
 
 int main(int argc, char** argv) {
   std::string name;
+  std::string exported;
   double seconds = 2;
   bool is_floor = false;
   bool is_paired = false;
@@ -139,6 +158,8 @@ int main(int argc, char** argv) {
       ->needs("--beside-floor");
   app.add_flag("--drift-check-cost", times_drift_check, "Also give what the drift check adds")
       ->excludes("--beside-floor");
+  app.add_option("--exported", exported, "Time this export of it, and give its time over ours")
+      ->excludes("--floor", "--beside-floor", "--drift-check-cost");
   app.add_flag("--malloc", uses_malloc, "Use libtorch's CPU allocator, not the runtime's");
   try {
     app.parse(argc, argv);
@@ -150,7 +171,10 @@ int main(int argc, char** argv) {
     const Workload workload = build(name, runtime.device());
     std::int64_t parameters = 0;
     for (const auto& parameter : workload.net->parameters()) parameters += parameter.numel();
-    const Step step = is_floor ? floor_step(workload) : xlaunch_step(runtime, workload);
+    const Step step = [&] {
+      if (!exported.empty()) return exported_step(runtime, workload, exported);
+      return is_floor ? floor_step(workload) : xlaunch_step(runtime, workload);
+    }();
     const double time =
         bench::median_microseconds(runtime, is_paired || times_drift_check ? 0 : seconds, step);
     std::string more =
@@ -160,7 +184,14 @@ int main(int argc, char** argv) {
         if (floor_waits) runtime.barrier();
       });
       more = R"(, "floor_ratio": )" +
-             std::to_string(floor_ratio(runtime, floor, step, seconds * 1e6 / time));
+             std::to_string(paired_ratio(runtime, floor, step, seconds * 1e6 / time));
+    }
+    if (!exported.empty()) {
+      // At the same point of training, as small gradients are slower to compute with.
+      const Step again = exported_step(runtime, workload, exported);
+      const Step written = xlaunch_step(runtime, workload);
+      more = R"(, "exported_ratio": )" +
+             std::to_string(paired_ratio(runtime, again, written, seconds * 1e6 / time));
     }
     runtime.print(R"({"workload": ")", name, R"(", "parameters": )", parameters, R"(, "step_us": )",
                   std::fixed, time, more, '}');

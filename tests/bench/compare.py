@@ -191,6 +191,18 @@ def report_communication(bench):
     )
 
 
+def work_in(empty):
+    os.chdir(empty)
+    os.environ |= {
+        "XDG_CONFIG_HOME": empty,  # so that no config file applies
+        "PYTHON_EXEC": sys.executable,
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HF_HUB_OFFLINE": "1",
+        "PYTHONWARNINGS": "ignore",
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build/bin")
@@ -210,15 +222,7 @@ def main():
     chart = options.chart and options.chart.resolve()
 
     with tempfile.TemporaryDirectory() as empty:
-        os.chdir(empty)
-        os.environ |= {
-            "XDG_CONFIG_HOME": empty,  # so that no config file applies
-            "PYTHON_EXEC": sys.executable,
-            "OMP_NUM_THREADS": "1",
-            "GLOO_SOCKET_IFNAME": "lo",
-            "HF_HUB_OFFLINE": "1",
-            "PYTHONWARNINGS": "ignore",
-        }
+        work_in(empty)
         bench = Bench(options)
         times = bench.steps()
         peers = "" if options.no_peers else f", PyTorch {version('torch')}"

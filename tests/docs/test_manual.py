@@ -30,7 +30,7 @@ def is_taken_from(code, source):
 
 
 def test_cpp_is_taken_from_the_examples():
-    sources = list((ROOT / "examples").rglob("*.cpp"))
+    sources = [*(ROOT / "examples").rglob("*.cpp"), ROOT / "apps/train_exported/main.cpp"]
     quoted = [(page, code) for page in PAGES for code in blocks(page, "cpp")]
     assert quoted
     for page, code in quoted:

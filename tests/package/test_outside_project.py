@@ -65,6 +65,21 @@ def test_it_trains_with_the_prebuilt_library(prefix, configure, build):
     run("bin/xlaunch", "doctor", "--device", "cpu", "-n", "2")
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["OFF", pytest.param("ON", marks=pytest.mark.full)])
+def test_it_links_the_library_for_exported_models(prefix, configure, build, source):
+    Path("project/names.cpp").write_text("""
+        #include <xlaunch/exported.h>
+        int main(int, char** argv) { puts(xlaunch::Exported(argv[1]).input_names()[0].c_str()); }
+    """)
+    with Path("project/CMakeLists.txt").open("a") as file:
+        file.write("add_executable(names names.cpp)\n")
+        file.write("target_link_libraries(names PRIVATE xlaunch::exported)\n")
+    configure(f"-Dxlaunch_ROOT={prefix}", f"-DXLAUNCH_FROM_SOURCE={source}")
+    build("--target", "names")
+    assert run("build/names", Path(__file__).parents[1] / "exported/pytorch-2.10.pt2") == "x\n"
+
+
 def test_a_library_for_another_libtorch_is_not_linked(prefix, configure):
     shutil.copytree(prefix, "other")
     (config,) = Path("other").glob("lib*/cmake/xlaunch/xlaunchConfig.cmake")
