@@ -2,6 +2,7 @@
 
 #include "lib/base/text.h"
 #include "runtime/api/job.h"
+#include "runtime/api/script_mirror.h"
 #include "runtime/checkpoint/weights_file.h"
 #include "runtime/parallel/bucket_gradients.h"
 #include "runtime/parallel/modules.h"
@@ -17,7 +18,12 @@ ModelBase::ModelBase(std::shared_ptr<detail::Job> job, std::shared_ptr<torch::nn
 }
 
 Scope ModelBase::scope() const {
-  return forward_scope(job_->step, job_->engine, *module_, parameters_, job_->batches->is_filler());
+  const auto enter = [this] {
+    return forward_scope(job_->step, job_->engine, *module_, parameters_,
+                         job_->batches->is_filler());
+  };
+  auto* script = module_->as<detail::ScriptMirror>();
+  return script == nullptr ? enter() : script->lend_buffers(enter);
 }
 
 Scope ModelBase::whole_parameters() const {
@@ -41,6 +47,7 @@ at::Tensor ModelBase::gradient(const at::Tensor& parameter) const {
 }
 
 NamedTensors ModelBase::tensors() const {
+  if (auto* script = module_->as<detail::ScriptMirror>()) script->take_buffers();
   NamedTensors all = refresh_parameters(*module_, job_->engine.registry, *parameters_);
   for (auto& buffer : detail::buffers_of(*module_)) all.push_back(std::move(buffer));
   return all;

@@ -10,6 +10,7 @@
 #include "xlaunch/log.h"
 #include "xlaunch/model.h"
 #include "xlaunch/optimizer.h"
+#include "xlaunch/script_model.h"
 
 namespace xlaunch {
 
@@ -36,7 +37,8 @@ class Runtime : public Group {
   /// The value of a setting, such as "training.precision".
   [[nodiscard]] std::string setting(std::string_view key) const;
 
-  /// Moves the module to the device, and gives it rank 0's weights. Collective.
+  /// Moves the module, which may be a `torch::jit::Module`, to the device, and gives it rank 0's
+  /// weights. Collective.
   template <detail::AnyModule Module>
   auto prepare(Module&& module, const DdpOptions& options = {}) {
     return Model(job_, detail::module_pointer(std::forward<Module>(module)), options);

@@ -9,6 +9,9 @@
 namespace torch::nn {
 class Module;
 }
+namespace torch::jit {
+struct Module;
+}
 
 namespace xlaunch::detail {
 
@@ -33,6 +36,15 @@ template <typename Holder>
   requires requires { typename Holder::ContainedType; }
 auto module_pointer(const Holder& holder) {
   return holder.ptr();
+}
+/// A copy of a TorchScript module is another handle on it.
+template <std::same_as<torch::jit::Module> Script>
+std::shared_ptr<Script> module_pointer(const Script& script) {
+  return std::make_shared<Script>(script);
+}
+template <std::same_as<torch::jit::Module> Script>
+std::shared_ptr<Script> module_pointer(const std::shared_ptr<Script>& script) {
+  return script;
 }
 
 template <typename T>
