@@ -157,10 +157,11 @@ LoadResult load_weights(Registry& registry, const NamedTensors& tensors,
   const Communicator& world = *registry.layout.world;
   world.agree("the loading of a model");
   registry.adopt_replaced();
-  std::optional<WeightsReader> reader;
+  std::unique_ptr<WeightsReader> reader;
   WeightsFit fit;
   check_on_every_rank(world, path, [&] {
-    fit = fit_weights(reader.emplace(path), tensors, non_persistent, options);
+    reader = std::make_unique<WeightsReader>(path);
+    fit = fit_weights(*reader, tensors, non_persistent, options);
   });
   const Scope gathering = registry.gatherer.gather_on_use(ParameterGatherer::Phase::kForward);
   for (const auto& [name, tensor] : fit.targets) {

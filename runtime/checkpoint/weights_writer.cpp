@@ -85,18 +85,19 @@ bool WeightsWriter::would_replace() const {
 void WeightsWriter::open_next() {
   if (writer_) writer_->commit();
   const Shard& shard = shards_.at(opened_++);
-  writer_.emplace(shards_.size() > 1 ? shard.staged : file_, shard.tensors, shard.aliases);
+  writer_ = std::make_unique<store::SafetensorsWriter>(shards_.size() > 1 ? shard.staged : file_,
+                                                       shard.tensors, shard.aliases);
   tensors_left_ = shard.tensors.size();
 }
 
 void WeightsWriter::append(const void* data, std::size_t bytes) {
   if (tensors_left_ == 0) open_next();
-  writer_.value().append(data, bytes);
+  writer_->append(data, bytes);
   --tensors_left_;
 }
 
 void WeightsWriter::commit() {
-  writer_.value().commit();
+  writer_->commit();
   if (shards_.size() > 1) {
     publish_shards();
   } else {

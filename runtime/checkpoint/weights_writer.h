@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "lib/checkpoint/safetensors.h"
 
@@ -40,7 +40,7 @@ class WeightsWriter {
 
   std::filesystem::path file_;
   std::vector<Shard> shards_;
-  std::optional<store::SafetensorsWriter> writer_;
+  std::unique_ptr<store::SafetensorsWriter> writer_;
   std::size_t opened_ = 0;
   std::size_t tensors_left_ = 0;  // in the open shard
   bool may_be_indexed_ = false;

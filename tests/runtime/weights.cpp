@@ -20,6 +20,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): that is how the hook is used
 struct Tree : torch::nn::Module, xlaunch::detail::NonPersistentBuffers {
   void add(const std::string& kind, const std::string& name, const at::Tensor& tensor) {
     if (const std::size_t dot = name.find('.'); dot != std::string::npos) {
