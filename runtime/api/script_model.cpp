@@ -38,12 +38,13 @@ c10::IValue map_tensors(const c10::IValue& value, const detail::TensorVisitor& v
     return c10::ivalue::Tuple::createNamed(std::move(items), value.toTupleRef().type());
   }
   if (value.isList()) {
-    c10::impl::GenericList items(value.toList().elementType());
-    for (const c10::IValue& item : value.toListRef()) items.push_back(map_tensors(item, visit));
+    const auto items = value.toList().copy();
+    for (std::size_t index = 0; index < items.size(); ++index)
+      items.set(index, map_tensors(items.get(index), visit));
     return items;
   }
   if (value.isGenericDict()) {
-    const c10::impl::GenericDict items = value.toGenericDict().copy();
+    const auto items = value.toGenericDict().copy();
     for (const auto& item : items) item.setValue(map_tensors(item.value(), visit));
     return items;
   }
