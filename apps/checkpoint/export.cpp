@@ -71,13 +71,8 @@ std::set<std::string> names_in_model(const Checkpoint& checkpoint, const std::st
   return names;
 }
 
-struct Contents {
-  SafetensorsWriter::Tensors tensors;
-  store::Aliases aliases;
-};
-
-/// As `model.save` has them: a tied tensor once, and no buffer that is not persistent.
-Contents contents_of(const Checkpoint& checkpoint, const std::string& prefix) {
+/// Without the buffers that are not persistent.
+SafetensorsWriter::Tensors tensors_of(const Checkpoint& checkpoint, const std::string& prefix) {
   const store::Manifest& manifest = checkpoint.manifest();
   std::set<std::string> names = names_in_model(checkpoint, prefix);
   if (manifest.state.contains(store::kNonPersistentKey)) {
@@ -86,24 +81,10 @@ Contents contents_of(const Checkpoint& checkpoint, const std::string& prefix) {
       if (name.starts_with(prefix)) names.erase(name.substr(prefix.size()));
     }
   }
-  std::map<std::string, std::string> written_as;  // by the name in the checkpoint
-  for (const std::string& name : names) {
-    if (manifest.tensors.contains(prefix + name)) written_as[prefix + name] = name;
-  }
-  Contents contents;
-  for (const std::string& name : names) {
-    const store::TensorInfo& info = checkpoint.tensor(prefix + name).info;
-    const auto alias = manifest.aliases.find(prefix + name);
-    const bool is_tied = alias != manifest.aliases.end() && info.elements() > 0;
-    const std::string& kept =
-        is_tied ? written_as.emplace(alias->second, name).first->second : name;
-    if (kept == name) {
-      contents.tensors.emplace_back(name, info);
-    } else {
-      contents.aliases[name] = kept;
-    }
-  }
-  return contents;
+  SafetensorsWriter::Tensors tensors;
+  for (const std::string& name : names)
+    tensors.emplace_back(name, checkpoint.tensor(prefix + name).info);
+  return tensors;
 }
 
 void copy_row_major(const Checkpoint& checkpoint, const std::string& name,
@@ -157,9 +138,9 @@ void export_model(const Selection& selection, int model, const std::string& best
   const Checkpoint checkpoint =
       newest_whole(best.empty() ? selection : select_best(selection, best));
   const std::string prefix = concat("model", model, '/');
-  const auto [tensors, aliases] = contents_of(checkpoint, prefix);
+  const auto tensors = tensors_of(checkpoint, prefix);
   const bool existed = fs::exists(output);
-  SafetensorsWriter writer(output, tensors, aliases);
+  SafetensorsWriter writer(output, tensors);
   for (const auto& tensor : tensors) {
     const std::string name = prefix + tensor.first;
     const bool is_row_major = checkpoint.tensor(name).strides.empty();

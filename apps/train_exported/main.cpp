@@ -33,8 +33,9 @@ std::unique_ptr<torch::optim::Optimizer> make_optimizer(const Exported& net,
   std::vector<at::Tensor> trained = net.parameters();
   std::erase_if(trained, [](const at::Tensor& parameter) { return !parameter.requires_grad(); });
   if (trained.empty()) {
-    throw UsageError(options.model.string() +
-                     " has nothing to train; set requires_grad on its parameters before the export");
+    throw UsageError(
+        options.model.string() +
+        " has nothing to train; set requires_grad on its parameters before the export");
   }
   if (options.optimizer == "sgd")
     return std::make_unique<torch::optim::SGD>(trained, options.learning_rate);
@@ -92,8 +93,9 @@ void train(Runtime& runtime, const Options& options) {
                 runtime.device().type(), " with ", runtime.setting("training.sharding"), ", ",
                 runtime.setting("training.precision"), " and ", options.optimizer);
   if (!net.is_training()) {
-    runtime.print("It was exported in eval mode, so it trains without dropout, and batch norm keeps "
-                  "its statistics. For those, call model.train() before torch.export.export.");
+    runtime.print(
+        "It was exported in eval mode, so it trains without dropout, and batch norm keeps "
+        "its statistics. For those, call model.train() before torch.export.export.");
   }
   runtime.open_log(options.out, {.total_updates = options.steps});
   auto checkpoints = runtime.checkpoints(

@@ -29,10 +29,10 @@ class SampleFile {
     }
     for (const auto& [name, info] : reader_->tensors()) {
       const std::int64_t samples = info.shape.empty() ? 0 : info.shape.front();
-      if (samples == 0)
-        refuse(quote(name), " has no samples; they go along its first dimension");
+      if (samples == 0) refuse(quote(name), " has no samples; they go along its first dimension");
       if (samples_ != 0 && samples != samples_)
-        refuse(quote(name), " has ", samples, " samples, but ", quote(names.front()), ' ', samples_);
+        refuse(quote(name), " has ", samples, " samples, but ", quote(names.front()), ' ',
+               samples_);
       samples_ = samples;
     }
   }

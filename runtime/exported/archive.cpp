@@ -119,8 +119,8 @@ std::string Archive::model_name() const {
       names.push_back(record.stem());
   }
   if (names.size() == 1) return names.front();
-  throw std::runtime_error(concat("it holds ", names.size(),
-                                  " exported programs; write one with torch.export.save"));
+  throw std::runtime_error(
+      concat("it holds ", names.size(), " exported programs; write one with torch.export.save"));
 }
 
 std::size_t Archive::example_storages() const {
@@ -164,8 +164,9 @@ c10::Storage Archive::read_storage(const std::string& record) const {
   // Records may be compressed, or overlap, so a small file could ask for any time and memory.
   const std::size_t limit = std::max(kAlwaysAllowedBytes, kMaxExpansion * file_->size());
   if (bytes > limit - bytes_read_) {
-    throw std::runtime_error(concat("with ", quote(record), " it would unpack to over the limit of ",
-                                    kMaxExpansion, " times its size; use it as it was exported"));
+    throw std::runtime_error(concat("with ", quote(record),
+                                    " it would unpack to over the limit of ", kMaxExpansion,
+                                    " times its size; use it as it was exported"));
   }
   bytes_read_ += bytes;
 
@@ -189,7 +190,7 @@ c10::Storage Archive::read_storage(const std::string& record) const {
   constexpr std::size_t kWidestElement = 16;
   if (mapping_ && offset % kWidestElement == 0) return mapping_->storage(offset, bytes);
   storage = {c10::Storage::use_byte_size_t(), static_cast<std::int64_t>(bytes),
- c10::GetCPUAllocator(), true};
+             c10::GetCPUAllocator(), true};
   file_->read_all(offset, storage.mutable_data(), bytes);
   return storage;
 }

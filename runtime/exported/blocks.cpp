@@ -20,7 +20,8 @@ bool matches(const ModuleCall& call, const std::string& pattern) {
                             });
 }
 
-const ModuleCall* outermost_match(const ModuleCall* call, const std::vector<std::string>& patterns) {
+const ModuleCall* outermost_match(const ModuleCall* call,
+                                  const std::vector<std::string>& patterns) {
   const ModuleCall* found = nullptr;
   for (; call != nullptr; call = call->caller) {
     if (std::ranges::any_of(patterns, [&](const auto& one) { return matches(*call, one); }))
@@ -35,9 +36,9 @@ void require_match(const Program& program, const std::string& pattern) {
     if (matches(call, pattern)) return;
     classes.insert(short_class(call));
   }
-  throw std::invalid_argument(concat("it has no module ", quote(pattern),
-                                     " to recompute; give a module's name, or one of its classes: ",
-                                     join(classes, ", ")));
+  throw std::invalid_argument(
+      concat("it has no module ", quote(pattern),
+             " to recompute; give a module's name, or one of its classes: ", join(classes, ", ")));
 }
 
 Block describe_block(const Program& program, const Dataflow& flow, std::size_t begin,
@@ -56,8 +57,9 @@ Block describe_block(const Program& program, const Dataflow& flow, std::size_t b
       const State* held = state.contains(base) ? flow.state_in(base) : nullptr;
       if (held == nullptr || held->kind == StateKind::kParameter) {
         throw std::invalid_argument(
-            concat(node.describe(), " changes a block's input or weight in place, so the block "
-                                    "cannot run again; recompute a larger or another block"));
+            concat(node.describe(),
+                   " changes a block's input or weight in place, so the block "
+                   "cannot run again; recompute a larger or another block"));
       }
       changed.insert(base);
     }

@@ -72,7 +72,8 @@ void place_state(Program& program, Values& values) {
           state.type, "; use --precision, or convert the model before exporting it"));
     }
     if (state.kind == StateKind::kParameter) copy_out_of_file(state.tensor.storage());
-    if (state.kind == StateKind::kConstant && !state.stays_on_host && state.tensor.device() != device)
+    if (state.kind == StateKind::kConstant && !state.stays_on_host &&
+        state.tensor.device() != device)
       state.tensor = state.tensor.to(device);
     values[state.slot] = state.tensor;
   }
@@ -103,8 +104,8 @@ std::size_t position_of(std::string_view name, const std::vector<std::string>& n
                         const char* kind) {
   const auto found = std::ranges::find(names, name);
   if (found != names.end()) return found - names.begin();
-  throw std::invalid_argument(concat("the exported model has no ", kind, ' ', quote(name),
-                                     "; its ", kind, "s are ", join(names, ", ")));
+  throw std::invalid_argument(concat("the exported model has no ", kind, ' ', quote(name), "; its ",
+                                     kind, "s are ", join(names, ", ")));
 }
 
 }  // namespace
@@ -187,7 +188,8 @@ const std::vector<std::string>& Exported::output_names() const { return *loaded_
 std::vector<at::Tensor> Exported::parameters(bool recurse) const {
   std::vector<at::Tensor> all = Module::parameters(recurse);
   std::unordered_set<const void*> seen;
-  std::erase_if(all, [&](const at::Tensor& one) { return !seen.insert(detail::id_of(one)).second; });
+  std::erase_if(all,
+                [&](const at::Tensor& one) { return !seen.insert(detail::id_of(one)).second; });
   return all;
 }
 

@@ -17,11 +17,11 @@ struct Infix {
 };
 // A token comes before any that starts it.
 constexpr auto kInfixes = std::to_array<Infix>({
-    {"or ", 1, "or_"},   {"and ", 2, "and_"}, {"<<", 8, "lshift"},    {">>", 8, "rshift"},
-    {"==", 4, "eq"},     {"!=", 4, "ne"},     {"<=", 4, "le"},        {">=", 4, "ge"},
-    {"<", 4, "lt"},      {">", 4, "gt"},      {"|", 5, "or_"},        {"^", 6, "xor"},
-    {"&", 7, "and_"},    {"+", 9, "add"},     {"-", 9, "sub"},        {"**", 12, "pow"},
-    {"*", 10, "mul"},    {"//", 10, "floordiv"}, {"/", 10, "truediv"}, {"%", 10, "mod"},
+    {"or ", 1, "or_"}, {"and ", 2, "and_"},    {"<<", 8, "lshift"},  {">>", 8, "rshift"},
+    {"==", 4, "eq"},   {"!=", 4, "ne"},        {"<=", 4, "le"},      {">=", 4, "ge"},
+    {"<", 4, "lt"},    {">", 4, "gt"},         {"|", 5, "or_"},      {"^", 6, "xor"},
+    {"&", 7, "and_"},  {"+", 9, "add"},        {"-", 9, "sub"},      {"**", 12, "pow"},
+    {"*", 10, "mul"},  {"//", 10, "floordiv"}, {"/", 10, "truediv"}, {"%", 10, "mod"},
 });
 constexpr int kNotPrecedence = 3;
 constexpr int kSignPrecedence = 11;

@@ -169,8 +169,9 @@ std::vector<Operand> GraphReader::read_cond(const json::Array& arguments, const 
   const auto others = read_subgraph(arguments[2], inputs, branch);
   require_count(others.size(), results.size(), "a branch of cond");
   for (std::size_t index = 0; index < results.size(); ++index) {
-    results[index] = Operand::in(append(call_function(
-        program_, node, find_number_function("ite"), {Operand::in(holds), results[index], others[index]})));
+    results[index] =
+        Operand::in(append(call_function(program_, node, find_number_function("ite"),
+                                         {Operand::in(holds), results[index], others[index]})));
   }
   return results;
 }

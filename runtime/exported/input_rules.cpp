@@ -100,8 +100,8 @@ void InputRules::check(const std::vector<at::Tensor>& tensors) const {
 
 void InputRules::check_types(const std::vector<at::Tensor>& tensors) const {
   if (tensors.size() != names.size()) {
-    throw std::invalid_argument(
-        concat("it takes ", names.size(), " inputs (", join(names, ", "), "), not ", tensors.size()));
+    throw std::invalid_argument(concat("it takes ", names.size(), " inputs (", join(names, ", "),
+                                       "), not ", tensors.size()));
   }
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const at::Tensor& tensor = tensors[index];
@@ -110,12 +110,13 @@ void InputRules::check_types(const std::vector<at::Tensor>& tensors) const {
       const AutocastState autocast = AutocastState::current(tensor.device());
       return autocast.is_on && tensor.scalar_type() == autocast.type && types[index] == at::kFloat;
     };
-    if (tensor.dim() == ranks_[index] && (tensor.scalar_type() == types[index] || is_from_autocast()))
+    if (tensor.dim() == ranks_[index] &&
+        (tensor.scalar_type() == types[index] || is_from_autocast()))
       continue;
-    throw std::invalid_argument(concat("the input ", quote(names[index]), " is ",
-                                       tensor.scalar_type(), tensor.sizes(), ", but was exported as ",
-                                       types[index], " with ", ranks_[index],
-                                       " dimensions; convert it, or export the model with this one"));
+    throw std::invalid_argument(
+        concat("the input ", quote(names[index]), " is ", tensor.scalar_type(), tensor.sizes(),
+               ", but was exported as ", types[index], " with ", ranks_[index],
+               " dimensions; convert it, or export the model with this one"));
   }
 }
 
@@ -131,10 +132,10 @@ void InputRules::check_sizes(const std::vector<std::int64_t>& sizes) const {
     const Symbol& symbol = symbols_[symbols[0]];
     values[symbols[0]] = std::max(symbol.least, std::min(value, symbol.most));
     if (values[symbols[0]] == value) continue;
-    throw std::invalid_argument(concat(
-        describe(dimension, size_of(&dimension)), ", but was exported for ",
-        value < symbol.least ? "at least " : "at most ", dimension.size.evaluate(values),
-        "; widen its torch.export.Dim, or export it with an example of that size"));
+    throw std::invalid_argument(
+        concat(describe(dimension, size_of(&dimension)), ", but was exported for ",
+               value < symbol.least ? "at least " : "at most ", dimension.size.evaluate(values),
+               "; widen its torch.export.Dim, or export it with an example of that size"));
   }
   for (const Dimension& dimension : dimensions_) {
     const std::int64_t wanted = as_integer(dimension.size.evaluate(values));
@@ -144,12 +145,14 @@ void InputRules::check_sizes(const std::vector<std::int64_t>& sizes) const {
     if (symbols.empty()) {
       throw std::invalid_argument(concat(found, ", but was exported for exactly ", wanted,
                                          "; export it, from examples in which that size is over 1, "
-                                         "with\n  ", export_line(sizes)));
+                                         "with\n  ",
+                                         export_line(sizes)));
     }
     const Dimension* source = sources[symbols[0]];
-    throw std::invalid_argument(concat(
-        found, ", but the export needs ", wanted,
-        source == nullptr || source == &dimension ? "" : ", as " + describe(*source, size_of(source))));
+    throw std::invalid_argument(concat(found, ", but the export needs ", wanted,
+                                       source == nullptr || source == &dimension
+                                           ? ""
+                                           : ", as " + describe(*source, size_of(source))));
   }
 }
 
@@ -167,9 +170,9 @@ void InputRules::check_guards(const std::vector<std::int64_t>& sizes) const {
     std::vector<std::string> found;
     for (const std::size_t index : guard.holds.variables())
       found.push_back(describe(dimensions_[index], sizes[index]));
-    throw std::invalid_argument(concat(
-        join(found, " and "), ", but the export followed Python's path for ", guard.text,
-        "; export it with examples like these, or give it inputs for which that holds"));
+    throw std::invalid_argument(
+        concat(join(found, " and "), ", but the export followed Python's path for ", guard.text,
+               "; export it with examples like these, or give it inputs for which that holds"));
   }
 }
 

@@ -22,7 +22,8 @@ void call(const Node& node, Values& values, Values& stack) {
     TORCH_CHECK(items.size() == result.items.size(), "it gave ", items.size(),
                 " tensors, and at export ", result.items.size(),
                 "; a size that decides their number cannot be dynamic");
-    for (std::size_t item = 0; item < items.size(); ++item) values[result.items[item]] = items[item];
+    for (std::size_t item = 0; item < items.size(); ++item)
+      values[result.items[item]] = items[item];
   }
   stack.clear();
 }

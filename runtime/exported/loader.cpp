@@ -116,7 +116,8 @@ class ProgramReader {
     const auto target = names.find(text_in(value, {key.c_str()}));
     if (target == names.end()) throw json::Error("it changes a tensor that it does not have");
     program.nodes.push_back(call_operator(program, {.context = {.has_gradients = false}},
-                                          "aten::copy_", "", {Operand::in(target->second), output}));
+                                          "aten::copy_", "",
+                                          {Operand::in(target->second), output}));
   }
 
   const json::Value& module_;
@@ -175,10 +176,9 @@ std::unique_ptr<Loaded> load(const std::filesystem::path& file, const ExportedOp
   std::vector<std::string> module_names;
   for (const json::Value& entry : list_in(*graph_module, {"module_call_graph"}))
     module_names.push_back(text_in(entry, {"fqn"}));
-  return std::make_unique<Loaded>(
-      file.string(), program, std::move(rules),
-      std::make_shared<std::vector<std::string>>(reader.output_names()), std::move(module_names),
-      std::move(modes));
+  return std::make_unique<Loaded>(file.string(), program, std::move(rules),
+                                  std::make_shared<std::vector<std::string>>(reader.output_names()),
+                                  std::move(module_names), std::move(modes));
 }
 
 }  // namespace xlaunch::detail::exported

@@ -28,13 +28,14 @@ bool is_sum(const Program& program, const Operand& operand) {
 }
 
 /// The denominator of such a loss, from its target, class weights and ignored class.
-const NumberFunction kClassCount{3, [](c10::ArrayRef<c10::IValue> values) -> c10::IValue {
-  const at::Tensor& target = values[0].toTensor();
-  if (target.is_floating_point()) return {};  // probabilities, of which none is ignored
-  const at::Tensor counts = target.ne(values[2].toInt());
-  if (values[1].isNone()) return counts.sum();
-  return values[1].toTensor().detach().take(target.mul(counts).to(at::kLong)).mul(counts).sum();
-}};
+const NumberFunction kClassCount{
+    3, [](c10::ArrayRef<c10::IValue> values) -> c10::IValue {
+      const at::Tensor& target = values[0].toTensor();
+      if (target.is_floating_point()) return {};  // probabilities, of which none is ignored
+      const at::Tensor counts = target.ne(values[2].toInt());
+      if (values[1].isNone()) return counts.sum();
+      return values[1].toTensor().detach().take(target.mul(counts).to(at::kLong)).mul(counts).sum();
+    }};
 
 }  // namespace
 

@@ -67,18 +67,19 @@ std::optional<std::string> name_in(const json::Value& argument) {
 
 std::optional<json::Array> items_in(const json::Value& argument) {
   static const std::map<std::string_view, std::string> kItemTags{
-      {"as_tensors", "as_tensor"},       {"as_optional_tensors", ""},
-      {"as_ints", "as_int"},             {"as_sym_ints", "as_sym_int"},
-      {"as_floats", "as_float"},         {"as_sym_floats", "as_sym_float"},
-      {"as_bools", "as_bool"},           {"as_sym_bools", "as_sym_bool"},
-      {"as_strings", "as_string"},       {"as_int_lists", "as_ints"},
-      {"as_float_lists", "as_floats"},   {"as_nested_tensors", "as_tensors"}};
+      {"as_tensors", "as_tensor"},     {"as_optional_tensors", ""},
+      {"as_ints", "as_int"},           {"as_sym_ints", "as_sym_int"},
+      {"as_floats", "as_float"},       {"as_sym_floats", "as_sym_float"},
+      {"as_bools", "as_bool"},         {"as_sym_bools", "as_sym_bool"},
+      {"as_strings", "as_string"},     {"as_int_lists", "as_ints"},
+      {"as_float_lists", "as_floats"}, {"as_nested_tensors", "as_tensors"}};
   const auto [tag, value] = Union(argument);
   const auto item_tag = kItemTags.find(tag);
   if (item_tag == kItemTags.end()) return std::nullopt;
   json::Array items;
   for (const json::Value& item : list_in(value))
-    items.push_back(item_tag->second.empty() ? item : json::Value(json::Object{{item_tag->second, item}}));
+    items.push_back(item_tag->second.empty() ? item
+                                             : json::Value(json::Object{{item_tag->second, item}}));
   return items;
 }
 

@@ -9,11 +9,12 @@ namespace xlaunch::detail::exported {
 namespace {
 
 bool acts_on_files_or_process(const std::string& space, const std::string& name) {
-  static const std::set<std::string> kNames{"from_file", "save",      "_print",   "warn",
-                                            "manual_seed", "backward", "_backward", "set_data",
-                                            "record_stream", "set_grad_enabled"};
-  static const std::set<std::string> kSpaces{"c10d", "_c10d_functional", "_c10d_functional_autograd",
-                                             "symm_mem", "debugprims", "prim", "cuda"};
+  static const std::set<std::string> kNames{
+      "from_file", "save",      "_print",   "warn",          "manual_seed",
+      "backward",  "_backward", "set_data", "record_stream", "set_grad_enabled"};
+  static const std::set<std::string> kSpaces{
+      "c10d", "_c10d_functional", "_c10d_functional_autograd", "symm_mem", "debugprims", "prim",
+      "cuda"};
   return kSpaces.contains(space) ||
          (space == "aten" && (kNames.contains(name) || name.starts_with("_cufft_")));
 }
@@ -36,8 +37,8 @@ std::optional<c10::OperatorHandle> find_operator(const std::string& target,
 
   const auto op = c10::Dispatcher::singleton().findSchema({concat(space, "::", name), overload});
   if (!op) {
-    throw Unsupported(
-        label + (space == "aten" ? ", which this libtorch lacks" : ", which exists only in Python"));
+    throw Unsupported(label + (space == "aten" ? ", which this libtorch lacks"
+                                               : ", which exists only in Python"));
   }
   if (space != "aten" && std::ranges::count(namespaces, space) == 0)
     throw Unsupported(label + ", whose namespace is not in ExportedOptions::operator_namespaces");

@@ -86,9 +86,8 @@ Payloads::Tensor Payloads::read(const std::string& name, bool is_parameter) {
   if (!is_parameter) copy_out_of_file(storage);
   const StoredView view(*meta);
   const bool requires_grad = is_parameter && field(*meta, {"requires_grad"}).get<bool>();
-  at::Tensor& tensor =
-      tensors_[concat(record, view.type, view.offset, at::IntArrayRef(view.sizes),
-                      at::IntArrayRef(view.strides), is_parameter, requires_grad)];
+  at::Tensor& tensor = tensors_[concat(record, view.type, view.offset, at::IntArrayRef(view.sizes),
+                                       at::IntArrayRef(view.strides), is_parameter, requires_grad)];
   // Empty tensors all have the same address, which is no tie.
   if (!tensor.defined() || view.is_empty())
     tensor = tensor_over(storage, view, name).set_requires_grad(requires_grad);

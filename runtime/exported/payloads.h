@@ -12,7 +12,7 @@ class Payloads {
   Payloads(const Archive& archive, const std::string& model);
 
   struct Tensor {
-    at::Tensor values;  // in host memory; names that are tied give the same tensor
+    at::Tensor values;   // in host memory; names that are tied give the same tensor
     std::string device;  // the type of the one that it was exported from
   };
   /// Only parameters stay mapped from the file. Throws Unsupported for what is pickled.
@@ -20,7 +20,7 @@ class Payloads {
 
  private:
   const Archive& archive_;
-  std::map<std::string, json::Value> indexes_;   // by folder
+  std::map<std::string, json::Value> indexes_;    // by folder
   std::map<std::string, c10::Storage> storages_;  // by record
   std::map<std::string, at::Tensor> tensors_;     // by record and view
 };

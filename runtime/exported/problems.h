@@ -37,9 +37,10 @@ class Problems {
       text += concat("\n  ", what, ": in ", join(places | std::views::take(kShown), ", "));
       if (places.size() > kShown) text += concat(" and ", places.size() - kShown, " more");
     }
-    throw std::runtime_error(text +
-                             "\nExport it with plain PyTorch code in those places; many models "
-                             "have a setting such as attn_implementation=\"eager\"");
+    throw std::runtime_error(
+        text +
+        "\nExport it with plain PyTorch code in those places; transformers has "
+        "the settings attn_implementation and experts_implementation");
   }
 
  private:

@@ -13,7 +13,8 @@ constexpr std::pair kNewestSchema{8, 20};  // PyTorch 2.16
 template <typename Enum>
 Enum read_enum(const json::Value& number, const char* what, const std::map<int, Enum>& known) {
   const auto found = known.find(number.get<int>());
-  if (found == known.end()) throw Unsupported(concat("the ", what, " numbered ", number.get<int>()));
+  if (found == known.end())
+    throw Unsupported(concat("the ", what, " numbered ", number.get<int>()));
   return found->second;
 }
 
@@ -29,10 +30,10 @@ void check_schema_version(const json::Value& program) {
                           field(program, {"schema_version", "minor"}).get<int>()};
   if (version >= kOldestSchema && version <= kNewestSchema) return;
   const auto spell = [](const auto& pair) { return concat(pair.first, '.', pair.second); };
-  throw std::runtime_error(concat(
-      "its schema is ", spell(version), ", and this xlaunch reads ", spell(kOldestSchema), " to ",
-      spell(kNewestSchema), "; ", version > kNewestSchema ? "upgrade xlaunch, or " : "",
-      "export it with a PyTorch from 2.10 to 2.16"));
+  throw std::runtime_error(concat("its schema is ", spell(version), ", and this xlaunch reads ",
+                                  spell(kOldestSchema), " to ", spell(kNewestSchema), "; ",
+                                  version > kNewestSchema ? "upgrade xlaunch, or " : "",
+                                  "export it with a PyTorch from 2.10 to 2.16"));
 }
 
 Union::Union(const json::Value& object) : value(only_member(object)) { tag = object.begin().key(); }
@@ -55,18 +56,27 @@ std::string text_in(const json::Value& value, std::initializer_list<const char*>
 
 c10::ScalarType read_scalar_type(const json::Value& number) {
   using enum c10::ScalarType;
-  static const std::map<int, c10::ScalarType> kTypes{
-      {1, Byte},           {2, Char},
-      {3, Short},          {4, Int},
-      {5, Long},           {6, Half},
-      {7, Float},          {8, Double},
-      {9, ComplexHalf},    {10, ComplexFloat},
-      {11, ComplexDouble}, {12, Bool},
-      {13, BFloat16},      {28, UInt16},
-      {29, Float8_e4m3fn}, {30, Float8_e5m2},
-      {31, Float8_e4m3fnuz}, {32, Float8_e5m2fnuz},
-      {33, Float8_e8m0fnu}, {34, UInt32},
-      {35, UInt64}};
+  static const std::map<int, c10::ScalarType> kTypes{{1, Byte},
+                                                     {2, Char},
+                                                     {3, Short},
+                                                     {4, Int},
+                                                     {5, Long},
+                                                     {6, Half},
+                                                     {7, Float},
+                                                     {8, Double},
+                                                     {9, ComplexHalf},
+                                                     {10, ComplexFloat},
+                                                     {11, ComplexDouble},
+                                                     {12, Bool},
+                                                     {13, BFloat16},
+                                                     {28, UInt16},
+                                                     {29, Float8_e4m3fn},
+                                                     {30, Float8_e5m2},
+                                                     {31, Float8_e4m3fnuz},
+                                                     {32, Float8_e5m2fnuz},
+                                                     {33, Float8_e8m0fnu},
+                                                     {34, UInt32},
+                                                     {35, UInt64}};
   return read_enum(number, "tensor type", kTypes);
 }
 

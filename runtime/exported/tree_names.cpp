@@ -14,14 +14,16 @@ std::vector<std::string> keys_of(const json::Value& spec, const json::Value& gra
     const std::string context = text_in(spec, {"context"});
     if (context.starts_with('[')) {
       keys = json::parse(context);
-      if (!keys.empty() && keys.front().is_array()) keys = json::Value(keys.front());  // a dataclass
+      if (!keys.empty() && keys.front().is_array())
+        keys = json::Value(keys.front());  // a dataclass
     } else if (field(graph_module, {"treespec_namedtuple_fields"}).contains(context)) {
       keys = field(graph_module, {"treespec_namedtuple_fields", context.c_str(), "field_names"});
     }
   }
   std::vector<std::string> names;
   for (std::size_t index = 0; index < count; ++index) {
-    const json::Value key = keys.is_array() && keys.size() == count ? keys[index] : json::Value(index);
+    const json::Value key =
+        keys.is_array() && keys.size() == count ? keys[index] : json::Value(index);
     names.push_back(key.is_string() ? key.get<std::string>() : json::write(key));
   }
   return names;

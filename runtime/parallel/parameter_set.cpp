@@ -55,8 +55,7 @@ void broadcast(const Communicator& world, const NamedTensors& tensors, double ca
   if (world.size() == 1) return;
   for (const NamedTensors& run : pack(tensors, cap)) {
     // A tensor that fills a run may be much of the model, so it is not copied.
-    if (const at::Tensor& only = run.front().second;
-        run.size() == 1 && only.is_contiguous()) {
+    if (const at::Tensor& only = run.front().second; run.size() == 1 && only.is_contiguous()) {
       if (only.numel() > 0) world.data().broadcast(in_memory_order(only), root).wait();
       continue;
     }

@@ -53,7 +53,8 @@ Step exported_step(xlaunch::Runtime& runtime, const Workload& workload, const st
   const auto net = std::make_shared<xlaunch::Exported>(file);
   const Tensors weights = workload.net->parameters();
   std::size_t index = 0;
-  for (const auto& parameter : net->parameters()) parameter.detach().copy_(weights.at(index++).detach());
+  for (const auto& parameter : net->parameters())
+    parameter.detach().copy_(weights.at(index++).detach());
   return xlaunch_step(runtime, workload, net);
 }
 
@@ -100,7 +101,7 @@ double median_of(const xlaunch::Runtime& runtime, std::vector<double> values) {
 /// The median of first / second over single steps taken in turns, which the machine's drift cannot
 /// bias.
 double paired_ratio(const xlaunch::Runtime& runtime, const Step& first, const Step& second,
-                   double turns) {
+                    double turns) {
   std::vector<double> ratios(static_cast<std::size_t>(turns) + 1);
   for (double& ratio : ratios) {
     ratio = seconds_of(runtime, first);

@@ -25,7 +25,10 @@ def report_steps():
         net, example, _ = build(workload)
         export(net, "model.pt2", example)
         rounds = [
-            (bench.step(workload, arguments=["--exported", "model.pt2"]), bench.peer("tuned DDP", workload))
+            (
+                bench.step(workload, arguments=["--exported", "model.pt2"]),
+                bench.peer("tuned DDP", workload),
+            )
             for _ in range(ROUNDS)
         ]
         over_cpp.append(spread([ours["exported_ratio"] for ours, _ in rounds]))

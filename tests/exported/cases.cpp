@@ -30,7 +30,8 @@ NamedTensors read_tensors(const std::string& file, c10::Device device) {
 void write_tensors(const std::string& file, NamedTensors tensors) {
   std::erase_if(tensors, [](const auto& entry) { return !entry.second.defined(); });
   store::SafetensorsWriter::Tensors infos;
-  for (const auto& [name, tensor] : tensors) infos.emplace_back(name, detail::info_of(name, tensor));
+  for (const auto& [name, tensor] : tensors)
+    infos.emplace_back(name, detail::info_of(name, tensor));
   store::SafetensorsWriter writer(file, infos);
   for (const auto& [name, tensor] : tensors) {
     const at::Tensor dense = tensor.detach().cpu().contiguous();
@@ -157,6 +158,7 @@ int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   return xlaunch::run([&](xlaunch::Runtime& runtime) {
     if (words.at(0) == "load") xlaunch::load_each({words.begin() + 1, words.end()});
-    if (words.at(0) == "do") xlaunch::take_words(runtime, words.at(1), {words.begin() + 2, words.end()});
+    if (words.at(0) == "do")
+      xlaunch::take_words(runtime, words.at(1), {words.begin() + 2, words.end()});
   });
 }

@@ -38,7 +38,9 @@ def results(model, *tensors, backward=True):
     output = model(*tensors)
     if backward:
         output.backward()
-    gradients = {f"{name}.grad": p.grad for name, p in model.named_parameters(remove_duplicate=False)}
+    gradients = {
+        f"{name}.grad": p.grad for name, p in model.named_parameters(remove_duplicate=False)
+    }
     found = {"0": output, **dict(model.named_buffers()), **gradients}
     return {name: tensor.detach() for name, tensor in found.items() if tensor is not None}
 

@@ -15,7 +15,9 @@ from safetensors.torch import load_file
 
 def make(folder, text):
     untrained = transformers.GPT2Tokenizer()
-    tokenizer = untrained.train_new_from_iterator([Path(text).read_text()], 300, show_progress=False)
+    tokenizer = untrained.train_new_from_iterator(
+        [Path(text).read_text()], 300, show_progress=False
+    )
     tokenizer.save_pretrained(folder)
     sizes = {"vocab_size": len(tokenizer), "n_embd": 16, "n_layer": 2, "n_head": 2}
     config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)

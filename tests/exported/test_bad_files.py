@@ -74,7 +74,9 @@ def test_operators_that_reach_outside_are_refused(model, load, do):
         assert 'which acts on files or on the process: in "f"' in error
     other = calling("quantized.linear.default")
     assert "operator_namespaces" in load(other)[0]
-    assert 'a call of quantized::linear lacks "X"' in do("namespace=quantized", model=other, fails=True)
+    assert 'a call of quantized::linear lacks "X"' in do(
+        "namespace=quantized", model=other, fails=True
+    )
 
 
 def test_a_pickle_is_refused(model, load):
@@ -126,15 +128,21 @@ def test_a_cut_file_and_any_changed_weight_are_found(model, load):
 def test_sizes_past_the_file_or_the_limits_are_refused(model, load):
     def resized(file, **fields):
         numbers = {key: [{"as_int": n} for n in values] for key, values in fields.items()}
-        return edited(file, WEIGHTS, lambda i: i["config"]["f.weight"]["tensor_meta"].update(numbers))
+        return edited(
+            file, WEIGHTS, lambda i: i["config"]["f.weight"]["tensor_meta"].update(numbers)
+        )
 
     files = [resized("long", sizes=[5, 4]), resized("huge", sizes=[2**62, 2**62])]
     files += [resized("expanded", sizes=[2**20, 2**20], strides=[0, 0])]
     assert all("but its record has only 64 bytes" in error for error in load(*files))
 
     zeros = archives.read() | {"data/weights/weight_0": bytes(70 << 20)}
-    assert "over the limit of 16 times" in load(archives.write("bomb", zeros, zipfile.ZIP_DEFLATED))[0]
-    claims = bytearray(Path(archives.write("claims", archives.read(), zipfile.ZIP_DEFLATED)).read_bytes())
+    assert (
+        "over the limit of 16 times" in load(archives.write("bomb", zeros, zipfile.ZIP_DEFLATED))[0]
+    )
+    claims = bytearray(
+        Path(archives.write("claims", archives.read(), zipfile.ZIP_DEFLATED)).read_bytes()
+    )
     struct.pack_into("<I", claims, claims.rindex(f"model/{GRAPH}".encode()) - 22, 2**31)
     Path("claims").write_bytes(claims)
     assert "over the limit of 256 MiB" in load("claims")[0]
@@ -143,7 +151,12 @@ def test_sizes_past_the_file_or_the_limits_are_refused(model, load):
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 def test_an_archive_that_was_zipped_again_is_read(model, do, compression):
     x = torch.randn(2, 4)
-    do(inputs(x), "backward", "write=out", model=archives.write("again", archives.read(), compression))
+    do(
+        inputs(x),
+        "backward",
+        "write=out",
+        model=archives.write("again", archives.read(), compression),
+    )
     assert_written(results(model, x))
 
 
@@ -171,5 +184,7 @@ def test_fuzzed_archives_load_or_are_refused(load, rounds):
             name = chance.choice([GRAPH, GRAPH, GRAPH, WEIGHTS])
             archives.write(file, records | {name: archives.mutate_json(records[name], chance)})
         lines = load(*files)
-        assert all(line.startswith(("loaded", f"{f}: ")) for f, line in zip(files, lines, strict=True))
+        assert all(
+            line.startswith(("loaded", f"{f}: ")) for f, line in zip(files, lines, strict=True)
+        )
         assert 50 < lines.count("loaded") < 450

@@ -8,7 +8,7 @@ import torch
 from exports import DYNAMIC, Model, assert_written, export, inputs, results
 from safetensors.torch import load_file
 from torch import nn
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,9 @@ def layers():
     return Model(lambda m, x: m.parts(x).sin().sum(), parts=parts)
 
 
-@pytest.mark.parametrize("words", [[], ["eval"], ["eval", "train"], ["eval=parts.1", "eval=parts.7"]])
+@pytest.mark.parametrize(
+    "words", [[], ["eval"], ["eval", "train"], ["eval=parts.1", "eval=parts.7"]]
+)
 def test_modes_act_as_in_python(do, words):
     model, x = layers(), torch.randn(2, 3, 4)
     export(model, x)

@@ -8,7 +8,7 @@ import torch
 from exports import DYNAMIC, Model, assert_written, export, inputs, results
 from safetensors.torch import load_file, save_file
 from torch import nn
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def test_names_ties_and_frozen_weights_are_pythons(do):
 
 
 class Nested(nn.Module):
-    def forward(self, batch, scale, *, Mask):  # noqa: N803
+    def forward(self, batch, scale, *, Mask):
         masked = batch["image"] * Mask * scale
         return {"loss": masked.sum(), "parts": [masked, None, batch["image"].shape[0]]}
 

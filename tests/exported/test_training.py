@@ -73,7 +73,9 @@ def test_shuffled_it_gives_one_curve_on_any_ranks_and_resumes(train):
     train(1, "train_exported", *common, "--steps", 6, "--out", "in order")
     train(1, "train_exported", *common, "--steps", 6, "--out", "straight", "--shuffle")
     train(2, "train_exported", *common, "--steps", 2, "--shuffle", flags=["--sharding", "zero3"])
-    assert "resumed at step 2" in train(3, "train_exported", *common, "--steps", 6, "--shuffle").stderr
+    assert (
+        "resumed at step 2" in train(3, "train_exported", *common, "--steps", 6, "--shuffle").stderr
+    )
     assert losses("out") == pytest.approx(losses("straight"), abs=1e-5)
     assert losses("out") != pytest.approx(losses("in order"), abs=1e-2)
 
@@ -119,7 +121,9 @@ def test_values_are_freed_after_their_last_use_and_blocks_keep_none(do):
         return x
 
     blocks = nn.Sequential(*(Model(chain) for _ in range(8)))
-    model = Model(lambda m, x: m.blocks(x * m.w).sum(), blocks=blocks, w=nn.Parameter(torch.ones(1)))
+    model = Model(
+        lambda m, x: m.blocks(x * m.w).sum(), blocks=blocks, w=nn.Parameter(torch.ones(1))
+    )
     x = torch.randn(2, 1 << 20)
     export(model, x)
     (kept,) = peaks(do(inputs(x), "backward", "peak"))

@@ -103,6 +103,7 @@ def test_export_gives_one_model_row_major_and_in_order_of_name(command):
     arrays |= {"model1/w": np.ones(4), "model10/x": np.ones(1), "optimizer0/m": np.ones(5)}
     aliases = {"model0/a.tied": "model0/channels_last", "model1/shared": "model0/scalar"}
     path = build("out", arrays, aliases=aliases)
+    model["a.tied"] = model["channels_last"]
 
     command("export", path, "model.safetensors")
     loaded = load_file("model.safetensors")
@@ -110,7 +111,7 @@ def test_export_gives_one_model_row_major_and_in_order_of_name(command):
     for name, array in model.items():
         np.testing.assert_array_equal(loaded[name], array, strict=True)
     with safe_open("model.safetensors", "numpy") as file:
-        assert file.metadata() == {"format": "pt", "a.tied": "channels_last"}
+        assert file.metadata() == {"format": "pt"}
         assert file.offset_keys() == sorted(model)
 
     command("export", path, "--model", "1", "--output", "second.safetensors")

@@ -7,7 +7,7 @@ from pathlib import Path
 import peft
 import torch
 import transformers
-from safetensors.torch import load_model, save_file
+from safetensors.torch import load_file, load_model, save_file
 
 torch.manual_seed(0)
 CONFIG = transformers.GPT2Config(vocab_size=50, n_positions=8, n_embd=8, n_layer=2, n_head=2)
@@ -53,8 +53,9 @@ for folder in folders:
     loaded, report = transformers.GPT2LMHeadModel.from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), report
     require_same(loaded, model)
-    if (file := Path(folder, "model.safetensors")).exists():
-        load_model(loaded := fresh(), file)
-        require_same(loaded, model)
+load_model(loaded := fresh(), "single/model.safetensors")
+require_same(loaded, model)
+(loaded := fresh()).load_state_dict(load_file("exported/model.safetensors"))
+require_same(loaded, model)
 base = transformers.GPT2LMHeadModel.from_pretrained("sharded")
 require_same(peft.PeftModel.from_pretrained(base, "adapter"), adapted)
