@@ -80,6 +80,11 @@ std::string name_in_adapter(std::string name) {
 
 void train(Runtime& runtime, const Options& options) {
   Exported net(options.model, {.recompute = options.recompute});
+  if (options.saves_adapter && net.named_children().contains("prompt_encoder")) {
+    throw UsageError(
+        "--save-adapter does not write prompt tuning's adapters; leave it out, and load "
+        "model.safetensors into the PEFT model with safetensors' load_model");
+  }
   const auto stock = make_optimizer(net, options);
   auto [model, optimizer, loader] =
       runtime.prepare(net, *stock, SampleFile(options.data, net.input_names()),
@@ -104,6 +109,9 @@ void train(Runtime& runtime, const Options& options) {
   checkpoints.resume();
   if (optimizer.updates() > options.steps)
     throw std::runtime_error("this run is already past --steps; raise that, or use another --out");
+  // This also shows at once if the model cannot be evaluated.
+  if (eval_loader && optimizer.updates() == 0)
+    runtime.print("Evaluation loss before training: ", evaluate(runtime, model, *eval_loader));
 
   while (optimizer.updates() < options.steps) {
     auto outputs = model(loader.next());

@@ -59,20 +59,15 @@ std::vector<Slot> Dataflow::changed_by(const Node& node) const {
   return changed;
 }
 
-void keep_tables_precise(Program& program, const Dataflow& flow) {
-  for (Node& node : program.nodes) {
-    if (node.op && !node.context.autocast &&
-        (flow.sources_of(node) & (Dataflow::kParameters | Dataflow::kFloatingInputs)) == 0)
-      node.context.autocast = AutocastState();
-  }
-}
-
 void free_after_last_use(Program& program) {
   std::vector<bool> is_used_later(program.slots);
   for (const Operand& output : program.outputs) {
     if (output.slot) is_used_later[*output.slot] = true;
   }
-  if (program.loss_count) is_used_later[*program.loss_count] = true;
+  for (const LossTerm& term : program.loss_terms) {
+    if (term.count) is_used_later[*term.count] = true;
+    if (term.labels) is_used_later[*term.labels] = true;
+  }
   is_used_later[kDeviceSlot] = true;
   for (Node& node : program.nodes | std::views::reverse) {
     for (const auto& slots : {node.defines(), node.reads()}) {

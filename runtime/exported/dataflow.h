@@ -31,10 +31,6 @@ class Dataflow {
 /// Whether the node looks only at the shape of its tensor.
 bool reads_only_sizes(const Node& node);
 
-/// Turns autocast off where neither parameters nor floating-point inputs reach, as in tables of
-/// rotary angles. Models guard such code only while autocast is on, so an export lacks the guard.
-void keep_tables_precise(Program& program, const Dataflow& flow);
-
 /// Fills in each node's `frees`.
 void free_after_last_use(Program& program);
 

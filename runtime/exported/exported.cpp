@@ -6,6 +6,7 @@
 
 #include "runtime/exported/interpreter.h"
 #include "runtime/exported/loader.h"
+#include "runtime/exported/loss_count.h"
 #include "runtime/torch_compat/mapped_storage.h"
 #include "runtime/torch_compat/tensor_internals.h"
 
@@ -123,10 +124,7 @@ const at::Tensor& Exported::Outputs::operator[](std::string_view name) const {
   return tensors_[position_of(name, *names_, "output")];
 }
 
-std::optional<double> Exported::Outputs::loss_count() const {
-  if (!loss_count_.defined() || loss_count_.dim() != 0) return std::nullopt;
-  return loss_count_.item<double>();
-}
+std::optional<double> Exported::Outputs::loss_count() const { return count_of(loss_terms_); }
 
 Exported::Exported(const std::filesystem::path& file, const ExportedOptions& options)
     : Part("xlaunch::Exported") {
@@ -167,8 +165,7 @@ Exported::Outputs Exported::forward(const std::vector<at::Tensor>& inputs) {
   outputs.names_ = loaded_->output_names;
   for (const Operand& output : loaded_->program->outputs)
     outputs.tensors_.push_back(as_tensor(output.evaluate(values)));
-  if (const auto count = loaded_->program->loss_count)
-    outputs.loss_count_ = as_tensor(values[*count]);
+  outputs.loss_terms_ = read_loss_terms(*loaded_->program, values);
   return outputs;
 }
 

@@ -67,7 +67,8 @@ class Expression::Parser {
   }
   std::string word(std::string_view also = "") {
     const auto* const end = std::ranges::find_if(rest_, [&](unsigned char c) {
-      return std::isalnum(c) == 0 && c != '_' && also.find(static_cast<char>(c)) == also.npos;
+      return std::isalnum(c) == 0 && c != '_' &&
+             also.find(static_cast<char>(c)) == std::string_view::npos;
     });
     return take_until(end - rest_.begin());
   }
@@ -78,6 +79,14 @@ class Expression::Parser {
     return text;
   }
   void emit(std::string_view function) { steps_.push_back({find_number_function(function)}); }
+
+  /// Of the comparison whose two sides were the last to be read. A remainder is no size.
+  [[nodiscard]] bool only_excludes_one(std::string_view token) const {
+    if (token != "!=" && token != ">" && token != ">=") return false;
+    const c10::IValue& right = steps_.back().constant;
+    return right.isInt() && right.toInt() == (token == ">=" ? 2 : 1) &&
+           steps_[steps_.size() - 2].function != find_number_function("mod");
+  }
 
   void conditional() {
     const auto first = std::ssize(steps_);
@@ -101,7 +110,9 @@ class Expression::Parser {
       if (infix == kInfixes.end() || infix->precedence < lowest) break;
       expect(infix->token);
       binary(infix->precedence + (infix->token == "**" ? 0 : 1));
+      const bool excludes_one = only_excludes_one(infix->token);
       emit(infix->function);
+      steps_.back().only_excludes_one = excludes_one;
     }
     --depth_;
   }
@@ -187,7 +198,7 @@ class Expression::Parser {
 Expression::Expression(std::string_view text, const Resolver& resolve)
     : steps_(Parser(text, resolve).parse()) {}
 
-c10::IValue Expression::evaluate(c10::ArrayRef<std::int64_t> values) const {
+c10::IValue Expression::evaluate(c10::ArrayRef<std::int64_t> values, bool allows_one) const {
   c10::SmallVector<c10::IValue, 8> stack;
   for (const Step& step : steps_) {
     if (step.function == nullptr) {
@@ -195,6 +206,7 @@ c10::IValue Expression::evaluate(c10::ArrayRef<std::int64_t> values) const {
       continue;
     }
     const std::size_t first = stack.size() - step.function->arity;
+    if (allows_one && step.only_excludes_one && as_double(stack[first]) == 1) stack[first] = 2;
     stack[first] = step.function->call(c10::ArrayRef<c10::IValue>(stack).slice(first));
     stack.resize(first + 1);
   }

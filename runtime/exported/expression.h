@@ -24,7 +24,10 @@ class Expression {
   /// Throws Unsupported.
   Expression(std::string_view text, const Resolver& resolve);
 
-  [[nodiscard]] c10::IValue evaluate(c10::ArrayRef<std::int64_t> values) const;
+  /// With `allows_one`, a size of 1 passes `!= 1`, `> 1` and `>= 2`. Export adds those so as not to
+  /// trace broadcasting, and the graph holds without them.
+  [[nodiscard]] c10::IValue evaluate(c10::ArrayRef<std::int64_t> values,
+                                     bool allows_one = false) const;
   [[nodiscard]] std::vector<std::size_t> variables() const;
 
  private:
@@ -33,6 +36,7 @@ class Expression {
     const NumberFunction* function = nullptr;
     std::optional<std::size_t> variable;
     c10::IValue constant;
+    bool only_excludes_one = false;
   };
   std::vector<Step> steps_;  // in postfix order
 };

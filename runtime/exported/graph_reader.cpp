@@ -31,6 +31,21 @@ ModuleCall parse_module_call(std::string_view entry) {
   return {fields[1], fields[2]};
 }
 
+/// Only its stack trace tells: a frame calls `apply`, and another follows.
+bool is_in_autograd_function(const json::Value& source) {
+  if (!field(source, {"metadata"}).contains("stack_trace")) return false;
+  const std::string trace = text_in(source, {"metadata", "stack_trace"});
+  return trace.find("File \"", trace.find(".apply(")) != std::string::npos;
+}
+
+/// Export names such sizes u0, u1 and so on.
+bool is_sized_by_data(const json::Value& tensor) {
+  return std::ranges::any_of(list_in(tensor, {"sizes"}), [](const json::Value& size) {
+    return size.contains("as_expr") &&
+           text_in(size, {"as_expr", "expr_str"}).find("Symbol('u") != std::string::npos;
+  });
+}
+
 json::Array arguments_of(const json::Value& source) {
   json::Array arguments;
   for (const json::Value& input : list_in(source, {"inputs"}))
@@ -67,9 +82,20 @@ std::vector<Operand> GraphReader::read(const json::Value& graph, Names names,
                                        const Context& context) {
   for (const json::Value& source : list_in(graph, {"nodes"})) {
     const Node node{.context = context, .call = call_of(source)};
+    if (is_in_autograd_function(source)) {
+      problems_.warn(
+          "export has dropped the backward() of a torch.autograd.Function, so gradients "
+          "are right only if that is the derivative of its forward()",
+          describe_module(node.call));
+    }
     if (problems_.attempt(describe_module(node.call), [&] { read_node(source, node, names); }))
       continue;
     for (const json::Value& output : list_in(source, {"outputs"})) define(output, names);
+  }
+  for (const auto& tensor : field(graph, {"tensor_values"}).items()) {
+    const auto named = names.find(tensor.key());
+    if (named != names.end() && is_sized_by_data(tensor.value()))
+      program_.sized_by_data.insert(named->second);
   }
   return OperandReader(names, export_device_).read_flat(list_in(graph, {"outputs"}));
 }

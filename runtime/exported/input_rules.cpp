@@ -29,8 +29,9 @@ std::int64_t solve(const Expression& formula, std::size_t symbol, std::vector<st
 
 }  // namespace
 
-InputRules::InputRules(const std::vector<Input>& inputs, const json::Value& exported_program,
-                       Problems& problems) {
+InputRules::InputRules(const std::vector<Input>& inputs, std::vector<std::string> layout,
+                       const json::Value& exported_program, Problems& problems)
+    : layout_(std::move(layout)) {
   for (const Input& input : inputs) {
     problems.attempt("the input " + quote(input.name), [&] {
       read_dimensions(input, field(exported_program, {"range_constraints"}));
@@ -51,7 +52,7 @@ void InputRules::read_dimensions(const Input& input, const json::Value& ranges) 
     if (known != symbols_.end()) return known - symbols_.begin();
     Symbol& symbol = symbols_.emplace_back(name);
     if (ranges.contains(name)) {
-      const json::Value range = ranges.at(name);
+      const json::Value& range = ranges.at(name);
       if (!range.at("min_val").is_null()) range.at("min_val").get_to(symbol.least);
       if (!range.at("max_val").is_null()) range.at("max_val").get_to(symbol.most);
       if (symbol.least <= kLeastTraced) symbol.least = 0;
@@ -59,6 +60,7 @@ void InputRules::read_dimensions(const Input& input, const json::Value& ranges) 
     return symbols_.size() - 1;
   };
   names.push_back(input.name);
+  leaves_.push_back(input.leaf);
   ranks_.push_back(0);
   types.push_back(read_scalar_type(field(*input.meta, {"dtype"})));
   for (const json::Value& size : list_in(*input.meta, {"sizes"}))
@@ -158,15 +160,7 @@ void InputRules::check_sizes(const std::vector<std::int64_t>& sizes) const {
 
 void InputRules::check_guards(const std::vector<std::int64_t>& sizes) const {
   for (const Guard& guard : guards_) {
-    if (as_double(guard.holds.evaluate(sizes)) != 0) continue;
-    std::vector<std::int64_t> as_traced = sizes;
-    std::ranges::replace(as_traced, 1, kLeastTraced);
-    // A rule that only keeps a size from being 1, unlike one that 1 and 3 both break.
-    std::vector<std::int64_t> larger = sizes;
-    std::ranges::replace(larger, 1, kLeastTraced + 1);
-    if (as_double(guard.holds.evaluate(as_traced)) != 0 &&
-        as_double(guard.holds.evaluate(larger)) != 0)
-      continue;
+    if (as_double(guard.holds.evaluate(sizes, /*allows_one=*/true)) != 0) continue;
     std::vector<std::string> found;
     for (const std::size_t index : guard.holds.variables())
       found.push_back(describe(dimensions_[index], sizes[index]));
@@ -182,18 +176,20 @@ std::string InputRules::describe(const Dimension& dimension, std::int64_t size) 
 }
 
 std::string InputRules::export_line(const std::vector<std::int64_t>& sizes) const {
-  std::vector<std::vector<std::string>> dynamic(names.size());
+  std::vector<std::vector<std::string>> dynamic(layout_.size());
   for (std::size_t index = 0; index < sizes.size(); ++index) {
     const Dimension& dimension = dimensions_[index];
     if (!dimension.size.variables().empty() ||
         as_integer(dimension.size.evaluate({})) != sizes[index])
-      dynamic[dimension.input].push_back(concat(dimension.index, ": torch.export.Dim.DYNAMIC"));
+      dynamic[leaves_[dimension.input]].push_back(
+          concat(dimension.index, ": torch.export.Dim.DYNAMIC"));
   }
-  std::vector<std::string> entries;
-  for (std::size_t input = 0; input < names.size(); ++input)
-    entries.push_back(concat(quote(names[input]), ": {", join(dynamic[input], ", "), '}'));
-  return concat("torch.export.export(model, args, kwargs, dynamic_shapes={", join(entries, ", "),
-                "})");
+  std::string line = "torch.export.export(model, args, kwargs, dynamic_shapes=" + layout_.front();
+  for (std::size_t leaf = 0; leaf + 1 < layout_.size(); ++leaf) {
+    line += dynamic[leaf].empty() ? "None" : concat('{', join(dynamic[leaf], ", "), '}');
+    line += layout_[leaf + 1];
+  }
+  return line + ')';
 }
 
 }  // namespace xlaunch::detail::exported

@@ -15,8 +15,9 @@ class InputRules {
     std::size_t leaf;  // its place among all the model's arguments, constants too
     const json::Value* meta;
   };
-  InputRules(const std::vector<Input>& inputs, const json::Value& exported_program,
-             Problems& problems);
+  /// `layout` is TreeNames::input_layout.
+  InputRules(const std::vector<Input>& inputs, std::vector<std::string> layout,
+             const json::Value& exported_program, Problems& problems);
 
   /// The graph reads `read` in place of `ignored`, as both were one tensor at export.
   void require_equal(std::size_t ignored, std::size_t read) { twins_.emplace_back(ignored, read); }
@@ -51,6 +52,8 @@ class InputRules {
   [[nodiscard]] std::string describe(const Dimension& dimension, std::int64_t size) const;
   [[nodiscard]] std::string export_line(const std::vector<std::int64_t>& sizes) const;
 
+  std::vector<std::string> layout_;
+  std::vector<std::size_t> leaves_;
   std::vector<std::int64_t> ranks_;
   std::vector<Dimension> dimensions_;
   std::vector<Symbol> symbols_;

@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 
+#include "lib/base/text.h"
 #include "xlaunch/recompute.h"
 
 namespace xlaunch::detail::exported {
@@ -59,6 +60,10 @@ void run_nodes(const Program& program, std::size_t begin, std::size_t end, Value
     } catch (c10::Error& error) {
       error.add_context("while the exported model ran " + node.describe());
       throw;
+    } catch (const std::runtime_error& error) {
+      if (typeid(error) != typeid(std::runtime_error)) throw;  // callers tell ours by their types
+      throw std::runtime_error(
+          concat(error.what(), "\n  while the exported model ran ", node.describe()));
     }
     free_values(node, values);
   }

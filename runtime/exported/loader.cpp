@@ -1,9 +1,12 @@
 #include "runtime/exported/loader.h"
 
+#include <iostream>
+
 #include "runtime/exported/blocks.h"
 #include "runtime/exported/graph_reader.h"
 #include "runtime/exported/loss_count.h"
 #include "runtime/exported/payloads.h"
+#include "runtime/exported/precision.h"
 #include "runtime/exported/tree_names.h"
 
 namespace xlaunch::detail::exported {
@@ -30,7 +33,7 @@ class ProgramReader {
       throw json::Error("its outputs and their names differ");
   }
 
-  [[nodiscard]] const std::vector<std::string>& output_names() const { return tree_.outputs; }
+  [[nodiscard]] const TreeNames& tree() const { return tree_; }
 
   Program program;
   Problems problems;
@@ -158,18 +161,28 @@ std::unique_ptr<Loaded> load(const std::filesystem::path& file, const ExportedOp
   const json::Value* graph_module = &field(source, {"graph_module"});
   ProgramReader reader(archive, *graph_module);
   reader.read(options.operator_namespaces);
-  InputRules rules(reader.inputs, source, reader.problems);
+  InputRules rules(reader.inputs, reader.tree().input_layout, source, reader.problems);
   reader.problems.throw_if_any();
+  if (std::ranges::count(list_in(source, {"verifiers"}), "TRAINING") == 0) {
+    reader.problems.warn(
+        "run_decompositions() has dropped any detach() and no_grad(); "
+        "for training, save the export as it first is",
+        "the model");
+  }
+  for (const auto& [what, where] : reader.problems.warnings)
+    std::cerr << concat("xlaunch: warning: ", file.string(), ": in ", where, ", ", what, '\n');
   find_twins(archive, reader, rules);
 
   const auto program = std::make_shared<Program>(std::move(reader.program));
   std::vector<bool> floating;
+  floating.reserve(rules.types.size());
   for (const at::ScalarType type : rules.types) floating.push_back(!at::isIntegralType(type, true));
   // Passes add slots, so each gets the program's flow as it then is.
   const auto flow = [&] { return Dataflow(*program, floating); };
   keep_tables_precise(*program, flow());
+  follow_types(*program);
   Modes modes = follow_modes(*program, flow());
-  add_loss_count(*program, flow());
+  add_loss_terms(*program, flow());
   free_after_last_use(*program);
   plan_blocks(*program, flow(), options.recompute);
 
@@ -177,7 +190,7 @@ std::unique_ptr<Loaded> load(const std::filesystem::path& file, const ExportedOp
   for (const json::Value& entry : list_in(*graph_module, {"module_call_graph"}))
     module_names.push_back(text_in(entry, {"fqn"}));
   return std::make_unique<Loaded>(file.string(), program, std::move(rules),
-                                  std::make_shared<std::vector<std::string>>(reader.output_names()),
+                                  std::make_shared<std::vector<std::string>>(reader.tree().outputs),
                                   std::move(module_names), std::move(modes));
 }
 

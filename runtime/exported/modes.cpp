@@ -53,6 +53,19 @@ bool draws_random_numbers(Node& node) {
          training_flag(node) == nullptr && node.argument("dropout_p") == nullptr;
 }
 
+/// Python checks this before it calls the operator, which would make the variance NaN.
+c10::IValue check_batch_norm(c10::ArrayRef<c10::IValue> values) {
+  const at::Tensor& input = values[0].toTensor();
+  TORCH_CHECK(
+      !values[1].toBool() || input.numel() != input.size(1),
+      "batch norm needs more than 1 value for each channel in training, but this rank has ",
+      input.sizes(),
+      "; choose a batch size that leaves each rank two samples, in an epoch's last batch too");
+  return {};
+}
+
+const NumberFunction kCheckBatchNorm{2, check_batch_norm};
+
 Slot mode_of(const Node& node, Program& program) {
   const auto [found, is_new] =
       program.modes.try_emplace(node.call == nullptr ? "" : node.call->name);
@@ -101,6 +114,10 @@ Modes follow_modes(Program& program, const Dataflow& flow) {
       *probability = Operand::in(nodes.back().defines().front());
     } else if (shows_training(node)) {
       *training_flag(node) = Operand::in(mode_of(node, program));
+    }
+    if (node.is("aten::batch_norm")) {
+      nodes.push_back(call_function(program, node, &kCheckBatchNorm,
+                                    {*node.argument("input"), *node.argument("training")}));
     }
     nodes.push_back(std::move(node));
   }

@@ -17,6 +17,11 @@ class Problems {
     if (places.empty() || places.back() != where) places.push_back(where);
   }
 
+  /// For what may give other results than in Python, or may not.
+  void warn(const std::string& what, const std::string& where) {
+    warnings.try_emplace(what, where);
+  }
+
   /// Notes what `work` throws as Unsupported, and returns whether it got through.
   template <typename Work>
   bool attempt(const std::string& where, const Work& work) {
@@ -42,6 +47,8 @@ class Problems {
         "\nExport it with plain PyTorch code in those places; transformers has "
         "the settings attn_implementation and experts_implementation");
   }
+
+  std::map<std::string, std::string> warnings;  // with the first place of each
 
  private:
   std::map<std::string, std::vector<std::string>> places_;

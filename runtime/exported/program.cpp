@@ -66,7 +66,7 @@ std::vector<Slot> Node::defines() const {
 }
 
 std::string Node::describe() const {
-  return concat(op ? op->schema().name() : "arithmetic on sizes", " in ", describe_module(call));
+  return (op ? op->schema().name() + " in " : "") + describe_module(call);
 }
 
 Node call_function(Program& program, const Node& beside, const NumberFunction* function,

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <map>
+#include <set>
 
 #include "runtime/exported/numbers.h"
 #include "runtime/precision/autocast.h"
@@ -93,6 +94,12 @@ struct State {
   bool stays_on_host = false;
 };
 
+/// One of the terms that the first output adds up.
+struct LossTerm {
+  std::optional<Slot> count;   // its denominator, if that depends on the data
+  std::optional<Slot> labels;  // what that would be with no label ignored
+};
+
 struct Program {
   Slot new_slot() { return slots++; }
 
@@ -104,7 +111,9 @@ struct Program {
   std::vector<Node> nodes;
   std::vector<Block> blocks;
   std::vector<Operand> outputs;
-  std::optional<Slot> loss_count;
+  std::vector<LossTerm> loss_terms;
+  /// Tensors whose shape depends on the values of the inputs, as that of x[mask] does.
+  std::set<Slot> sized_by_data;
   std::map<std::string, ModuleCall> calls;  // by their stacks; the nodes point here
 };
 

@@ -42,6 +42,26 @@ void add_leaves(const json::Value& spec, const std::string& name, const json::Va
   }
 }
 
+void add_layout(const json::Value& spec, const json::Value& graph_module,
+                std::vector<std::string>& pieces) {
+  if (field(spec, {"type"}).is_null()) {
+    pieces.emplace_back();
+    return;
+  }
+  const std::string type = to_lower(text_in(spec, {"type"}));
+  const bool is_dictionary = type.ends_with("dict");
+  std::string_view brackets = type.ends_with("tuple") ? "()" : "[]";
+  if (is_dictionary) brackets = "{}";
+  pieces.back() += brackets.front();
+  const auto keys = keys_of(spec, graph_module);
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    if (is_dictionary) pieces.back() += quote(keys[index]) + ": ";
+    add_layout(list_in(spec, {"children_spec"})[index], graph_module, pieces);
+    pieces.back() += index + 1 == keys.size() ? "," : ", ";
+  }
+  pieces.back() += brackets.back();
+}
+
 }  // namespace
 
 TreeNames::TreeNames(const json::Value& graph_module) {
@@ -55,9 +75,12 @@ TreeNames::TreeNames(const json::Value& graph_module) {
   for (const json::Value& group : list_in(positional_and_named, {"children_spec"})) {
     for (const json::Value& argument : list_in(group, {"children_spec"})) {
       if (name == names.end()) throw json::Error("an argument of the model has no name");
+      input_layout.back() += concat(name == names.begin() ? "" : ", ", quote(*name), ": ");
+      add_layout(argument, graph_module, input_layout);
       add_leaves(argument, *name++, graph_module, inputs);
     }
   }
+  input_layout.back() += '}';
 }
 
 }  // namespace xlaunch::detail::exported

@@ -11,6 +11,8 @@ struct TreeNames {
 
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  /// The arguments as a Python dictionary, cut at each leaf: `{"x": `, `, "y": [` and `,]}`.
+  std::vector<std::string> input_layout{"{"};
 };
 
 }  // namespace xlaunch::detail::exported

@@ -28,8 +28,8 @@ Workload build(const std::string& name, torch::Device device) {
   return workload;
 }
 
-const torch::Tensor& scores_in(const torch::Tensor& output) { return output; }
-const torch::Tensor& scores_in(const xlaunch::Exported::Outputs& outputs) { return outputs[0]; }
+torch::Tensor scores_in(const torch::Tensor& output) { return output; }
+torch::Tensor scores_in(const xlaunch::Exported::Outputs& outputs) { return outputs[0]; }
 
 template <typename Net>
 Step xlaunch_step(xlaunch::Runtime& runtime, const Workload& workload, const Net& net) {
@@ -56,6 +56,10 @@ Step exported_step(xlaunch::Runtime& runtime, const Workload& workload, const st
   for (const auto& parameter : net->parameters())
     parameter.detach().copy_(weights.at(index++).detach());
   return xlaunch_step(runtime, workload, net);
+}
+
+Step prepared_step(xlaunch::Runtime& runtime, const Workload& workload, const std::string& file) {
+  return file.empty() ? xlaunch_step(runtime, workload) : exported_step(runtime, workload, file);
 }
 
 /// Plain libtorch with the fused kernel. `meet` is called where xlaunch's ranks must meet.
@@ -108,6 +112,15 @@ double paired_ratio(const xlaunch::Runtime& runtime, const Step& first, const St
     ratio /= seconds_of(runtime, second);
   }
   return median_of(runtime, ratios);
+}
+
+/// Both start from the same weights, as small gradients are slower to compute with.
+std::string exported_ratio(xlaunch::Runtime& runtime, const Workload& workload,
+                           const std::string& file, double turns) {
+  const Step exported = exported_step(runtime, workload, file);
+  const Step written = xlaunch_step(runtime, workload);
+  return R"(, "exported_ratio": )" +
+         std::to_string(paired_ratio(runtime, exported, written, turns));
 }
 
 /// What the drift check adds to a step, against a second runtime that has it off. Updates that
@@ -172,10 +185,7 @@ int main(int argc, char** argv) {
     const Workload workload = build(name, runtime.device());
     std::int64_t parameters = 0;
     for (const auto& parameter : workload.net->parameters()) parameters += parameter.numel();
-    const Step step = [&] {
-      if (!exported.empty()) return exported_step(runtime, workload, exported);
-      return is_floor ? floor_step(workload) : xlaunch_step(runtime, workload);
-    }();
+    const Step step = is_floor ? floor_step(workload) : prepared_step(runtime, workload, exported);
     const double time =
         bench::median_microseconds(runtime, is_paired || times_drift_check ? 0 : seconds, step);
     std::string more =
@@ -187,13 +197,7 @@ int main(int argc, char** argv) {
       more = R"(, "floor_ratio": )" +
              std::to_string(paired_ratio(runtime, floor, step, seconds * 1e6 / time));
     }
-    if (!exported.empty()) {
-      // At the same point of training, as small gradients are slower to compute with.
-      const Step again = exported_step(runtime, workload, exported);
-      const Step written = xlaunch_step(runtime, workload);
-      more = R"(, "exported_ratio": )" +
-             std::to_string(paired_ratio(runtime, again, written, seconds * 1e6 / time));
-    }
+    if (!exported.empty()) more = exported_ratio(runtime, workload, exported, seconds * 1e6 / time);
     runtime.print(R"({"workload": ")", name, R"(", "parameters": )", parameters, R"(, "step_us": )",
                   std::fixed, time, more, '}');
   });

@@ -84,17 +84,59 @@ def test_eval_mode_is_refused_where_python_might_do_otherwise(do, part, cause):
     assert cause in do("eval", inputs(x), fails=True)
 
 
+class Options(nn.Module):
+    def forward(self, x, more, *, scale):
+        return (x.sum(1) * more["y"][0]).sum() * scale
+
+
 def test_a_fixed_size_gives_a_line_that_exports_it_as_dynamic(do):
-    model = Model(lambda m, x, y: (m.f(x).sum(1) * y).sum(), f=nn.Linear(4, 4))
-    args, x, y = (torch.randn(3, 4), torch.randn(3)), torch.randn(1, 4), torch.randn(1)
-    export(model, *args, shapes=[None, None])
+    model, args = Options(), (torch.randn(3, 4), {"y": (torch.randn(3),), "z": [None]})
+    export(model, *args, kwargs={"scale": 2}, shapes={})
+    x, y = torch.randn(1, 4), torch.randn(1)
     error = do(inputs(x, y), fails=True)
     assert 'the input "x" has 1 in dimension 0, but was exported for exactly 3' in error
     line = re.search(r"torch\.export\.export\(.*", error)[0]
-    program = eval(line, {"torch": torch, "model": model, "args": args, "kwargs": {}})
+    program = eval(line, {"torch": torch, "model": model, "args": args, "kwargs": {"scale": 2}})
     torch.export.save(program, "model.pt2")
-    do(inputs(x, y), "backward", "write=out")
-    assert_written(results(model, x, y))
+    do(inputs(x, y), "write=out")
+    assert_written({"0": x.sum() * y[0] * 2})
+
+
+def test_sizes_of_one_pass_only_the_rules_that_export_adds(do):
+    def path(m, x):
+        pooled = m.f(x[:, None])
+        return pooled.sum() * (2 if x.numel() >= 6 and (x.shape[1] + 1) % 3 != 1 else 3)
+
+    model = Model(path, f=nn.Conv1d(1, 2, 3, stride=4))
+    export(model, torch.ones(3, 16), shapes=[{0: DYNAMIC, 1: DYNAMIC}])
+    for x in (torch.randn(1, 16), torch.randn(2, 4)):
+        do(inputs(x), "write=out")
+        assert_written(results(model, x, backward=False))
+    for shape in [(1, 4), (2, 9)]:
+        assert "followed Python's path for" in do(inputs(torch.ones(shape)), fails=True)
+
+
+def test_batch_norm_refuses_one_value_as_in_python(do):
+    export(Model(lambda m, x: m.f(x).sum(), f=nn.BatchNorm1d(4)), torch.randn(3, 4))
+    do("eval", inputs(torch.randn(1, 4)))
+    error = do(inputs(torch.randn(1, 4)), fails=True)
+    assert "more than 1 value for each channel" in error
+    assert 'in "f"' in error
+
+
+@pytest.mark.parametrize(("precision", "kind"), [("bf16", torch.bfloat16), ("fp16", torch.half)])
+def test_what_python_takes_from_a_tensors_type_follows_autocast(do, precision, kind):
+    def typed(m, x):
+        h = m.f(x)
+        rows = torch.zeros(x.shape[0], 6, dtype=h.dtype)
+        rows[:, torch.tensor([0, 1, 4, 5])] = h
+        return rows, h.masked_fill(x > 0, torch.finfo(h.dtype).min)
+
+    model, x = Model(typed, f=nn.Linear(4, 4)), torch.randn(3, 4)
+    export(model, x)
+    do("prepare", inputs(x), "write=out", flags=["--precision", precision])
+    with torch.autocast("cpu", kind):
+        assert_written({str(index): out.float() for index, out in enumerate(model(x))})
 
 
 def test_inputs_that_the_export_did_not_allow_are_refused(do):

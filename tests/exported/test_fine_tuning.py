@@ -42,7 +42,7 @@ def test_python_reads_what_a_killed_run_has_trained(
     resumed = train(2, "train_exported", *arguments, steps, flags=flags)
     assert re.search(r"resumed at step [1-9]", resumed.stderr)
 
-    train(2, "train_exported", *arguments, steps, "--out", "straight", flags=flags)
+    straight = train(2, "train_exported", *arguments, steps, "--out", "straight", flags=flags)
     name = "adapter_model.safetensors" if lora else "model.safetensors"
     assert losses("out") == losses("straight")
     assert Path("out", name).read_bytes() == Path("straight", name).read_bytes()
@@ -51,5 +51,7 @@ def test_python_reads_what_a_killed_run_has_trained(
     python = json.loads(models_python(HELPER, "check", "out", model))
     print(f"{steps} steps, {Path('out', name).stat().st_size} bytes, ours {ours}, Python {python}")
     assert python["after"] == pytest.approx(ours, abs=1e-4)
+    before = float(re.search(r"before training: (.*)", straight.stdout)[1])
+    assert python["before"] == pytest.approx(before, abs=1e-4)
     assert python["after"] < python["before"] - 1e-3
     assert python["text"].startswith("The Work")

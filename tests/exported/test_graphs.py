@@ -155,6 +155,13 @@ LOSSES = {
     "ignored": (lambda s, y: F.cross_entropy(s, y, ignore_index=1) * 2, 3),
     "weighted": (lambda s, y: F.nll_loss(s, y, torch.tensor([1.0, 2, 0.25]), ignore_index=1), 2.25),
     "masked": (lambda s, y: (s.sum(1) * (y == 1)).sum() / (y == 1).sum(), 2),
+    "summed": (lambda s, y: F.cross_entropy(s, y, reduction="sum").div_((y > 0).sum()), 3),
+    "selected": (lambda s, y: s[y == 1].square().mean(), 6),
+    "two alike": (
+        lambda s, y: F.nll_loss(s, y, ignore_index=1) - F.nll_loss(-s, y, ignore_index=0),
+        3,
+    ),
+    "with a penalty": (lambda s, y: F.cross_entropy(s, y).add_(s.mean()), None),
     "plain": (lambda s, y: (s / y.max()).mean(), None),
 }
 
@@ -166,6 +173,39 @@ def test_the_denominator_of_a_loss_is_found(do, name):
     export(Model(lambda m, x, y: loss(m.f(x), y), f=nn.Linear(4, 3)), x, y)
     do(inputs(x, y), "write=out")
     assert load_file("out").get("count") == count
+
+
+def test_what_may_differ_from_python_is_warned_of(launcher, program):
+    class Reversed(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            return -gradient
+
+    def warnings(loss, **options):
+        x, y = torch.randn(3, 4), torch.tensor([0, 1, 2])
+        export(
+            Model(lambda m, x, y: loss(m, m.f(x), y), f=nn.Linear(4, 3), g=Flip()), x, y, **options
+        )
+        result = launcher.run(
+            program("exported_cases"), "do", "model.pt2", inputs(x, y), "write=out"
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
+    class Flip(nn.Module):
+        def forward(self, x):
+            return Reversed.apply(x)
+
+    assert warnings(lambda m, s, y: F.nll_loss(s, y) + s.mean()) == ""
+    assert "different numbers of labels" in warnings(
+        lambda m, s, y: F.nll_loss(s, y, ignore_index=1) + s.mean()
+    )
+    assert 'in "g", export has dropped the backward()' in warnings(lambda m, s, y: m.g(s).mean())
+    assert "has dropped any detach()" in warnings(lambda m, s, y: s.mean(), decomposed=True)
 
 
 def test_an_archive_from_pytorch_2_10_is_read(do):

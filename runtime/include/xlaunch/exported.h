@@ -14,7 +14,7 @@ namespace detail::exported {
 struct Loaded;
 
 /// One module of the Python model. It holds tensors and a mode, and computes nothing.
-struct Part : torch::nn::Module, NonPersistentBuffers {
+struct Part : torch::nn::Module, NonPersistentBuffers {  // NOLINT(misc-multiple-inheritance)
   using Module::Module;
 };
 }  // namespace detail::exported
@@ -47,7 +47,7 @@ class Exported : public detail::exported::Part {
     friend class Exported;
     std::shared_ptr<const std::vector<std::string>> names_;
     std::vector<at::Tensor> tensors_;
-    at::Tensor loss_count_;
+    std::vector<std::pair<at::Tensor, at::Tensor>> loss_terms_;
   };
 
   explicit Exported(const std::filesystem::path& file, const ExportedOptions& options = {});
@@ -67,6 +67,7 @@ class Exported : public detail::exported::Part {
   [[nodiscard]] const std::vector<std::string>& input_names() const;
   [[nodiscard]] const std::vector<std::string>& output_names() const;
   /// As in Python, and unlike libtorch's, this lists a tied weight once.
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
   [[nodiscard]] std::vector<at::Tensor> parameters(bool recurse = true) const;
 
  private:
