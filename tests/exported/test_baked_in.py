@@ -105,7 +105,7 @@ def test_a_fixed_size_gives_a_line_that_exports_it_as_dynamic(do):
 def test_sizes_of_one_pass_only_the_rules_that_export_adds(do):
     def path(m, x):
         pooled = m.f(x[:, None])
-        return pooled.sum() * (2 if x.numel() >= 6 and (x.shape[1] + 1) % 3 != 1 else 3)
+        return pooled.sum() * (2 if x.numel() >= 8 and (x.shape[1] + 1) % 3 != 1 else 3)
 
     model = Model(path, f=nn.Conv1d(1, 2, 3, stride=4))
     export(model, torch.ones(3, 16), shapes=[{0: DYNAMIC, 1: DYNAMIC}])
@@ -121,7 +121,7 @@ def test_batch_norm_refuses_one_value_as_in_python(do):
     do("eval", inputs(torch.randn(1, 4)))
     error = do(inputs(torch.randn(1, 4)), fails=True)
     assert "more than 1 value for each channel" in error
-    assert 'in "f"' in error
+    assert 'ran "f"' in error
 
 
 @pytest.mark.parametrize(("precision", "kind"), [("bf16", torch.bfloat16), ("fp16", torch.half)])
