@@ -16,8 +16,8 @@ NamedTensors defined_in(const torch::OrderedDict<std::string, at::Tensor>& tenso
   return list;
 }
 
-/// Reads the parameters that still lie in a file. Under zero3 each bucket is sharded before the
-/// next is read, so that no rank holds them all.
+/// Reads the parameters that still lie in a file. Sharding copies them, so each bucket is sharded
+/// before the next is read; under zero3 no rank then holds them all.
 void load_mapped(const std::shared_ptr<torch::nn::Module>& module, NamedTensors parameters,
                  Registry& registry, const SetOptions& options) {
   std::unordered_set<const void*> seen;
@@ -25,7 +25,7 @@ void load_mapped(const std::shared_ptr<torch::nn::Module>& module, NamedTensors 
     return !entry.second.has_storage() || !is_mapped(entry.second.storage()) ||
            !seen.insert(id_of(entry.second)).second;
   });
-  const bool is_sharded = registry.layout.sharded == Sharded::kParameters;
+  const bool is_sharded = registry.layout.sharded != Sharded::kNothing;
   if (is_sharded) refuse_shared_memory(parameters);
   Device& device = registry.layout.world->device();
   for (const NamedTensors& run : pack(parameters, options.bucket_bytes)) {
