@@ -45,6 +45,7 @@ def main() -> None:
     else:
         import peft
 
+        torch.manual_seed(0)  # the adapter starts at random
         config = peft.LoraConfig(r=options.lora, lora_alpha=2 * options.lora, task_type="CAUSAL_LM")
         model = peft.get_peft_model(model, config)
         model.peft_config["default"].save_pretrained(options.out)

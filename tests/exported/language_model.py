@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 
 def make(folder, text):
+    torch.manual_seed(0)
     untrained = transformers.GPT2Tokenizer()
     tokenizer = untrained.train_new_from_iterator(
         [Path(text).read_text()], 300, show_progress=False

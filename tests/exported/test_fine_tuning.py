@@ -32,7 +32,11 @@ def test_python_reads_what_a_killed_run_has_trained(
     flags = ["--sharding", "zero3"]
     arguments = ["--model", "out/model.pt2", "--data", "out/train.safetensors", "--shuffle"]
     arguments += ["--eval-data", "out/eval.safetensors", "--batch-size", 3, "--save-every", 3]
-    arguments += ["--lr", 2e-3 if lora or model == "small" else 5e-5, *["--save-adapter"] * lora]
+    arguments += [
+        "--lr",
+        1e-2 if model == "small" else 2e-3 if lora else 5e-5,
+        *["--save-adapter"] * lora,
+    ]
     arguments += ["--steps"]
     job = launcher.start("-n", 2, *flags, program("train_exported"), *arguments, 10**6)
     wait_for(lambda: lines_logged() > 7 or job.poll() is not None)
