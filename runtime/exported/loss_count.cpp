@@ -58,7 +58,8 @@ class TermFinder {
     }
     if (!open_.empty()) program_.loss_terms.clear();
     for (auto& [index, node] : added_ | std::views::reverse)
-      program_.nodes.insert(program_.nodes.begin() + std::ptrdiff_t(index), std::move(node));
+      program_.nodes.insert(program_.nodes.begin() + static_cast<std::ptrdiff_t>(index),
+                            std::move(node));
   }
 
  private:

@@ -9,8 +9,9 @@ namespace {
 c10::IValue limit_for(c10::ArrayRef<c10::IValue> values) {
   const at::ScalarType type = values[0].toTensor().scalar_type();
   if (type != at::kHalf && type != at::kBFloat16) return values[1];
-  const float most = type == at::kHalf ? float(std::numeric_limits<at::Half>::max())
-                                       : float(std::numeric_limits<at::BFloat16>::max());
+  const float most = type == at::kHalf
+                         ? static_cast<float>(std::numeric_limits<at::Half>::max())
+                         : static_cast<float>(std::numeric_limits<at::BFloat16>::max());
   return std::copysign(static_cast<double>(most), values[1].toDouble());
 }
 
@@ -22,7 +23,7 @@ bool is_fp32_limit(const Operand& operand) {
 
 /// What an operator such as index_put_ writes into its first tensor, whose type it must have.
 Operand* written_values(Node& node) {
-  const std::string& name = node.op->schema().name();
+  const std::string name = node.op ? node.op->schema().name() : "";
   if (!name.starts_with("aten::index_") && name.find("scatter") == std::string::npos)
     return nullptr;
   for (const char* argument : {"values", "source", "src"}) {
