@@ -149,7 +149,8 @@ int main(int argc, char** argv) {
   app.add_option("--data", options.data, "A safetensors file with a tensor for each input")
       ->required()
       ->check(CLI::ExistingFile);
-  app.add_option("--eval-data", options.eval_data, "Another, whose loss is printed at the end")
+  app.add_option("--eval-data", options.eval_data,
+                 "Another, whose loss is printed before and after")
       ->check(CLI::ExistingFile);
   app.add_option("--out", options.out, "The folder for the results; a run resumes from it");
   app.add_option("--steps", options.steps, "Updates in all")->check(CLI::Range(0, INT_MAX));

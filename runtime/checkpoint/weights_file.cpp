@@ -20,19 +20,16 @@ namespace {
 
 /// A buffer goes with its module's parameters, as batch norm's statistics must.
 NamedTensors trained_among(NamedTensors tensors) {
-  const auto holder_of = [](const std::string& name) {
-    return name.substr(0, name.rfind('.') + 1);
-  };
   std::set<std::string> holders;
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.requires_grad()) holders.insert(holder_of(name));
+    if (tensor.requires_grad()) holders.insert(module_of(name));
   }
   if (holders.empty()) {
     throw std::invalid_argument(
         "no parameter of this model requires a gradient, so only_trained would save nothing");
   }
   std::erase_if(tensors,
-                [&](const auto& entry) { return !holders.contains(holder_of(entry.first)); });
+                [&](const auto& entry) { return !holders.contains(module_of(entry.first)); });
   return tensors;
 }
 

@@ -15,9 +15,7 @@ std::optional<Slot> viewed_by(const Node& node) {
 
 }  // namespace
 
-bool reads_only_sizes(const Node& node) {
-  return node.op && node.op->schema().name().starts_with("aten::sym_");
-}
+bool reads_only_sizes(const Node& node) { return node.name().starts_with("aten::sym_"); }
 
 Dataflow::Dataflow(const Program& program, const std::vector<bool>& floating)
     : bases_(program.slots), sources_(program.slots), state_(program.slots) {

@@ -9,8 +9,8 @@ namespace {
 Operand* training_flag(Node& node) {
   // A norm without statistics uses the batch's in either mode.
   const Operand* statistics = node.argument("running_mean");
-  const std::string name = node.op ? node.op->schema().name() : "";
-  if (name.find("_norm") != std::string::npos && (statistics == nullptr || !statistics->slot))
+  if (node.name().find("_norm") != std::string_view::npos &&
+      (statistics == nullptr || !statistics->slot))
     return nullptr;
   for (const char* flag : {"train", "training", "use_input_stats"}) {
     Operand* found = node.argument(flag);
@@ -34,8 +34,7 @@ bool shows_training(Node& node) {
 
 bool shows_eval(Node& node) {
   const Operand* flag = training_flag(node);
-  return (flag != nullptr && !flag->constant.toBool()) ||
-         (node.op && node.op->schema().name().ends_with("_no_training"));
+  return (flag != nullptr && !flag->constant.toBool()) || node.name().ends_with("_no_training");
 }
 
 /// The buffer that the node changes, other than as a norm's statistics.

@@ -23,8 +23,8 @@ bool is_fp32_limit(const Operand& operand) {
 
 /// What an operator such as index_put_ writes into its first tensor, whose type it must have.
 Operand* written_values(Node& node) {
-  const std::string name = node.op ? node.op->schema().name() : "";
-  if (!name.starts_with("aten::index_") && name.find("scatter") == std::string::npos)
+  const std::string_view name = node.name();
+  if (!name.starts_with("aten::index_") && name.find("scatter") == std::string_view::npos)
     return nullptr;
   for (const char* argument : {"values", "source", "src"}) {
     Operand* found = node.argument(argument);

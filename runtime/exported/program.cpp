@@ -44,9 +44,7 @@ Operand* Node::argument(std::string_view name) {
   return found == nullptr ? nullptr : &operands[found - operands.data()];
 }
 
-bool Node::is(std::string_view operator_name) const {
-  return op && op->schema().name() == operator_name;
-}
+std::string_view Node::name() const { return op ? op->schema().name() : std::string_view(); }
 
 std::vector<Slot> Node::reads() const {
   std::vector<Slot> found;

@@ -57,7 +57,9 @@ struct Node {
   /// Null unless it calls an operator that has such an argument.
   [[nodiscard]] Operand* argument(std::string_view name);
   [[nodiscard]] const Operand* argument(std::string_view name) const;
-  [[nodiscard]] bool is(std::string_view operator_name) const;
+  /// As "aten::add", or empty if it calls no operator.
+  [[nodiscard]] std::string_view name() const;
+  [[nodiscard]] bool is(std::string_view operator_name) const { return name() == operator_name; }
   [[nodiscard]] std::vector<Slot> reads() const;
   [[nodiscard]] std::vector<Slot> defines() const;
   /// `aten::add in "layers.0"`, for messages.

@@ -13,11 +13,8 @@
 #include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
-namespace {
 
 std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
-
-}  // namespace
 
 std::vector<NamedTensors> pack(const NamedTensors& tensors, double cap) {
   struct Open {

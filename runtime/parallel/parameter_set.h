@@ -21,6 +21,9 @@ struct SetOptions {
   BucketOptions bucket;
 };
 
+/// A tensor's name up to its last dot, with that.
+std::string module_of(const std::string& name);
+
 /// Runs of tensors of one kind, cut at `cap` bytes. A module's own tensors stay together, as one
 /// operator often needs them all.
 std::vector<NamedTensors> pack(const NamedTensors& tensors, double cap);
