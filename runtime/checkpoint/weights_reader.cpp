@@ -35,17 +35,18 @@ fs::path choose_in_folder(const fs::path& folder) {
     const fs::path extension = entry.path().extension();
     if (extension == ".bin" || extension == ".pt" || extension == ".pth") pickles.insert(entry);
   }
+  const auto is_ranks = [](const std::string& name) { return name.starts_with("rank-"); };
+  if (fs::exists(folder / store::kManifestName) && std::ranges::all_of(wholes, is_ranks)) {
+    throw std::invalid_argument(
+        concat(folder.string(),
+               " is a checkpoint; make a model's file of it with `xlaunch checkpoint export`"));
+  }
   if (wholes.size() == 1) return folder / *wholes.begin();
   if (!wholes.empty()) {
     throw std::invalid_argument(concat(folder.string(), " has several sets of weights (",
                                        join(wholes, ", "), "); give the path of one"));
   }
   if (!pickles.empty()) refuse_pickle(*pickles.begin());
-  if (fs::exists(folder / store::kManifestName)) {
-    throw std::invalid_argument(
-        concat(folder.string(),
-               " is a checkpoint; make a model's file of it with `xlaunch checkpoint export`"));
-  }
   throw std::invalid_argument(concat(folder.string(), " has no ", kWeightsName, " and no ",
                                      index_of(kWeightsName).string(),
                                      "; give the folder or the file that has the weights"));

@@ -25,6 +25,12 @@ fs::path single_file(const fs::path& path) {
 
 fs::path folder_of(const fs::path& file) { return fs::absolute(file).parent_path(); }
 
+void move_into_place(const fs::path& written, const fs::path& name) {
+  if (written == name) return;
+  fs::rename(written, name);
+  sync_folder(folder_of(name));
+}
+
 /// A hard link, or a copy on a file system that has none.
 void give_second_name(const fs::path& file, const fs::path& name) {
   std::error_code refused;
@@ -45,7 +51,10 @@ void give_second_name(const fs::path& file, const fs::path& name) {
 
 WeightsWriter::WeightsWriter(const fs::path& path, const store::SafetensorsWriter::Tensors& tensors,
                              const store::Aliases& aliases, std::int64_t max_shard_bytes)
-    : file_(single_file(path)), shards_(1) {
+    : file_(single_file(path)),
+      replaces_save_(file_ != path || max_shard_bytes > 0),
+      tag_(concat(std::hex, std::setfill('0'), std::setw(kTagDigits), std::random_device()())),
+      shards_(1) {
   std::map<std::string, std::size_t> shard_of;
   std::int64_t filled = 0;
   for (const auto& [name, info] : tensors) {
@@ -58,35 +67,39 @@ WeightsWriter::WeightsWriter(const fs::path& path, const store::SafetensorsWrite
     filled += info.bytes();
   }
   for (const auto& [alias, name] : aliases) shards_[shard_of.at(name)].aliases[alias] = name;
-  if (shards_.size() > 1) name_shards();
+  if (shards_.size() == 1) {
+    shards_[0].staged = replaces_save_ ? avoiding_link(file_) : file_;
+  } else {
+    for (std::size_t index = 0; index < shards_.size(); ++index) {
+      shards_[index].published = file_.parent_path() / shard_name(file_, index + 1, shards_.size());
+      shards_[index].staged = staging_name(shards_[index].published);
+    }
+  }
   open_next();
 }
 
 WeightsWriter::~WeightsWriter() {
-  if (may_be_indexed_) return;
+  if (may_be_indexed_ || shards_[0].staged == file_) return;
   std::error_code ignored;  // the next save removes what is left
   for (const Shard& shard : shards_) fs::remove(shard.staged, ignored);
 }
 
-void WeightsWriter::name_shards() {
-  const std::string tag =
-      concat(std::hex, std::setfill('0'), std::setw(kTagDigits), std::random_device()());
-  for (std::size_t index = 0; index < shards_.size(); ++index) {
-    const std::string name = shard_name(file_, index + 1, shards_.size());
-    shards_[index].published = file_.parent_path() / name;
-    shards_[index].staged = file_.parent_path() / concat(kStagingPrefix, tag, '-', name);
-  }
+fs::path WeightsWriter::staging_name(const fs::path& name) const {
+  return name.parent_path() / concat(kStagingPrefix, tag_, '-', name.filename().string());
+}
+
+fs::path WeightsWriter::avoiding_link(const fs::path& name) const {
+  return fs::is_symlink(name) ? staging_name(name) : name;
 }
 
 bool WeightsWriter::would_replace() const {
-  return fs::exists(file_) || fs::exists(index_of(file_));
+  return fs::exists(file_) || (replaces_save_ && fs::exists(index_of(file_)));
 }
 
 void WeightsWriter::open_next() {
   if (writer_) writer_->commit();
   const Shard& shard = shards_.at(opened_++);
-  writer_ = std::make_unique<store::SafetensorsWriter>(shards_.size() > 1 ? shard.staged : file_,
-                                                       shard.tensors, shard.aliases);
+  writer_ = std::make_unique<store::SafetensorsWriter>(shard.staged, shard.tensors, shard.aliases);
   tensors_left_ = shard.tensors.size();
 }
 
@@ -98,9 +111,11 @@ void WeightsWriter::append(const void* data, std::size_t bytes) {
 
 void WeightsWriter::commit() {
   writer_->commit();
+  if (!replaces_save_) return;
   if (shards_.size() > 1) {
     publish_shards();
   } else {
+    move_into_place(shards_[0].staged, file_);
     if (fs::remove(index_of(file_))) sync_folder(folder_of(file_));
     remove_shards(false);
   }
@@ -129,7 +144,9 @@ void WeightsWriter::write_index(fs::path Shard::* name) const {
     }
   }
   index["metadata"]["total_size"] = total;
-  replace_file(index_of(file_), json::write(index) + '\n');
+  const fs::path written = avoiding_link(index_of(file_));
+  replace_file(written, json::write(index) + '\n');
+  move_into_place(written, index_of(file_));
 }
 
 void WeightsWriter::remove_shards(bool staged) const {
@@ -138,7 +155,9 @@ void WeightsWriter::remove_shards(bool staged) const {
     std::string name = path.filename();
     if (name.starts_with(kStagingPrefix) != staged) continue;
     if (staged) name.erase(0, kStagingPrefix.size() + kTagDigits + 1);
-    if (whole_name(name) == file_.filename().string()) fs::remove(path);
+    const fs::path whole = file_.filename();
+    if (whole_name(name) == whole || (staged && (name == whole || name == index_of(whole))))
+      fs::remove(path);
   }
 }
 

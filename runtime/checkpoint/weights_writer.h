@@ -6,7 +6,8 @@
 
 namespace xlaunch::detail {
 
-/// Writes a safetensors file, or shards with an index, in place of an older save of either form.
+/// Writes a safetensors file, or shards with an index. Given a folder or a limit, it replaces an
+/// older save of either form, links included; given only a file, it touches no other.
 /// Whenever the writer dies, the file and the index each give one whole save or are absent.
 class WeightsWriter {
  public:
@@ -31,14 +32,18 @@ class WeightsWriter {
     std::filesystem::path published;
   };
 
-  void name_shards();
+  [[nodiscard]] std::filesystem::path staging_name(const std::filesystem::path& name) const;
+  /// Where to write, so that a link is replaced and another model's file behind it is not.
+  [[nodiscard]] std::filesystem::path avoiding_link(const std::filesystem::path& name) const;
   void open_next();
   void publish_shards();
   void write_index(std::filesystem::path Shard::* name) const;
-  /// Removes the file's shards, of any save, that have staging names or that have published ones.
+  /// Removes what any save of this name has staged, or else its published shards.
   void remove_shards(bool staged) const;
 
   std::filesystem::path file_;
+  bool replaces_save_;
+  std::string tag_;
   std::vector<Shard> shards_;
   std::unique_ptr<store::SafetensorsWriter> writer_;
   std::size_t opened_ = 0;

@@ -141,6 +141,9 @@ def test_folders_and_indexes(act):
         "load cache/model.safetensors": "ok",
         "save any.json": "ok",
         "load any.json": "ok",
+        "checkpoint run 1": "ok",
+        "load run/step-000000000": "is a checkpoint",
+        folder("app", {"manifest.json": "{}", "net.safetensors": filled(1)}): "ok",
     }
     Path("cache/link").symlink_to("../outside")
     for wanted, result in zip(expected.values(), act(THREE, *expected), strict=True):
@@ -193,6 +196,29 @@ def test_which_tensors_are_saved(act, launcher):
     assert values_in("run/step-000000000/rank-00000.safetensors")["model0/a.x.mask"] == 1
     launcher.run("export", "run", "exported", command="checkpoint")
     assert values_in("exported") == values_in("whole")
+
+
+def test_a_save_to_a_file_touches_no_other(act):
+    act(THREE, "save m/ shard=24")
+    before = {path: path.read_bytes() for path in Path("m").iterdir()}
+    save_file(filled(1), "ones")
+    assert act(THREE, "load ones", "save m/model.safetensors", "load m", "save out") == ["ok"] * 4
+    assert {path: path.read_bytes() for path in before} == before
+    assert set(values_in("out").values()) == {1}
+
+
+@pytest.mark.parametrize(("old", "new"), [(24, 48), (0, 0), (0, 24), (24, 0)])
+def test_a_save_to_a_folder_of_links_keeps_the_model_behind_them(act, old, new):
+    act(THREE, f"save base/ shard={old}")
+    before = {path: path.read_bytes() for path in Path("base").iterdir()}
+    shutil.copytree(Path("base").resolve(), "tuned", copy_function=os.symlink)
+    save_file(filled(1), "ones")
+    assert act(THREE, "load ones", f"save tuned shard={new}") == ["ok", "ok"]
+    assert {path: path.read_bytes() for path in before} == before
+    assert set(values_in(Path("tuned", INDEX if new else "model.safetensors")).values()) == {1}
+    assert not [
+        path for path in Path("tuned").iterdir() if path.is_symlink() or path.name[0] == "."
+    ]
 
 
 def test_weights_that_diverged_leave_shards_as_they_were(act):
