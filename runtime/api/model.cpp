@@ -47,7 +47,7 @@ at::Tensor ModelBase::gradient(const at::Tensor& parameter) const {
 }
 
 NamedTensors ModelBase::tensors() const {
-  if (auto* script = module_->as<detail::ScriptMirror>()) script->take_buffers();
+  if (auto* script = module_->as<detail::ScriptMirror>()) script->refresh();
   NamedTensors all = refresh_parameters(*module_, job_->engine.registry, *parameters_);
   for (auto& buffer : detail::buffers_of(*module_)) all.push_back(std::move(buffer));
   return all;

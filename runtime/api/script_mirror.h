@@ -18,8 +18,9 @@ class ScriptMirror : public torch::nn::Module {
 
   [[nodiscard]] bool is_training() const noexcept override { return script_.is_training(); }
 
-  /// Takes what the script has assigned to its buffers since the last call.
-  void take_buffers();
+  /// Takes what has been assigned to the script's buffers since the last call. Throws if the
+  /// program has replaced anything else, as the mirror would go on with the old one.
+  void refresh();
   /// The scope that `enter` gives, in which the script has aliases of those buffers: a graph that
   /// has saved one must not see its next value.
   Scope lend_buffers(const std::function<Scope()>& enter);
@@ -28,17 +29,27 @@ class ScriptMirror : public torch::nn::Module {
   struct AssignedBuffer {
     void take();
     void lend();
+    void give(const at::Tensor& value);
 
     torch::jit::Module holder;
     std::string name;
     at::Tensor tensor;
     at::Tensor history;  // the last value, if gradients flow through it to an earlier pass
+    at::Tensor given;    // what the script got last; any other tensor there is an assignment
+  };
+  /// A parameter, a child or a buffer that the script never assigns.
+  struct FixedMember {
+    torch::jit::Module holder;
+    std::string name;
+    c10::IValue value;
   };
 
+  void take_buffers();
   void mirror(torch::jit::Module from, torch::nn::Module& into, const ScriptEffects& effects);
 
   torch::jit::Module script_;
   std::vector<AssignedBuffer> assigned_;
+  std::vector<FixedMember> fixed_;
   int loans_ = 0;
 };
 

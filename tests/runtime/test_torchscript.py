@@ -1,6 +1,7 @@
 """TorchScript modules that Python made, against the training of their eager originals."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -78,10 +79,23 @@ def test_on_simulated_gpus(launcher, program, made, precision, sharding, kind):
     assert losses() == pytest.approx(expected(made, kind), rel=0.03)
 
 
-def test_gradients_pass_through_a_buffer_to_an_earlier_call(train, made):
-    # Two calls give w * w + w + 1, and w is 3.
+def test_gradients_pass_through_a_buffer_until_it_is_detached(train, made):
+    # Two calls give w * w + w + 1, and w is 3. Then come 13 * w + 1, and 40 * w + 1.
     result = train(2, "torchscript", "carry", made / "carrying.pt", flags=["--sharding", "zero3"])
-    assert "gradient 7\n" in result.stdout
+    assert re.findall(r"gradient (.*)", result.stdout) == ["7", "13", "40"]
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "use"),
+    [("norm", "running_mean", "save"), ("norm", "weight", "call"), ("nested", "0", "call")],
+)
+def test_a_replacement_after_prepare_is_refused(launcher, program, made, file, name, use):
+    result = launcher.run(
+        "-n", 2, program("torchscript"), "replace", made / f"{file}.pt", name, use
+    )
+    assert result.returncode == 1
+    assert re.search(f'"{name}" of .* was replaced after', result.stderr)
+    assert not Path("model.safetensors").exists()
 
 
 @pytest.mark.parametrize(

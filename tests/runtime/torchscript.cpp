@@ -1,4 +1,4 @@
-// Usage: torchscript train|carry|prepare FILE [STEPS]
+// Usage: torchscript train FILE [STEPS] | carry FILE | replace FILE NAME call|save | prepare FILE
 // Runs the modules of programs/make_scripts.py.
 #include <torch/csrc/jit/codegen/fuser/interface.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -79,9 +79,39 @@ void carry(xlaunch::Runtime& runtime, const torch::jit::Module& script) {
   torch::optim::AdamW adamw(parameters_of(script));
   const auto optimizer = runtime.prepare(adamw);
   const at::Tensor x = torch::ones({1, 1}, runtime.device());
+  const auto state = [&] { return model->attr("state").toTensor(); };
+  const auto report = [&](const at::Tensor& loss) {
+    runtime.backward(loss.sum());
+    runtime.print("gradient ", model.gradient(model->attr("weight").toTensor()).item<double>());
+    optimizer.zero_grad();
+  };
   model(x);
-  runtime.backward(model(x).toTensor().sum());
-  runtime.print("gradient ", model.gradient(model->attr("weight").toTensor()).item<double>());
+  report(model(x).toTensor());
+
+  model->setattr("state", state().detach());
+  report(model(x).toTensor());
+
+  {
+    const at::NoGradGuard no_grad;
+    const xlaunch::Scope scope = model.scope();
+    model->run_method("truncate");
+  }
+  model(x);
+  report([&] {
+    const xlaunch::Scope scope = model.scope();
+    return state();
+  }());
+}
+
+void replace(xlaunch::Runtime& runtime, const torch::jit::Module& script, const std::string& name,
+             bool saves) {
+  const auto model = runtime.prepare(script);
+  model->setattr(name, model->attr(name).deepcopy());
+  if (saves) {
+    model.save("model.safetensors");
+  } else {
+    model(torch::ones({2, 2}, runtime.device()));
+  }
 }
 
 }  // namespace
@@ -94,6 +124,8 @@ int main(int argc, char** argv) {
       train(runtime, script, arguments.size() > 2 ? std::stoll(arguments[2]) : kSteps);
     } else if (arguments[0] == "carry") {
       carry(runtime, script);
+    } else if (arguments[0] == "replace") {
+      replace(runtime, script, arguments.at(2), arguments.at(3) == "save");
     } else {
       runtime.prepare(script);
     }

@@ -80,6 +80,10 @@ class Carrying(nn.Linear):
         self.state = self.state * self.weight + x
         return self.state
 
+    @torch.jit.export
+    def truncate(self):
+        self.state = self.state.detach()
+
 
 class Assigning(nn.Linear):
     def forward(self, x):
@@ -113,6 +117,8 @@ torch.jit.script(Net(False)).save("scripted.pt")
 torch.jit.trace(Traceable(True), (example, example)).save("traced.pt")
 torch.jit.freeze(torch.jit.script(nn.Linear(2, 2).eval())).save("frozen.pt")
 torch.jit.script(Carrying()).save("carrying.pt")
+torch.jit.script(nn.BatchNorm1d(2)).save("norm.pt")
+torch.jit.script(nn.Sequential(nn.Linear(2, 2))).save("nested.pt")
 torch.jit.script(Assigning(2, 2)).save("assigning.pt")
 torch.jit.script(Forking(nn.Linear(2, 2))).save("forking.pt")
 expected = {}
