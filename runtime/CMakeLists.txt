@@ -21,7 +21,7 @@ function(runtime_layer folder group)
   list(TRANSFORM ARGN PREPEND xlaunch_runtime_ REGEX "^[a-z]+(_compat)?$")
   xlaunch_layer(xlaunch_runtime_${folder} FOLDER ${folder} INTERFACE USES ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "nccl_backend\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "nccl_backend\\.cpp$|/runtime/device/xla/")
   target_sources(xlaunch_runtime_${folder} INTERFACE ${sources})
   list(FILTER sources EXCLUDE REGEX "/(gloo_backend|reductions)\\.cpp$")
   xlaunch_unity_group(xlaunch_runtime ${group} ${sources})
@@ -71,6 +71,8 @@ else()
   add_library(xlaunch::exported INTERFACE IMPORTED GLOBAL)
   target_link_libraries(xlaunch::exported INTERFACE xlaunch_exported xlaunch::runtime)
 endif()
+
+add_subdirectory(device/xla)
 
 set_source_files_properties(comm/shm/reductions.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 

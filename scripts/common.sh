@@ -80,6 +80,7 @@ configure() {
     -DXLAUNCH_BUILD_TESTS=ON
     -DXLAUNCH_WARNINGS_AS_ERRORS=ON
     "-DXLAUNCH_CUDA_HEADERS=$cache/envs/xlaunch-cuda-headers"
+    "-DXLAUNCH_PJRT_INCLUDE_DIR=$cache/envs/xlaunch-pjrt/xla_plugins/xla_cpu_pjrt/include"
     "${@:3}"
   )
   if [[ $1 == cuda ]]; then

@@ -8,7 +8,8 @@ const std::vector<SettingSpec>& settings_table() {
   // clang-format off
   static const std::vector<SettingSpec> table = {
       {.key = "hardware.device", .flag = "device", .type = kChoice, .default_value = "auto",
-       .words = {"auto", "cpu", "cuda", "tpu"}, .synonyms = {{"gpu", "cuda"}}, .for_runtime = true,
+       .words = {"auto", "cpu", "cuda", "tpu", "xla"}, .synonyms = {{"gpu", "cuda"}},
+       .for_runtime = true,
        .help = "What the processes compute on; auto takes GPUs, else TPU chips, else the CPU"},
       {.key = "hardware.processes", .flag = "nproc-per-node", .type = kInteger,
        .default_value = "auto", .words = {"auto", "cpu", "gpu"}, .min = 1, .max = 1024,
@@ -157,6 +158,12 @@ const std::vector<SettingSpec>& settings_table() {
       {.key = "slurm.max_requeues", .flag = "max-requeues", .type = kInteger,
        .default_value = "20", .min = 0, .max = 10000,
        .help = "How often the job goes back into the queue after a time limit or a preemption"},
+
+      {.key = "xla.pjrt_plugin", .flag = "pjrt-plugin", .type = kText, .for_runtime = true,
+       .help = "The PJRT plugin, a shared library, that the device xla runs on"},
+      {.key = "xla.cache", .flag = "xla-cache", .type = kText, .default_value = "auto",
+       .for_runtime = true,
+       .help = "Folder for compiled programs, or none; auto is xlaunch/xla in XDG_CACHE_HOME"},
 
       {.key = "tpu.type", .flag = "tpu-type", .type = kText,
        .help = "Accelerator type, such as v4-32; when empty, TPU_ACCELERATOR_TYPE"},

@@ -63,6 +63,7 @@ struct StatusPage::Layout {
   std::array<char, 32> device_waits_in;
   std::atomic<bool> wants_to_save;
   std::atomic<bool> has_saved;
+  std::atomic<std::int32_t> compilations;  // under way
 };
 
 StatusPage StatusPage::create() {
@@ -114,6 +115,7 @@ RankStatus StatusPage::read() const {
                     .collectives_entered = page_->collectives_entered,
                     .pid = page_->pid,
                     .waited_ns = page_->waited_ns,
+                    .is_compiling = page_->compilations > 0,
                     .wants_to_save = page_->wants_to_save,
                     .has_saved = page_->has_saved};
   if (page_->waiting) {
@@ -166,6 +168,10 @@ void StatusPage::begin_device_wait(std::string_view collective) {
 }
 
 void StatusPage::end_device_wait() { page_->device_wait_began_ns = 0; }
+
+void StatusPage::begin_compiling() { ++page_->compilations; }
+
+void StatusPage::end_compiling() { --page_->compilations; }
 
 void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
   if (page_->failure_time_ns != 0) return;

@@ -26,6 +26,7 @@ struct RankStatus {
   std::int64_t waited_ns = 0;      // in all collectives, the present one included
   /// The wait is its GPU's, wherever the host is: in that collective, or in kOwnKernel.
   bool is_device_wait = false;
+  bool is_compiling = false;
   bool wants_to_save = false;  // a signal has asked it to
   bool has_saved = false;      // and is about to exit with 75
 
@@ -58,6 +59,9 @@ class StatusPage {
   /// From a thread of its own: the GPU has stopped in this collective, or with none in a kernel.
   void begin_device_wait(std::string_view collective);
   void end_device_wait();
+  /// From any thread: this rank compiles, which is progress however long others wait for it.
+  void begin_compiling();
+  void end_compiling();
   /// The first failure is kept.
   void report_failure(std::string_view message, bool caused_by_peer);
   /// Safe in a signal handler.

@@ -5,10 +5,7 @@
 #include <memory>
 
 #include "runtime/comm/rendezvous.h"
-
-namespace c10d {
-class Backend;
-}
+#include "runtime/device/device.h"
 
 // A backend is a c10d::Backend with the six calls that Channel makes: allreduce (sum, minimum,
 // maximum and product), broadcast, the flat all-gather and reduce-scatter, send and recv. It gets
@@ -35,13 +32,12 @@ struct BackendCapabilities {
   bool has_low_latency = false;
   /// Otherwise `send` and `recv` take host memory only.
   bool sends_device_memory = true;
+  /// Otherwise it wants each tensor in its own type, also where nothing is added up.
+  bool takes_bytes = true;
 };
 
 /// By its c10d name, as that is all that an adopted backend tells.
 BackendCapabilities capabilities_of(const std::string& c10d_name);
-
-/// c10d's headers are slow to compile, so they stay behind this.
-using BackendHandle = std::shared_ptr<const c10::intrusive_ptr<c10d::Backend>>;
 
 template <typename Backend>
 BackendHandle share(c10::intrusive_ptr<Backend> backend) {

@@ -4,7 +4,15 @@
 
 #include <functional>
 
+namespace c10d {
+class Backend;
+class Store;
+}  // namespace c10d
+
 namespace xlaunch::detail {
+
+/// c10d's headers are slow to compile, so they stay behind this.
+using BackendHandle = std::shared_ptr<const c10::intrusive_ptr<c10d::Backend>>;
 
 /// A copy or a collective that has begun. Its tensors may not be used until `wait` has returned.
 /// For tensors on a GPU that orders the current stream after it, and does not block the host.
@@ -29,6 +37,11 @@ struct DeviceCapabilities {
   bool has_own_memory = false;
   /// A sum over millions of elements stays accurate.
   bool sums_pairwise = false;
+  /// Operators are recorded, and then compiled into a program. So each update should make the same
+  /// calls, whatever its numbers are. Such a device makes its own backends.
+  bool is_traced = false;
+  /// For sums that the runtime takes on it.
+  c10::ScalarType widest_float = c10::kDouble;
 };
 
 /// A tensor on its way to the host.
@@ -63,12 +76,22 @@ class Device {
   virtual Pending upload(at::Tensor& tensor) = 0;
   /// Its `read` waits only for the work that is queued now. A tensor in host memory is not copied.
   virtual DeferredTensor read_later(const at::Tensor& tensor) = 0;
-  /// Starts all queued work, and lets the launcher see it if that never ends. `collective` names
-  /// the one that the work has come to depend on since the last call, if any.
+  /// Lets the launcher see it if the work that is queued now never ends. `collective` names the
+  /// one that the work has come to depend on since the last call, if any.
   virtual void flush(std::string_view collective) = 0;
   void flush() { flush({}); }
   /// Waits for the work that this thread has queued.
   virtual void synchronize() = 0;
+
+  /// Ends a traced device's program here, and starts it.
+  virtual void end_program() {}
+  /// Starts the collectives that it has only recorded, which another rank may be waiting in. The
+  /// host calls this before it waits for other ranks.
+  virtual void start_collectives() {}
+  /// Before the device is used, with the store of all ranks. Collective.
+  virtual void join(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/, int /*size*/) {}
+  /// For a group that `on_host` connects, if the device has a backend of its own. Collective.
+  virtual BackendHandle make_backend(const BackendHandle& /*on_host*/) { return {}; }
 
   /// This thread's, for another thread that is to queue work after it.
   [[nodiscard]] virtual std::optional<c10::Stream> stream() const { return std::nullopt; }

@@ -1,0 +1,26 @@
+# xlaunch::xla. Only some programs need it, so it is a library of its own.
+xlaunch_layer(xlaunch_runtime_xla INTERFACE USES xlaunch_runtime_device)
+
+find_path(XLAUNCH_PJRT_INCLUDE_DIR pjrt_c_api.h PATH_SUFFIXES xla_plugins/xla_cpu_pjrt/include)
+if(NOT XLAUNCH_PJRT_INCLUDE_DIR)
+  return()
+endif()
+
+add_library(xlaunch_xla STATIC)
+xlaunch_target(xlaunch_xla)
+function(xla_sources group)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  target_sources(xlaunch_xla PRIVATE ${sources})
+  xlaunch_unity_group(xlaunch_xla ${group} ${sources})
+endfunction()
+#           group     folders
+xla_sources(pjrt      pjrt)
+xla_sources(stablehlo stablehlo)
+xla_sources(graph     graph)
+xla_sources(device    . tensors torch_compat)
+xla_sources(tensor    operators/tensor)
+xla_sources(nn        operators/nn)
+target_include_directories(xlaunch_xla SYSTEM PRIVATE ${XLAUNCH_PJRT_INCLUDE_DIR})
+target_link_libraries(xlaunch_xla PUBLIC xlaunch_runtime PRIVATE xlaunch_contract ${CMAKE_DL_LIBS})
+add_library(xlaunch::xla ALIAS xlaunch_xla)

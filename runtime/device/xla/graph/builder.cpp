@@ -1,0 +1,1 @@
+#include "runtime/device/xla/graph/builder.h"
