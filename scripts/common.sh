@@ -13,6 +13,9 @@ fail() {
 [[ $(uname -s) == Linux ]] || fail 1 "xlaunch runs on Linux only"
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 cache=$(realpath -m "${XLAUNCH_CACHE:-$HOME/.cache/xlaunch}")
+pjrt_package=$cache/envs/xlaunch-pjrt/xla_plugins/xla_cpu_pjrt
+
+has_pjrt_wheel() { [[ $(uname -m) == x86_64 ]]; }
 
 # Prints the comment that opens the script.
 usage() { sed -n '2,/^# shellcheck/{/^# shellcheck/!s/^# //p}' "$0"; }
@@ -80,9 +83,13 @@ configure() {
     -DXLAUNCH_BUILD_TESTS=ON
     -DXLAUNCH_WARNINGS_AS_ERRORS=ON
     "-DXLAUNCH_CUDA_HEADERS=$cache/envs/xlaunch-cuda-headers"
-    "-DXLAUNCH_PJRT_INCLUDE_DIR=$cache/envs/xlaunch-pjrt/xla_plugins/xla_cpu_pjrt/include"
-    "${@:3}"
   )
+  if "$repo/scripts/install.sh" pjrt; then
+    options+=("-DXLAUNCH_PJRT_INCLUDE_DIR=$pjrt_package/include")
+  else
+    say "Going on without xlaunch::xla, which needs PJRT's header from that wheel"
+  fi
+  options+=("${@:3}")
   if [[ $1 == cuda ]]; then
     # libtorch's CMake files insist on an architecture, although xlaunch has no kernel of its own.
     options+=(-DTORCH_CUDA_ARCH_LIST=9.0 "-DCMAKE_CUDA_COMPILER=$toolchain/bin/nvcc")

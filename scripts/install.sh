@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/install.sh ENVIRONMENT...
-# Installs dependencies from conda-forge under ${XLAUNCH_CACHE:-~/.cache/xlaunch}/envs. The other
-# scripts call it themselves. It does nothing while an environment matches its file.
+# Installs dependencies from conda-forge and PyPI under ${XLAUNCH_CACHE:-~/.cache/xlaunch}/envs. The
+# other scripts call it themselves. It does nothing while an environment matches its file.
 # An ENVIRONMENT is a name from docs/building.md, or a .yml file.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -91,7 +91,25 @@ install_environment() {
   exec 9>&-
 }
 
-readonly names="cpu, cuda, cuda-headers, checks, models, tensorboard, ray, packaging, peers or cuda-peers"
+install_pjrt() {
+  has_pjrt_wheel || fail 1 "the wheel xla-cpu-pjrt exists for x86-64 only, and this is $(uname -m)"
+  install_environment "$repo/environments/pjrt.yml"
+  local prefix=$cache/envs/xlaunch-pjrt wanted=$repo/environments/pjrt.txt
+  if cmp -s "$wanted" "$prefix/pjrt.txt"; then return; fi
+
+  exec 9>"$cache/install.lock"
+  flock 9
+  if ! cmp -s "$wanted" "$prefix/pjrt.txt"; then # unless another script was installing it
+    say "Installing environments/pjrt.txt into $prefix"
+    PIP_ROOT_USER_ACTION=ignore PIP_REQUIRE_VIRTUALENV=false "$prefix/bin/python" -I -m pip install \
+      --quiet --no-user --upgrade --only-binary :all: --target "$prefix" --requirement "$wanted" ||
+      fail 1 "pip could not install xla-cpu-pjrt; mend what it reports, and run this again"
+    cp "$wanted" "$prefix/pjrt.txt"
+  fi
+  exec 9>&-
+}
+
+readonly names="cpu, cuda, cuda-headers, pjrt, checks, models, tensorboard, ray, packaging, peers or cuda-peers"
 (($# > 0)) || fail 2 "name an environment: $names"
 for environment in "$@"; do
   case $environment in
@@ -99,6 +117,7 @@ for environment in "$@"; do
     checks | models | tensorboard | ray | packaging | peers)
       install_environment "$repo/environments/$environment.yml"
       ;;
+    pjrt) install_pjrt ;;
     *.yml) install_environment "$environment" ;;
     # The override lets a machine with no GPU driver, such as a login node, install it.
     cuda | cuda-peers) CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9} \

@@ -83,7 +83,9 @@ def restricted_uses(files: list[Path]) -> Iterator[str]:
         for number, line in enumerate(file.read_text().splitlines(), 1):
             for pattern, folders, advice in RESTRICTED:
                 found = re.search(pattern, line.partition("//")[0])
-                if found and file.parts[1] not in folders:
+                # A device with a library of its own keeps its torch_compat folder with it.
+                inside = {file.parts[1], *({"torch_compat"} & set(file.parts))}
+                if found and inside.isdisjoint(folders):
                     yield f"{file}:{number} has {found[0]}; {advice}"
 
 

@@ -12,7 +12,9 @@ esac
 
 {
   configure cpu
-  "$repo/scripts/build.sh" xlaunch xlaunch_runtime
+  libraries=(xlaunch_runtime xlaunch_exported)
+  if [[ -d $pjrt_package ]]; then libraries+=(xlaunch_xla); fi
+  "$repo/scripts/build.sh" xlaunch "${libraries[@]}"
   cpack --config "$build/CPackConfig.cmake" -B "$build"
 } >&2
 echo "$build/$(sed -n 's/^set(CPACK_PACKAGE_FILE_NAME "\(.*\)")$/\1/p' "$build/CPackConfig.cmake").tar.gz"

@@ -21,6 +21,16 @@ export TEST_TENSORBOARD_PYTHON=$cache/envs/xlaunch-tensorboard/bin/python
 export TEST_RAY_PYTHON=$cache/envs/xlaunch-ray/bin/python
 "$repo/scripts/install.sh" packaging
 export TEST_SHELLS_DIR=$cache/envs/xlaunch-packaging/bin
+if has_pjrt_wheel; then
+  "$repo/scripts/install.sh" pjrt
+  export TEST_PJRT_PLUGIN=$pjrt_package/xla_cpu_pjrt.so
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# The XLA device would keep its compiled programs in the user's own cache.
+export XDG_CACHE_HOME=$scratch/cache
+unset XLAUNCH_XLA_CACHE
 
 cd "$repo"
 status=0
@@ -31,8 +41,7 @@ if (($# == 0)) || [[ $* == --full ]]; then
   ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 900 || status=$?
 fi
 say "Running the black-box tests"
-results=$(mktemp)
-trap 'rm -f "$results"' EXIT
+results=$scratch/results.xml
 "${pytest[@]}" --junit-xml "$results" "$@" || status=$?
 skipped=$(sed -n 's/<skipped [^>]*message="cluster test \([^"]*\)"/\n@\1\n/gp' "$results" |
   sed -n 's/^@//p' | sort | uniq -c)

@@ -11,6 +11,7 @@ LAYERS = "runtime/device\nruntime/api runtime/device\nruntime/data runtime/devic
 CLEAN = {
     "runtime/device/device.h": "bool on_host = tensor.is_cpu();",
     "runtime/device/cpu/cpu.h": '#include "runtime/device/device.h"',
+    "runtime/device/xla/torch_compat/impl.h": "tensor.unsafeGetTensorImpl();",
     "runtime/api/job.h": '#include "runtime/device/cpu/cpu.h"  // is_cuda()\n#include <vector>',
     "runtime/data/source.h": "torch_private::_foreach_norm(tensors);",
 }
