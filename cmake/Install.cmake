@@ -40,7 +40,13 @@ endif()
 if(XLAUNCH_BUILD_RUNTIME)
   set_target_properties(xlaunch_runtime PROPERTIES EXPORT_NAME runtime)
   set_target_properties(xlaunch_exported PROPERTIES EXPORT_NAME exported)
-  install(TARGETS xlaunch_runtime xlaunch_exported xlaunch_store xlaunch_contract xlaunch_base
+  set(libraries xlaunch_runtime xlaunch_exported xlaunch_store xlaunch_contract xlaunch_base)
+  if(TARGET xlaunch_xla)
+    set_target_properties(xlaunch_xla PROPERTIES EXPORT_NAME xla)
+    list(APPEND libraries xlaunch_xla)
+    set(XLAUNCH_PREBUILT_HAS_XLA ON)
+  endif()
+  install(TARGETS ${libraries}
     EXPORT xlaunchTargets
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(EXPORT xlaunchTargets NAMESPACE xlaunch:: DESTINATION ${package_folder})
@@ -57,7 +63,7 @@ endif()
 
 # The CMake package, and the sources that it builds for any other libtorch or compiler.
 install(FILES CMakeLists.txt DESTINATION ${sources_folder})
-install(FILES cmake/Json.cmake cmake/Layers.cmake cmake/Targets.cmake
+install(FILES cmake/Json.cmake cmake/Layers.cmake cmake/MissingXla.cmake cmake/Targets.cmake
   DESTINATION ${sources_folder}/cmake)
 install(DIRECTORY lib runtime DESTINATION ${sources_folder})
 install(DIRECTORY apps/doctor/probe DESTINATION ${sources_folder}/apps/doctor)

@@ -61,11 +61,12 @@ function(xlaunch_add_cli11)
   target_link_libraries(xlaunch_cli11 PUBLIC CLI11::CLI11)
 endfunction()
 
-# xlaunch_program(NAME SOURCES file... [LIBRARIES library...] [UNOPTIMIZED] [EXCLUDE_FROM_ALL]):
-# a program on the runtime. Its sources are the object library NAME_objects, which brings LIBRARIES
-# but not the runtime, so that they can be linked with another runtime too.
+# xlaunch_program(NAME SOURCES file... [LIBRARIES library...] [XLA] [UNOPTIMIZED]
+# [EXCLUDE_FROM_ALL]): a program on the runtime, and with XLA on xlaunch::xla too, where that is
+# built. Its sources are the object library NAME_objects, which brings LIBRARIES but neither of
+# those, so that they can be linked with another runtime too.
 function(xlaunch_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "UNOPTIMIZED;EXCLUDE_FROM_ALL" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "XLA;UNOPTIMIZED;EXCLUDE_FROM_ALL" "" "SOURCES;LIBRARIES")
   if(CLI11::CLI11 IN_LIST arg_LIBRARIES)
     xlaunch_add_cli11()
     list(TRANSFORM arg_LIBRARIES REPLACE "^CLI11::CLI11$" xlaunch_cli11)
@@ -85,5 +86,8 @@ function(xlaunch_program name)
   add_executable(${name})
   xlaunch_target(${name})
   target_link_libraries(${name} PRIVATE ${objects} xlaunch::runtime)
+  if(arg_XLA AND TARGET xlaunch_xla)
+    target_link_libraries(${name} PRIVATE xlaunch::xla)
+  endif()
   set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ${arg_EXCLUDE_FROM_ALL})
 endfunction()
