@@ -1,1 +1,0 @@
-#include "runtime/device/xla/graph/builder.h"

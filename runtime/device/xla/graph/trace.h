@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/device/xla/graph/program.h"
+
+namespace xlaunch::detail::xla {
+
+/// The operations that have been recorded and not yet launched. One thread may use it at a time.
+class Trace {
+ public:
+  /// While it lives, the builder adds to that trace.
+  class Scope {
+   public:
+    explicit Scope(Trace& trace);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    Trace* outer_;
+  };
+  static Trace& current();
+
+  void add(const Value& node) { nodes_.push_back(node); }
+  void add_check(Value is_true, const char* message);
+  /// Of a flat array. It runs after the last one, and even if nothing here uses its result.
+  Value add_collective(Op op, std::optional<Op> combiner, const Value& input,
+                       std::int64_t replicas);
+
+  [[nodiscard]] std::size_t size() const { return nodes_.size(); }
+  [[nodiscard]] bool has_collectives() const { return !collectives_.empty(); }
+
+  struct Finished {
+    Program program;
+    /// The positions of the buffers that something outside the trace still holds.
+    std::vector<std::int64_t> kept;
+    /// If there are any, the last output has a flag for each, which is false if it applies.
+    std::vector<const char*> errors;
+  };
+  /// The program whose outputs are the values that something outside the trace holds.
+  Finished finish();
+  /// Puts the buffers in place of that program's outputs, and empties the trace.
+  void resolve(const Program& program, std::span<const std::shared_ptr<Buffer>> outputs,
+               std::int64_t launch);
+
+ private:
+  void remove_unused();
+
+  std::vector<Value> nodes_;
+  std::vector<Value> collectives_;
+  std::int64_t replicas_ = 1;
+  std::vector<Value> checks_;
+  std::vector<const char*> errors_;
+  Value flags_;
+  std::int64_t visits_ = 0;
+};
+
+}  // namespace xlaunch::detail::xla
