@@ -19,6 +19,8 @@ export TEST_MODELS_PYTHON=${TEST_MODELS_PYTHON:-$cache/envs/xlaunch-models/bin/p
 export TEST_TENSORBOARD_PYTHON=$cache/envs/xlaunch-tensorboard/bin/python
 "$repo/scripts/install.sh" ray
 export TEST_RAY_PYTHON=$cache/envs/xlaunch-ray/bin/python
+"$repo/scripts/install.sh" jax
+export TEST_JAX_PYTHON=$cache/envs/xlaunch-jax/bin/python
 "$repo/scripts/install.sh" packaging
 export TEST_SHELLS_DIR=$cache/envs/xlaunch-packaging/bin
 if has_pjrt_wheel; then
