@@ -28,6 +28,7 @@ std::shared_ptr<Plugin> load_plugin(const std::filesystem::path& file,
                                     const std::array<std::int64_t, 3>& stablehlo_version);
 
 /// Where the plugins of several processes find each other. All are empty for a process alone.
+/// Several threads may call them at once, and a `put` must not wait for another thread's `get`.
 struct KeyValueStore {
   std::function<void(const std::string& key, const std::string& value)> put;
   /// Nothing, if the key has not come in that time.
@@ -82,7 +83,8 @@ class Client {
                                            const Placement& placement) = 0;
 
   /// An argument that the program takes as a donation cannot be used again, unless its position is
-  /// in `kept`. `on_end` is called from any thread when the device has ended it, well or not.
+  /// in `kept`. `on_end` is called from any thread, perhaps this one, when the device has ended it,
+  /// well or not, and before `wait` returns. It is not called if this throws.
   virtual Launch execute(const Executable& executable, std::span<Buffer* const> arguments,
                          std::span<const std::int64_t> kept, std::function<void()> on_end) = 0;
 };

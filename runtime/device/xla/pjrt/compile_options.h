@@ -1,0 +1,11 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace xlaunch::detail::xla {
+
+/// A serialized xla.CompileOptionsProto, for one replica on each of the devices with these ids.
+std::string compile_options(std::span<const int> replicas);
+
+}  // namespace xlaunch::detail::xla
