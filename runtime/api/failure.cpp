@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <iostream>
 
+#include "lib/base/error.h"
 #include "lib/base/json.h"
 #include "lib/base/text.h"
 #include "lib/base/utf8.h"
@@ -80,10 +81,13 @@ void report_failure(const std::exception& error, const Job* job) {
   Environment environment = current_environment();
   if (is_child_of_rank(environment)) environment.clear();
   const auto status_file = lookup(environment, "XLAUNCH_STATUS_FILE");
-  StatusPage::attach(status_file.value_or("")).report_failure(message, caused_by_peer);
+  StatusPage status = StatusPage::attach(status_file.value_or(""));
+  status.report_failure(message, caused_by_peer);
   if (const auto file = lookup(environment, "TORCHELASTIC_ERROR_FILE"); file && !status_file) {
     write_torchrun_error_file(*file, message);
   }
+  // Every rank refuses the same settings, and the launcher says it once.
+  if (!job && !status.path().empty() && dynamic_cast<const UsageError*>(&error)) return;
   // Under xlaunch, the launcher names the cause, and the other ranks' errors would only hide it.
   if (!caused_by_peer || !status_file) {
     std::cerr << concat("xlaunch: rank ", lookup(environment, "RANK").value_or("0"), ": ", message,

@@ -4,6 +4,7 @@
 #include <boost/nowide/utf/utf.hpp>
 
 #include "apps/common/process/signals.h"
+#include "lib/base/error.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
@@ -80,6 +81,18 @@ void describe_failure(const std::vector<RankOutcome>& ranks, const RankOutcome& 
   quote_last_lines(cause, "Its last lines:", lines);
 }
 
+/// The runtime has refused a setting or a file before training, as every rank is about to.
+bool is_refusal(const RankOutcome& rank) {
+  return rank.exit_code == kExitUsage && rank.status.step == 0 && has_own_error(rank.status) &&
+         !rank.exception.empty();
+}
+
+std::string describe_refusal(const std::vector<RankOutcome>& ranks, const RankOutcome& cause) {
+  const bool is_on_one_host =
+      std::ranges::all_of(ranks, [&](const RankOutcome& rank) { return rank.host == cause.host; });
+  return concat(is_on_one_host ? "" : concat("on ", cause.host, ": "), trim(cause.exception));
+}
+
 }  // namespace
 
 std::string describe_outcome(const std::vector<RankOutcome>& ranks) {
@@ -90,7 +103,11 @@ std::string describe_outcome(const std::vector<RankOutcome>& ranks) {
   if (cause == nullptr && bad != nullptr && (was_saving || bad->oom_kills.count > 0)) cause = bad;
 
   std::vector<std::string> lines;
-  if (cause != nullptr) describe_failure(ranks, *cause, lines);
+  if (cause != nullptr && is_refusal(*cause)) {
+    lines.push_back(describe_refusal(ranks, *cause));
+  } else if (cause != nullptr) {
+    describe_failure(ranks, *cause, lines);
+  }
   if (std::string kills = describe_kills(ranks); !kills.empty()) lines.push_back(std::move(kills));
   if (broke_save)
     lines.emplace_back("The job was being preempted, and its last save may not have finished.");

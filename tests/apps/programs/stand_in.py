@@ -21,6 +21,7 @@ FIELDS = {
     "waiting": (33, "?"),
     "caused_by_peer": (34, "?"),
     "collective": (35, "32s"),
+    "failure": (67, "4000s"),
     "abort": (4067, "?"),
     "pid": (4068, "i"),
     "wait_began": (4072, "q"),
@@ -51,6 +52,11 @@ def enter(name="all_reduce", number=812):
 def lose_peer():
     put(caused_by_peer=True, failure_time=time.time_ns())
     os._exit(1)
+
+
+def refuse(message):
+    put(failure=message.encode(), failure_time=time.time_ns())
+    os._exit(2)
 
 
 def fail_slowly(seconds):
