@@ -35,7 +35,8 @@ void check_gpu_list(const Settings& settings, std::size_t visible) {
 Settings without_device_details(const Settings& settings) {
   return filter_settings(settings, [](const SettingSpec& spec, const std::string&) {
     return spec.key == "hardware.device" ||
-           (table_of(spec.key) != "tpu" && table_of(spec.key) != "hardware");
+           (table_of(spec.key) != "tpu" && table_of(spec.key) != "hardware" &&
+            spec.key != "xla.pjrt_plugin");
   });
 }
 
@@ -55,7 +56,8 @@ class Wizard {
       ask_tpu_slice();
     } else {
       if (device == "cuda") ask_gpus();
-      if (device == "cpu") ask("hardware.processes", "Processes on each node");
+      if (device == "xla") ask_plugin();
+      if (device == "cpu" || device == "xla") ask("hardware.processes", "Processes on each node");
       ask_nodes();
     }
     ask_training();
@@ -86,7 +88,8 @@ class Wizard {
         {{"cpu", counted(hardware_.cores, "core") + " here"},
          {"cuda", counted(hardware_.gpus.size(), "NVIDIA GPU") + " here"},
          {"tpu", counted(hardware_.tpu_chips, "TPU chip") + " here"},
-         {"auto", "whichever the machine has when the job starts"}});
+         {"auto", "whichever the machine has when the job starts"},
+         {"xla", "any PJRT plugin (experimental)"}});
     if (settings_.text("hardware.device") != before) settings_ = without_device_details(settings_);
   }
 
@@ -99,6 +102,14 @@ class Wizard {
     if (settings_.text("hardware.gpus") != before) {
       settings_.set("hardware.processes", "auto", kOrigin);
     }
+  }
+
+  /// The file may be for another machine, so the plugin need not be here.
+  void ask_plugin() {
+    ask("xla.pjrt_plugin", "The plugin's file", {}, [](const Settings& proposed) {
+      if (!proposed.text("xla.pjrt_plugin").empty()) return;
+      throw UsageError("the device xla needs a plugin; give the path of its .so file");
+    });
   }
 
   void ask_nodes() {

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "apps/common/net/network.h"
+#include "apps/common/plan/xla_files.h"
 #include "apps/common/process/program.h"
 #include "apps/launch/dry_run.h"
 #include "apps/launch/nodes/agent.h"
@@ -65,6 +66,7 @@ int run_command(const std::vector<std::string>& arguments) {
   const Environment environment = with_env_table(inherited, options.settings);
   LaunchPlan plan =
       make_plan(options, detect_hardware(environment, options.is_cpu_only()), inherited);
+  if (auto blocker = check_pjrt_plugin(plan.settings)) plan.blockers.push_back(*blocker);
   if (auto blocker = check_open_file_limit(plan, options.output)) plan.blockers.push_back(*blocker);
   for (const std::string& note : plan.notes) std::cerr << "xlaunch: " << note << '\n';
 

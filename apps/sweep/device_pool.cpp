@@ -4,6 +4,7 @@
 
 #include "apps/common/plan/plan.h"
 #include "apps/common/plan/ssh_plan.h"
+#include "apps/common/plan/xla_files.h"
 #include "apps/common/process/program.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -29,6 +30,7 @@ Resources resources_of(const Run& run, const Hardware& hardware, const Environme
         "nothing would start the other nodes of a run; use --slurm, --hosts or --nnodes 1");
   }
   if (!plan.blockers.empty()) throw UsageError(plan.blockers.front());
+  if (const auto blocker = check_pjrt_plugin(plan.settings)) throw UsageError(*blocker);
   if (run.options.python_script) require_script(*run.options.python_script);
   find_executable(plan.argv.front(), with_env_table(environment, plan.settings));
 

@@ -37,7 +37,7 @@ def choose_share(plan: Plan, cluster: Sequence[Resources]) -> Share:
 
     if plan.processes.isdigit():
         processes = int(plan.processes)
-    elif plan.processes == "auto" and device == "cpu":
+    elif plan.processes == "auto" and device != "cuda":
         processes = 1
     else:
         name, each = ("CPU", plan.cpus_per_process) if plan.processes == "cpu" else ("GPU", 1)

@@ -26,7 +26,7 @@ class Plan:
     variables: dict[str, str]
     address: str | None
     nodes: int
-    device: str  # auto, cpu or cuda
+    device: str  # auto, cpu, cuda or xla
     processes: str  # on each node: a number, auto, cpu or gpu
     cpus_per_process: int
     resources: dict[str, float]  # of each node, beside CPUs and GPUs

@@ -31,7 +31,7 @@ struct Requirement {
   std::string kind;
 };
 
-// A config file may describe GPUs and a TPU that a launch with another --device leaves unused.
+// A config file may describe GPUs, a TPU and a plugin that another --device leaves unused.
 std::vector<Requirement> requirements(const Settings& settings) {
   std::vector<Requirement> found;
   const std::string device = settings.text("hardware.device");
@@ -43,7 +43,14 @@ std::vector<Requirement> requirements(const Settings& settings) {
     found.push_back({"hardware.gpus", "cuda"});
   }
   if (backend == "nccl") found.push_back({"hardware.backend", "cuda"});
-  if (backend == "shm") found.push_back({"hardware.backend", "cpu"});
+  if (!settings.text("xla.pjrt_plugin").empty() &&
+      (device == "auto" || is_from_flag(settings, "xla.pjrt_plugin"))) {
+    found.push_back({"xla.pjrt_plugin", "xla"});
+  }
+  // A plugin's tensors may go through the host.
+  if (backend == "shm" && (found.empty() || found.front().kind != "xla")) {
+    found.push_back({"hardware.backend", "cpu"});
+  }
   if (const auto key = first_tpu_flag(settings)) found.push_back({*key, "tpu"});
   if (found.empty() && settings.text("hardware.processes") == "cpu") {
     found.push_back({"hardware.processes", "cpu"});
@@ -147,7 +154,12 @@ Devices choose_devices(const Settings& settings, const Hardware& hardware,
   const Requirement requirement = choose_kind(settings, hardware);
   if (requirement.kind == "cuda") return on_gpus(settings, hardware, environment, requirement.key);
   if (requirement.kind == "tpu") return on_tpu(settings, hardware, environment, requirement.key);
-  return {.kind = "cpu", .processes = count_processes(settings, hardware, 1)};
+  if (requirement.kind == "xla" && settings.text("xla.pjrt_plugin").empty()) {
+    throw UsageError(concat(describe(settings, requirement.key),
+                            ", which needs a PJRT plugin; name one with --pjrt-plugin FILE, or use "
+                            "--device tpu for a TPU"));
+  }
+  return {.kind = requirement.kind, .processes = count_processes(settings, hardware, 1)};
 }
 
 }  // namespace xlaunch

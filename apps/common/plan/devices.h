@@ -12,7 +12,7 @@ namespace xlaunch {
 
 /// What this node's processes compute on.
 struct Devices {
-  std::string kind;  // cpu, cuda or tpu
+  std::string kind;  // cpu, cuda, tpu or xla
   int processes = 1;
   std::optional<std::string> visible_gpus;  // CUDA_VISIBLE_DEVICES, when hardware.gpus narrows it
   /// With MIG, each rank's CUDA_VISIBLE_DEVICES, as a process may see only one instance.

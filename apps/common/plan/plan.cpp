@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "apps/common/plan/devices.h"
+#include "apps/common/plan/xla_files.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
@@ -156,6 +157,7 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
 
   LaunchPlan plan{.settings = options.settings, .argv = options.argv};
   plan.settings.set("hardware.device", devices.kind, origin_of(plan.settings, "hardware.device"));
+  resolve_xla_paths(plan.settings);
   if (devices.blocker) plan.blockers.push_back(*devices.blocker);
   WorkerPlace place = place_node(options, devices);
   choose_master(devices, place, plan);

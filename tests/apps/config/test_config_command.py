@@ -47,6 +47,14 @@ def test_default_writes_the_detected_device(config, gpus, device):
     assert config("--show").stdout == config("--default", "--show", gpus=gpus).stdout
 
 
+def test_xla_asks_for_a_plugin_which_another_device_drops(config):
+    result = config(answers="xla\n\n/opt/plugin.so\n2\n" + "\n" * 4)
+    assert "the device xla needs a plugin" in result.stdout + result.stderr
+    assert written(result)["xla"] == {"pjrt_plugin": "/opt/plugin.so"}
+    assert written(result)["hardware"] == {"device": "xla", "processes": 2}
+    assert written(config(answers="auto\n" + "\n" * 4))["xla"] == {}
+
+
 def test_commented_out_settings_are_the_defaults(config):
     config("--default")
     before = config("--show").stdout

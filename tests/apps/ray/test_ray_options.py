@@ -42,7 +42,13 @@ def test_what_ray_decides_is_dropped_from_a_file_with_a_note(ray):
 
 
 @pytest.mark.parametrize(
-    ("flags", "device"), [([], "auto"), (["--backend=nccl"], "cuda"), (["-n", "cpu"], "cpu")]
+    ("flags", "device"),
+    [
+        ([], "auto"),
+        (["--backend=nccl"], "cuda"),
+        (["-n", "cpu"], "cpu"),
+        (["--pjrt-plugin=on_the_nodes.so"], "xla"),
+    ],
 )
 def test_the_device_is_left_to_the_cluster_unless_a_setting_needs_one(ray, flags, device):
     assert json.loads(ray("--dry-run", *flags, "true").stdout)["device"] == device
