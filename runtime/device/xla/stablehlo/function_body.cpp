@@ -1,25 +1,16 @@
 #include "runtime/device/xla/stablehlo/function_body.h"
 
-#include <numeric>
 #include <stdexcept>
 
-#include "runtime/device/xla/stablehlo/regions.h"
+#include "runtime/device/xla/stablehlo/collectives.h"
+#include "runtime/device/xla/stablehlo/elements.h"
 
 namespace xlaunch::detail::xla {
 namespace {
 
-using bytecode::AttributeId;
-using bytecode::Block;
-using bytecode::Property;
-using bytecode::ValueId;
-
-// Ranks whose programs differ, or are cut in other places, meet by this id, so all collectives have
-// the same. JAX does likewise.
-constexpr std::int64_t kChannel = 1;
-
 class Translator {
  public:
-  Translator(Vhlo& vhlo, const Program& program, c10::ArrayRef<bytecode::TypeId> parameters)
+  Translator(Vhlo& vhlo, const Program& program, c10::ArrayRef<TypeId> parameters)
       : vhlo_(vhlo), program_(program), block_(vhlo.file(), parameters) {}
 
   Block translate() && {
@@ -37,7 +28,7 @@ class Translator {
  private:
   using Operands = c10::SmallVector<ValueId, 4>;
 
-  bytecode::TypeId type_of(const Node& node) { return vhlo_.tensor(node.type, node.shape); }
+  TypeId type_of(const Node& node) { return vhlo_.tensor(node.type, node.shape); }
   AttributeId list(const Node& node, std::size_t index) {
     return vhlo_.integers(node.attribute(index));
   }
@@ -45,28 +36,10 @@ class Translator {
     return vhlo_.integer(node.attribute(index)[position]);
   }
 
-  ValueId scalar(Type type, std::uint64_t bits) {
-    const auto result = vhlo_.tensor(type);
-    return block_.add("constant_v1", {}, result, {{"value", vhlo_.scalar(type, bits)}});
-  }
-
-  ValueId splat(ValueId scalar, Type type, DimsRef shape) {
-    if (shape.empty()) return scalar;
-    const auto result = vhlo_.tensor(type, shape);
-    return block_.add("broadcast_in_dim_v1", scalar, result,
-                      {{"broadcast_dimensions", vhlo_.integers({})}});
-  }
-
   void unpack(ValueId vector, const std::vector<Node*>& numbers) {
     for (std::int64_t index = 0; const Node* number : numbers) {
-      const auto one_element = vhlo_.tensor(number->type, 1);
-      const ValueId slice = block_.add("slice_v1", vector, one_element,
-                                       {{"start_indices", vhlo_.integers(index)},
-                                        {"limit_indices", vhlo_.integers(index + 1)},
-                                        {"strides", vhlo_.integers(1)}});
-      const ValueId element = block_.add("reshape_v1", slice, vhlo_.tensor(number->type));
-      values_[number] = splat(element, number->type, number->shape);
-      ++index;
+      const ValueId element = add_element(vhlo_, block_, vector, number->type, index++);
+      values_[number] = add_splat(vhlo_, block_, element, number->type, number->shape);
     }
   }
 
@@ -75,7 +48,7 @@ class Translator {
     if (node.op != Op::kConstant) {
       throw std::logic_error("an XLA program uses a value before it has it");
     }
-    return values_[&node] = splat(scalar(node.type, node.bits), node.type, node.shape);
+    return values_[&node] = add_constant(vhlo_, block_, node.type, node.bits, node.shape);
   }
 
   Operands inputs_of(const Node& node) {
@@ -148,7 +121,8 @@ class Translator {
     Operands operands;
     for (const Value& input : node.inputs) {
       const ValueId value = value_of(*input);
-      operands.push_back(input->shape.empty() ? splat(value, input->type, node.shape) : value);
+      operands.push_back(
+          input->shape.empty() ? add_splat(vhlo_, block_, value, input->type, node.shape) : value);
     }
     if (node.op == Op::kCompare) {
       return add_compare(vhlo_, block_, static_cast<Comparison>(node.attribute(0)[0]), operands,
@@ -160,7 +134,8 @@ class Translator {
   ValueId update_slice(const Node& node) {
     Operands operands = inputs_of(node);
     for (const std::int64_t start : node.attribute(0)) {
-      operands.push_back(scalar(Type::Long, static_cast<std::uint64_t>(start)));
+      operands.push_back(
+          add_constant(vhlo_, block_, Type::Long, static_cast<std::uint64_t>(start)));
     }
     return block_.add("dynamic_update_slice_v1", operands, type_of(node));
   }
@@ -275,26 +250,17 @@ class Translator {
   }
 
   ValueId collective(const Node& node) {
-    const Operands inputs = inputs_of(node);
-    const ValueId operand = inputs.size() == 1
-                                ? inputs[0]
-                                : block_.add("optimization_barrier_v1", inputs,
-                                             {type_of(*node.inputs[0]), type_of(*node.inputs[1])});
-    Dims replicas(static_cast<std::size_t>(program_.replicas));
-    std::iota(replicas.begin(), replicas.end(), 0);
-    std::vector<Property> properties{
-        {"replica_groups", vhlo_.integers(replicas, {1, program_.replicas})},
-        {"channel_id", vhlo_.integer(kChannel)},
-        {"use_global_device_ids", vhlo_.boolean(true)}};
-    if (node.op == Op::kAllGather) {
-      properties.push_back({"all_gather_dim", vhlo_.integer(0)});
-      return block_.add("all_gather_v1", operand, type_of(node), properties);
-    }
-    const bool scatters = node.op == Op::kReduceScatter;
-    if (scatters) properties.push_back({"scatter_dimension", vhlo_.integer(0)});
-    const Block region = combiner_of(node);
-    return block_.add(scatters ? "reduce_scatter_v1" : "all_reduce_v1", operand, type_of(node),
-                      properties, &region);
+    // An empty one has nothing to send, and could not be kept in its place.
+    if (node.elements() == 0) return add_constant(vhlo_, block_, node.type, 0, node.shape);
+    const Node* previous = &node;
+    do {
+      previous = previous->inputs.size() > 1 ? previous->inputs[1].get() : nullptr;
+    } while (previous && previous->elements() == 0);
+
+    const ValueId operand = value_of(*node.inputs[0]);
+    std::optional<PreviousCollective> after;
+    if (previous) after = {value_of(*previous), previous->type};
+    return add_collective(vhlo_, block_, node, operand, after, program_.replicas);
   }
 
   Vhlo& vhlo_;
@@ -305,8 +271,7 @@ class Translator {
 
 }  // namespace
 
-Block function_body(Vhlo& vhlo, const Program& program,
-                    c10::ArrayRef<bytecode::TypeId> parameters) {
+Block function_body(Vhlo& vhlo, const Program& program, c10::ArrayRef<TypeId> parameters) {
   return Translator(vhlo, program, parameters).translate();
 }
 

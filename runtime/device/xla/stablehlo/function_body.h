@@ -7,7 +7,6 @@ namespace xlaunch::detail::xla {
 
 /// The program's nodes as operations of VHLO, in a block that takes `parameters` and returns the
 /// program's outputs.
-bytecode::Block function_body(Vhlo& vhlo, const Program& program,
-                              c10::ArrayRef<bytecode::TypeId> parameters);
+Block function_body(Vhlo& vhlo, const Program& program, c10::ArrayRef<TypeId> parameters);
 
 }  // namespace xlaunch::detail::xla

@@ -5,14 +5,14 @@
 namespace xlaunch::detail::xla {
 namespace {
 
-std::vector<bytecode::TypeId> tensor_types(Vhlo& vhlo, const std::vector<Node*>& nodes) {
-  std::vector<bytecode::TypeId> types;
+std::vector<TypeId> tensor_types(Vhlo& vhlo, const std::vector<Node*>& nodes) {
+  std::vector<TypeId> types;
   types.reserve(nodes.size());
   for (const Node* node : nodes) types.push_back(vhlo.tensor(node->type, node->shape));
   return types;
 }
 
-bytecode::AttributeId parameter_attributes(Vhlo& vhlo, const Program& program) {
+AttributeId parameter_attributes(Vhlo& vhlo, const Program& program) {
   std::vector attributes(program.buffers.size() + program.numbers.size(), vhlo.dictionary({}));
   for (std::size_t i = 0; i < program.donations.size(); ++i) {
     if (const std::int64_t output = program.donations[i]; output >= 0) {
@@ -37,10 +37,10 @@ std::string serialize(const Program& program) {
   for (const auto& list : program.numbers) {
     parameters.push_back(vhlo.tensor(list.at(0)->type, std::ssize(list)));
   }
-  const bytecode::Block body = function_body(vhlo, program, parameters);
+  const Block body = function_body(vhlo, program, parameters);
   const auto results = tensor_types(vhlo, program.outputs);
 
-  bytecode::Block module(vhlo.file(), {});
+  Block module(vhlo.file(), {});
   module.add("func_v1", {}, {},
              {{"sym_name", vhlo.string("main")},
               {"sym_visibility", vhlo.string("public")},

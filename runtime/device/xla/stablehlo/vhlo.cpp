@@ -66,48 +66,48 @@ void write_little_endian(bytecode::Bytes& out, std::uint64_t bits, std::size_t s
 
 }  // namespace
 
-Vhlo::TypeId Vhlo::element(Type type) { return file_.type(encoding(element_code(type))); }
+TypeId Vhlo::element(Type type) { return file_.type(encoding(element_code(type))); }
 
-Vhlo::TypeId Vhlo::tensor(Type element, DimsRef shape) {
+TypeId Vhlo::tensor(Type element, DimsRef shape) {
   auto out = encoding(TypeCode::kRankedTensor);
   out.varint(shape.size());
   for (const std::int64_t size : shape) out.signed_varint(size);
   return file_.type(out.id(this->element(element)));
 }
 
-Vhlo::AttributeId Vhlo::boolean(bool value) {
+AttributeId Vhlo::boolean(bool value) {
   return file_.attribute(encoding(AttributeCode::kBoolean).varint(value ? 1 : 0));
 }
 
-Vhlo::AttributeId Vhlo::integer(std::int64_t value, Type type) {
+AttributeId Vhlo::integer(std::int64_t value, Type type) {
   return file_.attribute(encoding(AttributeCode::kInteger).id(element(type)).signed_varint(value));
 }
 
-Vhlo::AttributeId Vhlo::string(std::string_view text) {
+AttributeId Vhlo::string(std::string_view text) {
   return file_.attribute(encoding(AttributeCode::kString).varint(file_.string(text)));
 }
 
-Vhlo::AttributeId Vhlo::array(c10::ArrayRef<AttributeId> elements) {
+AttributeId Vhlo::array(c10::ArrayRef<AttributeId> elements) {
   return file_.attribute(encoding(AttributeCode::kArray).ids(elements));
 }
 
-Vhlo::AttributeId Vhlo::dictionary(c10::ArrayRef<bytecode::Property> entries) {
+AttributeId Vhlo::dictionary(c10::ArrayRef<Property> entries) {
   auto out = encoding(AttributeCode::kDictionary);
   out.varint(entries.size());
   for (const auto& [name, value] : entries) out.id(string(name)).id(value);
   return file_.attribute(out);
 }
 
-Vhlo::AttributeId Vhlo::function_type(c10::ArrayRef<TypeId> inputs, c10::ArrayRef<TypeId> results) {
+AttributeId Vhlo::function_type(c10::ArrayRef<TypeId> inputs, c10::ArrayRef<TypeId> results) {
   const TypeId type = file_.type(encoding(TypeCode::kFunction).ids(inputs).ids(results));
   return file_.attribute(encoding(AttributeCode::kType).id(type));
 }
 
-Vhlo::AttributeId Vhlo::dense(Type type, DimsRef shape, std::string_view data) {
+AttributeId Vhlo::dense(Type type, DimsRef shape, std::string_view data) {
   return file_.attribute(encoding(AttributeCode::kTensor).id(tensor(type, shape)).blob(data));
 }
 
-Vhlo::AttributeId Vhlo::scalar(Type type, std::uint64_t bits) {
+AttributeId Vhlo::scalar(Type type, std::uint64_t bits) {
   // Booleans are packed, and a tensor of one value fills its byte with it.
   if (type == Type::Bool && (bits & 0xFFU) != 0) bits = 0xFF;
   bytecode::Bytes data;
@@ -115,9 +115,9 @@ Vhlo::AttributeId Vhlo::scalar(Type type, std::uint64_t bits) {
   return dense(type, {}, data.str());
 }
 
-Vhlo::AttributeId Vhlo::integers(DimsRef values) { return integers(values, std::ssize(values)); }
+AttributeId Vhlo::integers(DimsRef values) { return integers(values, std::ssize(values)); }
 
-Vhlo::AttributeId Vhlo::integers(DimsRef values, DimsRef shape) {
+AttributeId Vhlo::integers(DimsRef values, DimsRef shape) {
   bytecode::Bytes data;
   for (const std::int64_t value : values) {
     write_little_endian(data, static_cast<std::uint64_t>(value), sizeof value);
@@ -125,17 +125,17 @@ Vhlo::AttributeId Vhlo::integers(DimsRef values, DimsRef shape) {
   return dense(Type::Long, shape, data.str());
 }
 
-Vhlo::AttributeId Vhlo::all_false(std::int64_t count) {
+AttributeId Vhlo::all_false(std::int64_t count) {
   return dense(Type::Bool, count, std::string(static_cast<std::size_t>((count + 7) / 8), '\0'));
 }
 
-Vhlo::AttributeId Vhlo::comparison_direction(Comparison comparison) {
+AttributeId Vhlo::comparison_direction(Comparison comparison) {
   // Comparison is in VHLO's order.
   const auto direction = static_cast<std::uint64_t>(comparison);
   return file_.attribute(encoding(AttributeCode::kComparisonDirection).varint(direction));
 }
 
-Vhlo::AttributeId Vhlo::comparison_type(Type compared) {
+AttributeId Vhlo::comparison_type(Type compared) {
   constexpr std::uint64_t kAsFloat = 1;
   constexpr std::uint64_t kAsSigned = 3;
   constexpr std::uint64_t kAsUnsigned = 4;
@@ -144,14 +144,14 @@ Vhlo::AttributeId Vhlo::comparison_type(Type compared) {
   return file_.attribute(encoding(AttributeCode::kComparisonType).varint(type));
 }
 
-Vhlo::AttributeId Vhlo::precision(Type type) {
+AttributeId Vhlo::precision(Type type) {
   constexpr std::uint64_t kDefault = 0;
   constexpr std::uint64_t kHighest = 2;
   const bool is_wide = type == Type::Float || type == Type::Double;
   return file_.attribute(encoding(AttributeCode::kPrecision).varint(is_wide ? kHighest : kDefault));
 }
 
-Vhlo::AttributeId Vhlo::three_fry() {
+AttributeId Vhlo::three_fry() {
   constexpr std::uint64_t kThreeFry = 1;
   return file_.attribute(encoding(AttributeCode::kRngAlgorithm).varint(kThreeFry));
 }

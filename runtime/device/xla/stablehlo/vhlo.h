@@ -5,12 +5,15 @@
 
 namespace xlaunch::detail::xla {
 
+using bytecode::AttributeId;
+using bytecode::Block;
+using bytecode::Property;
+using bytecode::TypeId;
+using bytecode::ValueId;
+
 /// The types and attributes of VHLO, the versioned form of StableHLO. Their encodings never change.
 class Vhlo {
  public:
-  using TypeId = bytecode::TypeId;
-  using AttributeId = bytecode::AttributeId;
-
   bytecode::File& file() { return file_; }
 
   TypeId tensor(Type element, DimsRef shape = {});
@@ -19,7 +22,7 @@ class Vhlo {
   AttributeId integer(std::int64_t value, Type type = Type::Long);
   AttributeId string(std::string_view text);
   AttributeId array(c10::ArrayRef<AttributeId> elements);
-  AttributeId dictionary(c10::ArrayRef<bytecode::Property> entries);
+  AttributeId dictionary(c10::ArrayRef<Property> entries);
   AttributeId function_type(c10::ArrayRef<TypeId> inputs, c10::ArrayRef<TypeId> results);
 
   // Tensors.

@@ -1,4 +1,4 @@
-#include "runtime/device/xla/stablehlo/regions.h"
+#include "runtime/device/xla/stablehlo/elements.h"
 
 #include <stdexcept>
 
@@ -85,33 +85,54 @@ std::string_view elementwise_name(Op op, Type type) {
   }
 }
 
-bytecode::ValueId add_compare(Vhlo& vhlo, bytecode::Block& block, Comparison comparison,
-                              c10::ArrayRef<bytecode::ValueId> operands, Type compared,
-                              DimsRef shape) {
+ValueId add_splat(Vhlo& vhlo, Block& block, ValueId scalar, Type type, DimsRef shape) {
+  if (shape.empty()) return scalar;
+  const TypeId result = vhlo.tensor(type, shape);
+  return block.add("broadcast_in_dim_v1", scalar, result,
+                   {{"broadcast_dimensions", vhlo.integers({})}});
+}
+
+ValueId add_constant(Vhlo& vhlo, Block& block, Type type, std::uint64_t bits, DimsRef shape) {
+  const TypeId result = vhlo.tensor(type);
+  const ValueId scalar = block.add("constant_v1", {}, result, {{"value", vhlo.scalar(type, bits)}});
+  return add_splat(vhlo, block, scalar, type, shape);
+}
+
+ValueId add_element(Vhlo& vhlo, Block& block, ValueId vector, Type type, std::int64_t index) {
+  const TypeId one_element = vhlo.tensor(type, 1);
+  const ValueId slice = block.add("slice_v1", vector, one_element,
+                                  {{"start_indices", vhlo.integers(index)},
+                                   {"limit_indices", vhlo.integers(index + 1)},
+                                   {"strides", vhlo.integers(1)}});
+  return block.add("reshape_v1", slice, vhlo.tensor(type));
+}
+
+ValueId add_compare(Vhlo& vhlo, Block& block, Comparison comparison,
+                    c10::ArrayRef<ValueId> operands, Type compared, DimsRef shape) {
   const auto result = vhlo.tensor(Type::Bool, shape);
   return block.add("compare_v1", operands, result,
                    {{"comparison_direction", vhlo.comparison_direction(comparison)},
                     {"compare_type", vhlo.comparison_type(compared)}});
 }
 
-bytecode::Block combiner_region(Vhlo& vhlo, std::optional<Op> combiner, Type type) {
+Block combiner_region(Vhlo& vhlo, std::optional<Op> combiner, Type type) {
   const auto scalar = vhlo.tensor(type);
-  bytecode::Block block(vhlo.file(), {scalar, scalar});
-  const bytecode::ValueId first{0};
-  const bytecode::ValueId second{1};
+  Block block(vhlo.file(), {scalar, scalar});
+  const ValueId first{0};
+  const ValueId second{1};
   const auto result =
       combiner ? block.add(elementwise_name(*combiner, type), {first, second}, scalar) : second;
   block.add("return_v1", result, {});
   return block;
 }
 
-bytecode::Block comparator_region(Vhlo& vhlo, Type key, bool is_descending) {
+Block comparator_region(Vhlo& vhlo, Type key, bool is_descending) {
   const auto scalar = vhlo.tensor(key);
   const auto position = vhlo.tensor(Type::Long);
   const auto truth = vhlo.tensor(Type::Bool);
-  bytecode::Block block(vhlo.file(), {scalar, scalar, position, position});
-  const bytecode::ValueId small{is_descending ? 1U : 0U};
-  const bytecode::ValueId large{is_descending ? 0U : 1U};
+  Block block(vhlo.file(), {scalar, scalar, position, position});
+  const ValueId small{is_descending ? 1U : 0U};
+  const ValueId large{is_descending ? 0U : 1U};
   auto is_before = add_compare(vhlo, block, Comparison::kLt, {small, large}, key);
   if (c10::isFloatingType(key)) {
     // A total order would part -0 from 0, and put a NaN at either end by its sign.
