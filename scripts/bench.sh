@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: scripts/bench.sh [OPTION...]
-# Installs PyTorch and accelerate, runs them and xlaunch in turns, and prints the tables of
+# Installs PyTorch, accelerate and JAX, runs them and xlaunch in turns, and prints the tables of
 # docs/performance.md. It takes about 20 minutes, and wants an idle machine. The options go to
 # the CPU's run of tests/bench/compare.py: `--chart docs/steps.svg` also draws the chart.
 # If it finds a GPU, it then compares the steps there too.
@@ -16,6 +16,10 @@ export PYTHONNOUSERSITE=1
 "$cache/envs/xlaunch-peers/bin/python" "$repo/tests/bench/compare.py" "$@"
 "$cache/envs/xlaunch-peers/bin/python" "$repo/tests/bench/scaling.py"
 "$cache/envs/xlaunch-models/bin/python" "$repo/tests/bench/exported.py"
+if has_pjrt_wheel; then
+  "$repo/scripts/install.sh" jax pjrt
+  "$cache/envs/xlaunch-jax/bin/python" "$repo/tests/bench/xla.py" "$pjrt_package/xla_cpu_pjrt.so"
+fi
 
 gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU' || true)
 if ((gpus > 0)); then
