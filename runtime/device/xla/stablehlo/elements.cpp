@@ -6,7 +6,7 @@ namespace xlaunch::detail::xla {
 
 std::string_view elementwise_name(Op op, Type type) {
   if (type == Type::Bool) {
-    // XLA would add booleans modulo 2.
+    // The specification means these, and they leave a compiler no other reading.
     if (op == Op::kAdd || op == Op::kMaximum) op = Op::kOr;
     if (op == Op::kMultiply || op == Op::kMinimum) op = Op::kAnd;
   }
