@@ -28,13 +28,16 @@ struct Options {
 std::string sample(const xlaunch::Model<Gpt>& model, torch::Device device, std::int64_t context) {
   const torch::NoGradGuard no_grad;
   model->eval();
-  auto bytes = torch::full({1, 1}, '\n', torch::dtype(torch::kLong).device(device));
+  // Padded on the right, which causal attention ignores: on XLA each new shape is compiled.
+  std::vector<std::int64_t> bytes{'\n'};
   std::string text;
   while (text.size() < 200) {
-    const auto scores = model(bytes.slice(1, -context)).select(1, -1);
-    const auto next = (scores / 0.7).softmax(1).multinomial(1);
-    bytes = torch::cat({bytes, next}, 1);
-    const auto byte = next.item<int>();
+    const std::int64_t length = std::min(std::ssize(bytes), context);
+    std::vector<std::int64_t> window(bytes.end() - length, bytes.end());
+    window.resize(context);
+    const auto scores = model(torch::tensor(window).unsqueeze(0).to(device)).cpu()[0][length - 1];
+    const auto byte = (scores / 0.7).softmax(0).multinomial(1).item<int>();
+    bytes.push_back(byte);
     text += byte == '\n' || (byte >= ' ' && byte <= '~') ? static_cast<char>(byte) : '?';
   }
   return text;

@@ -64,6 +64,7 @@ std::shared_ptr<Communicator> Setup::connect() const {
   const auto timeout = timeout_of(*this);
   StatusPage(status).enter_collective("start-up");
   const Rendezvous rendezvous{open_store(place, timeout), place.rank, place.world_size, timeout};
+  options.device->join(rendezvous.store, rendezvous.rank, rendezvous.size, place.local_rank);
   return with_same_settings(Communicator::connect(rendezvous, options), settings);
 }
 
@@ -76,6 +77,7 @@ std::shared_ptr<Communicator> Setup::adopt(const c10::intrusive_ptr<c10d::Backen
   const auto adoption = store->add(concat("xlaunch/adoptions/", data.rank()), 1);
   const Rendezvous rendezvous{with_prefix(concat("xlaunch/adopted/", adoption), store), data.rank(),
                               data.size(), timeout_of(*this)};
+  options.device->join(rendezvous.store, rendezvous.rank, rendezvous.size, place.local_rank);
   return with_same_settings(Communicator::adopt(data, rendezvous, options), settings);
 }
 

@@ -35,12 +35,6 @@ at::Tensor summable(const at::Tensor& tensor) {
   return tensor.is_complex() ? at::view_as_real(tensor).flatten() : tensor;
 }
 
-/// Copying needs no arithmetic, and bytes are the one type that every backend carries.
-at::Tensor as_bytes(const at::Tensor& tensor) {
-  if (tensor.scalar_type() == at::kByte && tensor.dim() == 1) return tensor;
-  return in_memory_order(tensor).view(at::kByte);
-}
-
 /// Gloo's messages open with a source position and close with a paragraph of advice.
 std::string without_noise(std::string message) {
   if (const auto end = message.find("] "); message.starts_with('[') && end != std::string::npos) {
@@ -74,6 +68,13 @@ void Channel::leave_timeout_to_launcher() {
 
 void Channel::set_backend_timeout(std::chrono::milliseconds timeout) const {
   (*backend_)->setTimeout(timeout);
+}
+
+/// Copying needs no arithmetic, and bytes are the one type that every library carries.
+at::Tensor Channel::for_copying(const at::Tensor& tensor) const {
+  if (tensor.scalar_type() == at::kByte && tensor.dim() == 1) return tensor;
+  return capabilities_.takes_bytes ? in_memory_order(tensor).view(at::kByte)
+                                   : in_memory_order(tensor);
 }
 
 template <typename Options>
@@ -136,7 +137,7 @@ Pending Channel::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
 
 Pending Channel::broadcast(const at::Tensor& tensor, int root) const {
   return begin("broadcast", [&](c10d::Backend& backend) {
-    std::vector<at::Tensor> tensors{as_bytes(tensor)};
+    std::vector<at::Tensor> tensors{for_copying(tensor)};
     auto options = default_options<c10d::BroadcastOptions>();
     options.rootRank = root;
     return backend.broadcast(tensors, options);
@@ -146,8 +147,8 @@ Pending Channel::broadcast(const at::Tensor& tensor, int root) const {
 Pending Channel::all_gather(const at::Tensor& whole, const at::Tensor& part,
                             std::string_view label) const {
   return begin(label, [&](c10d::Backend& backend) {
-    at::Tensor out = as_bytes(whole);
-    at::Tensor in = as_bytes(part);
+    at::Tensor out = for_copying(whole);
+    at::Tensor in = for_copying(part);
     return backend._allgather_base(out, in, default_options<c10d::AllgatherOptions>());
   });
 }
@@ -171,7 +172,7 @@ bool Channel::needs_staging(const at::Tensor& message) const {
 Pending Channel::send(const at::Tensor& tensor, int to) const {
   if (needs_staging(tensor)) return send(tensor.cpu(), to);
   return begin("send", [&](c10d::Backend& backend) {
-    std::vector<at::Tensor> tensors{as_bytes(tensor)};
+    std::vector<at::Tensor> tensors{for_copying(tensor)};
     return backend.send(tensors, to, 0);
   });
 }
@@ -185,7 +186,7 @@ Pending Channel::receive(const at::Tensor& tensor, int from) const {
     });
   }
   return begin("receive", [&](c10d::Backend& backend) {
-    std::vector<at::Tensor> tensors{as_bytes(tensor)};
+    std::vector<at::Tensor> tensors{for_copying(tensor)};
     return backend.recv(tensors, from, 0);
   });
 }

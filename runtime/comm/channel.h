@@ -50,6 +50,7 @@ class Channel {
   Pending begin(std::string_view label, const Start& start) const;
   template <typename Options>
   [[nodiscard]] Options default_options() const;
+  [[nodiscard]] at::Tensor for_copying(const at::Tensor& tensor) const;
   [[nodiscard]] bool needs_staging(const at::Tensor& message) const;
 
   BackendHandle backend_;

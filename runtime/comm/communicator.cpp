@@ -86,7 +86,7 @@ const c10::intrusive_ptr<c10d::Backend>& Communicator::backend_for_program() con
 
 const Channel& Communicator::channel_for(const at::Tensor& tensor) const {
   if (tensor.device() == device().id) return data_;
-  if (tensor.is_cpu()) return control_;
+  if (tensor.is_cpu()) return control();
   throw std::invalid_argument(concat("this rank communicates tensors on ", device().id,
                                      " or the CPU, not on ", tensor.device()));
 }
@@ -101,7 +101,7 @@ Communicator::CallHeader Communicator::header_for(std::string_view action) const
 
 std::vector<Communicator::CallHeader> Communicator::exchange_headers(const CallHeader& mine,
                                                                      std::string_view label) const {
-  auto headers = gather<CallHeader>(control_, {&mine, 1}, label);
+  auto headers = gather<CallHeader>(control(), {&mine, 1}, label);
   const auto all_share = [&](auto field) {
     return std::ranges::count(headers, mine.*field, field) == size();
   };
@@ -133,7 +133,7 @@ RankValues Communicator::agree(std::string_view action, std::span<const double> 
     (void)met_first_->exchange_headers(any_call, label);
   }
   const auto headers = exchange_headers(mine, label);
-  if (!numbers_fit) return {gather(control_, numbers, label), size()};
+  if (!numbers_fit) return {gather(control(), numbers, label), size()};
   std::vector<double> values;
   for (const CallHeader& header : headers) {
     std::copy_n(header.numbers.begin(), numbers.size(), std::back_inserter(values));
@@ -165,7 +165,7 @@ std::vector<std::string> Communicator::gather_texts(const std::string& text,
   if (longest == 0 || size() == 1) return std::vector<std::string>(size(), text);
   std::string padded = text;
   padded.resize(longest);
-  const auto all = gather<char>(control_, padded, "all_gather");
+  const auto all = gather<char>(control(), padded, "all_gather");
   std::vector<std::string> texts;
   texts.reserve(size());
   for (int rank = 0; rank < size(); ++rank) {
@@ -205,12 +205,12 @@ void Communicator::require_same(const std::string& what,
 
 void Communicator::announce_message(std::string_view contents, int to) const {
   const CallHeader header = header_for(contents);
-  control_.send(tensor_of<CallHeader>({&header, 1}), to).wait();
+  control().send(tensor_of<CallHeader>({&header, 1}), to).wait();
 }
 
 void Communicator::expect_message(std::string_view contents, int from) const {
   const at::Tensor bytes = at::empty({sizeof(CallHeader)}, at::kByte);
-  control_.receive(bytes, from).wait();
+  control().receive(bytes, from).wait();
   const auto& sent = *static_cast<const CallHeader*>(bytes.const_data_ptr());
   if (sent.action_hash != header_for(contents).action_hash) {
     throw std::invalid_argument(concat("rank ", from, " sends ", sent.action.data(), ", but rank ",

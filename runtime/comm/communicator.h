@@ -58,7 +58,11 @@ class Communicator {
   [[nodiscard]] const Channel& data() const { return data_; }
   /// For the program's own calls. The launcher does not see those, so they need a time-out.
   [[nodiscard]] const c10::intrusive_ptr<c10d::Backend>& backend_for_program() const;
-  [[nodiscard]] const Channel& control() const { return control_; }
+  /// Another rank may come to it only once a collective on the device has ended, so those start.
+  [[nodiscard]] const Channel& control() const {
+    device().start_collectives();
+    return control_;
+  }
   [[nodiscard]] const Channel& channel_for(const at::Tensor& tensor) const;
 
   /// Waits for all ranks, and throws MismatchError unless all give the same `action`. Every

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <iostream>
 #include <set>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "lib/base/error.h"
 #include "lib/base/host.h"
@@ -125,9 +126,14 @@ Channel connect_on_cpu(const Rendezvous& rendezvous, const GroupOptions& options
 }
 
 /// After the ranks have connected on the CPU.
-Channel connect_on_gpu(const Rendezvous& rendezvous, const GroupOptions& options) {
+Channel connect_on_device(const Rendezvous& rendezvous, const GroupOptions& options) {
   Rendezvous for_data = rendezvous;
   for_data.store = with_prefix("data", rendezvous.store);
+  if (options.device->capabilities.is_traced) {
+    const BackendHandle on_host = share(connect_on_cpu(for_data, options).backend());
+    return with_timeout_of(options,
+                           {options.device->make_backend(on_host), options.status, options.device});
+  }
   if (options.backend == "gloo") {
     return with_timeout_of(
         options, {connect_on_cpu(for_data, options).backend(), options.status, options.device});
@@ -160,15 +166,16 @@ std::shared_ptr<Communicator> start(const GroupOptions& options, const Build& bu
 std::shared_ptr<Communicator> Communicator::connect(const Rendezvous& rendezvous,
                                                     const GroupOptions& options) {
   const bool on_cpu = !options.device->capabilities.has_own_memory;
-  if (options.backend == (on_cpu ? "nccl" : "shm")) {
+  const bool needs_host = on_cpu || options.device->capabilities.is_traced;
+  if (options.backend == (needs_host ? "nccl" : "shm")) {
     throw UsageError(concat("the ", options.backend, " backend cannot carry tensors on ",
                             options.device->id, "; use --backend auto"));
   }
   return start(options, [&] {
     const Channel control = connect_on_cpu(rendezvous, options);
     if (on_cpu) return std::make_shared<Communicator>(control, control, rendezvous, options);
-    return std::make_shared<Communicator>(connect_on_gpu(rendezvous, options), control, rendezvous,
-                                          options);
+    return std::make_shared<Communicator>(connect_on_device(rendezvous, options), control,
+                                          rendezvous, options);
   });
 }
 

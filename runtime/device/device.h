@@ -89,7 +89,8 @@ class Device {
   /// host calls this before it waits for other ranks.
   virtual void start_collectives() {}
   /// Before the device is used, with the store of all ranks. Collective.
-  virtual void join(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/, int /*size*/) {}
+  virtual void join(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/, int /*size*/,
+                    int /*local_rank*/) {}
   /// For a group that `on_host` connects, if the device has a backend of its own. Collective.
   virtual BackendHandle make_backend(const BackendHandle& /*on_host*/) { return {}; }
 

@@ -9,14 +9,27 @@
 #include "runtime/torch_compat/accelerator.h"
 
 namespace xlaunch::detail {
+namespace {
+
+std::shared_ptr<Device> open_xla_device(c10::Device id, const Settings& settings,
+                                        const StatusPage& status) {
+  if (xlaunch_open_xla_device == nullptr) {
+    throw UsageError(
+        "this program has no XLA device, which TPUs and PJRT plugins need; add xlaunch::xla to its "
+        "target_link_libraries, or use --device cpu");
+  }
+  std::shared_ptr<Device> opened;
+  xlaunch_open_xla_device(id, settings, status, opened);
+  return opened;
+}
+
+}  // namespace
 
 c10::Device choose_device(const Settings& settings, int local_rank) {
   const std::string wanted = settings.text("hardware.device");
-  if (wanted == "tpu") {
-    throw UsageError(
-        "libtorch has no TPU device, so a C++ program cannot train on one; use --device cpu, or "
-        "launch a torch_xla or JAX program");
-  }
+  if (wanted == "tpu" || wanted == "xla" ||
+      (wanted == "auto" && !settings.text("xla.pjrt_plugin").empty()))
+    return {c10::kPrivateUse1, 0};
   const int gpus = wanted == "cpu" ? 0 : count_gpus();
   if (gpus == 0 && wanted != "cuda") return c10::kCPU;
   if (gpus == 0) {
@@ -52,11 +65,12 @@ std::shared_ptr<Device> open_device(c10::Device id, const Settings& settings,
   }
   if (const std::string tf32 = settings.text("training.tf32"); tf32 != "auto") {
     if (tf32 == "true" && !id.is_cuda()) {
-      throw UsageError("training.tf32 needs a CUDA device; set it to auto on the CPU");
+      throw UsageError("training.tf32 needs a CUDA device; set it to auto on any other");
     }
     context.setAllowTF32CuBLAS(tf32 == "true");
     context.setAllowTF32CuDNN(tf32 == "true");
   }
+  if (id.is_privateuseone()) return open_xla_device(id, settings, status);
   return id.is_cpu() ? open_cpu_device() : open_cuda_device(id, settings, status);
 }
 

@@ -20,5 +20,9 @@ std::shared_ptr<Device> host_device();
 std::shared_ptr<Device> open_cpu_device();
 std::shared_ptr<Device> open_cuda_device(c10::Device id, const Settings& settings,
                                          const StatusPage& status);
+/// Null unless the program links xlaunch::xla, whose link options name it.
+extern "C" [[gnu::weak]] void xlaunch_open_xla_device(c10::Device id, const Settings& settings,
+                                                      const StatusPage& status,
+                                                      std::shared_ptr<Device>& opened);
 
 }  // namespace xlaunch::detail

@@ -9,7 +9,9 @@ namespace {
 
 std::vector<at::Generator> generators(c10::Device device) {
   std::vector<at::Generator> all{at::globalContext().defaultGenerator(c10::kCPU)};
-  if (!device.is_cpu()) all.push_back(at::globalContext().defaultGenerator(device));
+  // An XLA device draws its keys from the CPU's.
+  if (const at::Generator& own = at::globalContext().defaultGenerator(device); own != all.front())
+    all.push_back(own);
   return all;
 }
 

@@ -41,12 +41,13 @@ std::vector<at::Tensor> in_short_runs(const std::vector<at::Tensor>& tensors) {
 
 at::Tensor gradient_norm(const AccumulationState& accumulation, const Layout& layout) {
   const Device& device = layout.world->device();
-  const at::Tensor square = at::zeros({}, at::TensorOptions(device.id).dtype(at::kDouble));
+  const at::ScalarType sum_type = device.capabilities.widest_float;
+  const at::Tensor square = at::zeros({}, at::TensorOptions(device.id).dtype(sum_type));
   for (const auto& [type, gradients] : gradients_of(accumulation)) {
     const auto norms = torch_private::_foreach_norm(
         device.capabilities.sums_pairwise ? gradients : in_short_runs(gradients), 2,
         c10::promoteTypes(type, at::kFloat));
-    square.add_(at::stack(norms).to(at::kDouble).square().sum());
+    square.add_(at::stack(norms).to(sum_type).square().sum());
   }
   if (layout.sharded != Sharded::kNothing) layout.shards->data().all_reduce(square).wait();
   return square.sqrt();

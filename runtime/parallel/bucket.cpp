@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "lib/base/text.h"
 #include "runtime/parallel/bucket_gradients.h"
@@ -136,6 +137,15 @@ void Bucket::zero_foreign(const at::Tensor& whole, const Parameter& parameter) c
   const at::Tensor flat = whole.narrow(0, parameter.offset, parameter.tensor.numel());
   flat.slice(0, 0, start).zero_();
   flat.slice(0, start + length).zero_();
+}
+
+void Bucket::zero_padding(const at::Tensor& whole) const {
+  std::int64_t next = length_;
+  for (const Parameter& parameter : std::views::reverse(parameters_)) {
+    const std::int64_t end = parameter.offset + parameter.tensor.numel();
+    if (end < next) whole.slice(0, end, next).zero_();
+    next = parameter.offset;
+  }
 }
 
 Pending Bucket::gather_weights() const {

@@ -90,6 +90,8 @@ class Bucket {
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> owned_range(const Parameter& parameter) const;
   /// Zeroes what other ranks' shards hold of the parameter.
   void zero_foreign(const at::Tensor& whole, const Parameter& parameter) const;
+  /// Zeroes what belongs to no parameter.
+  void zero_padding(const at::Tensor& whole) const;
 
   /// The flat buffer. Undefined when nothing is sharded.
   [[nodiscard]] const at::Tensor& weights() const { return weights_; }

@@ -103,7 +103,10 @@ void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, doub
     add(parameter, gradient * inverse_scale, factor, {});
     return;
   }
-  if (factor == 1 && !is_scaled && can_adopt(parameter, gradient)) {
+  // On a traced device, a factor that is sometimes 1 would make two programs.
+  const bool is_unit = factor == 1 && !(parameter.accumulation->is_counted == true &&
+                                        layout_.world->device().capabilities.is_traced);
+  if (is_unit && !is_scaled && can_adopt(parameter, gradient)) {
     views_.assign(1, gradient.variable_data());
     may_be_shared_ = true;
     parameter.has_local = true;
@@ -119,7 +122,7 @@ void BucketGradients::add(Parameter& parameter, const at::Tensor& gradient, doub
     view.add_(gradient, factor);
   } else if (gradient.is_sparse()) {
     view.zero_().add_(gradient, factor);
-  } else if (factor == 1) {
+  } else if (is_unit) {
     view.copy_(gradient);
   } else {
     at::mul_out(view, gradient, factor);
@@ -158,6 +161,8 @@ void BucketGradients::start_reduction() {
       reduction_ = layout_.world->data().all_reduce(in_memory_order(output_));
     return;
   }
+  // Or the program would read the last update's buffer for it, and so differ from the first's.
+  if (layout_.world->device().capabilities.is_traced) bucket_.zero_padding(flat_);
   const at::Tensor sent = options_.compression ? flat_.to(*options_.compression) : flat_;
   if (layout_.sharded == Sharded::kNothing) {
     output_ = sent;

@@ -208,6 +208,7 @@ void DriftCheck::take_samples(bool is_complete, Occasion occasion) {
   const auto edited = share_edits();
   is_complete_due_ = are_edits_due_ = false;
   passes_deferred_ = 0;
+  world_.device().end_program();  // so that an update's program is the same with these or without
   Fingerprints taken{registry_.layout, occasion == Occasion::kResult};
   for (const auto& set : registry_.sets()) {
     const bool is_excused = taken.is_result && world_.rank() == 0 && is_edited_since_pass(*set);
@@ -227,6 +228,7 @@ void DriftCheck::take_samples(bool is_complete, Occasion occasion) {
   }
   if (taken.layout.replicas) queue_sample(taken.shards, is_complete, taken.layout.shards->rank());
   queue_sample(taken.wholes, is_complete, 0);
+  world_.device().end_program();
   world_.device().flush();
 }
 

@@ -72,6 +72,7 @@ std::shared_ptr<ParameterSet> prepare_module(const std::shared_ptr<torch::nn::Mo
   for (const auto& [name, tensor] : buffers) move_in_place(tensor, device);
   auto set = registry.add(parameters, buffers, options);
   if (module.use_count() > 0) set->owner = module;
+  device.end_program();
   device.trim_cache();
   return set;
 }

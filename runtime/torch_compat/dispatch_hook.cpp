@@ -15,7 +15,8 @@ thread_local int operators_under_autocast = 0;
 bool autocast_is_on() {
   const auto excluded = c10::impl::tls_local_dispatch_key_set().excluded_;
   return !excluded.has(c10::DispatchKey::AutocastCPU) ||
-         !excluded.has(c10::DispatchKey::AutocastCUDA);
+         !excluded.has(c10::DispatchKey::AutocastCUDA) ||
+         !excluded.has(c10::DispatchKey::AutocastPrivateUse1);
 }
 
 using Pinned = c10::SmallVector<StorageOwner*, 4>;

@@ -99,6 +99,8 @@ void TrainingStep::remove_optimizer(UpdateState& state) {
 void TrainingStep::begin_forward(bool is_training) {
   random.split_by_rank();
   registry_.adopt_replaced();
+  // What comes between passes varies, and stays out of the large program.
+  if (!std::exchange(awaits_backward_, at::GradMode::is_enabled())) world_.device().end_program();
   if (is_training) advance_log();
 }
 
@@ -215,6 +217,8 @@ void TrainingStep::run_backward(BackwardRequest request) {
   }
   if (exchanged) log_.write(world_.gather_texts(finished_lines, *exchanged, Engine::kPiggyback));
   if (optimizers_.empty() && request.closes_update) set_count(count_ + 1);
+  awaits_backward_ = false;
+  if (optimizers_.empty() || !request.closes_update) world_.device().end_program();
 }
 
 // Clipping, which the program may call itself.
@@ -355,6 +359,7 @@ void TrainingStep::finish_update(UpdateState& state) {
   }
   state.has_updated_in_step = true;
   log_.resolve_step(count_);
+  world_.device().end_program();
   world_.device().flush();
 }
 

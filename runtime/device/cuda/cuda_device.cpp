@@ -4,7 +4,8 @@
 
 #include "lib/base/environment.h"
 #include "lib/base/text.h"
-#include "runtime/device/cuda/monitor.h"
+#include "runtime/device/cuda/event.h"
+#include "runtime/device/monitor.h"
 #include "runtime/device/open.h"
 #include "runtime/torch_compat/accelerator.h"
 
@@ -16,7 +17,7 @@ class CudaDevice : public Device {
   CudaDevice(c10::Device gpu, const StatusPage& status)
       : Device(gpu, {.is_asynchronous = true, .has_own_memory = true, .sums_pairwise = true}),
         upload_stream_(stream_from_pool(gpu)),
-        monitor_(gpu, status) {}
+        monitor_(status) {}
 
   Pending upload(at::Tensor& tensor) override {
     if (!tensor.is_cpu() || tensor.layout() != at::kStrided) {
@@ -38,7 +39,9 @@ class CudaDevice : public Device {
     return {on_host, Pending([copied = Event(tensor.device())] { copied.block_host(); })};
   }
 
-  void flush(std::string_view collective) override { monitor_.mark(collective); }
+  void flush(std::string_view collective) override {
+    monitor_.mark([event = Event(id)] { return event.is_reached(); }, collective);
+  }
   void synchronize() override { stream_of(id).synchronize(); }
   [[nodiscard]] std::optional<c10::Stream> stream() const override { return stream_of(id); }
 

@@ -24,9 +24,11 @@ endfunction()
 xla_sources(pjrt      pjrt)
 xla_sources(stablehlo stablehlo)
 xla_sources(graph     graph)
-xla_sources(device    . tensors torch_compat)
+xla_sources(device    . execution tensors torch_compat)
 xla_sources(tensor    operators/tensor)
 xla_sources(nn        operators/nn)
+# GCC takes the inline storage of each new c10::SmallVector for a read of uninitialised memory.
+target_compile_options(xlaunch_xla PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_include_directories(xlaunch_xla SYSTEM PRIVATE ${XLAUNCH_PJRT_INCLUDE_DIR})
 target_link_libraries(xlaunch_xla PUBLIC xlaunch_runtime PRIVATE xlaunch_contract ${CMAKE_DL_LIBS})
 # The runtime refers to it weakly, which takes nothing out of an archive.

@@ -74,11 +74,17 @@ Value Trace::add_collective(Op op, std::optional<Op> combiner, const Value& inpu
   if (op == Op::kReduceScatter) length /= replicas;
   Value node = c10::make_intrusive<Node>(op, input->type, length);
   node->inputs.push_back(input);
-  if (has_collectives()) node->inputs.push_back(collectives_.back());
+  if (!collectives_.empty()) node->inputs.push_back(collectives_.back());
   if (combiner) node->attributes = {1, static_cast<std::int64_t>(*combiner)};
   replicas_ = replicas;
   add(node);
   return collectives_.emplace_back(std::move(node));
+}
+
+std::string_view Trace::collective() const {
+  if (collectives_.empty()) return {};
+  if (collectives_.front()->op == Op::kAllReduce) return "all_reduce";
+  return collectives_.front()->op == Op::kAllGather ? "all_gather" : "reduce_scatter";
 }
 
 void Trace::remove_unused() {

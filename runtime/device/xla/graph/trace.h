@@ -29,7 +29,9 @@ class Trace {
                        std::int64_t replicas);
 
   [[nodiscard]] std::size_t size() const { return nodes_.size(); }
-  [[nodiscard]] bool has_collectives() const { return !collectives_.empty(); }
+  [[nodiscard]] bool is_empty() const { return nodes_.empty() && checks_.empty(); }
+  /// The name of its first, if it has any.
+  [[nodiscard]] std::string_view collective() const;
 
   struct Finished {
     Program program;

@@ -1,16 +1,16 @@
-#include "runtime/device/cuda/monitor.h"
+#include "runtime/device/monitor.h"
+
+#include <c10/util/Exception.h>
 
 #include <condition_variable>
 
 namespace xlaunch::detail {
 
-DeviceMonitor::DeviceMonitor(c10::Device device, StatusPage status)
-    : device_(device),
-      status_(std::move(status)),
-      thread_([this](const std::stop_token& stop) { poll(stop); }) {}
+DeviceMonitor::DeviceMonitor(StatusPage status)
+    : status_(std::move(status)), thread_([this](const std::stop_token& stop) { poll(stop); }) {}
 
-void DeviceMonitor::mark(std::string_view collective) {
-  Mark made{Event(device_), std::string(collective)};
+void DeviceMonitor::mark(std::function<bool()> is_reached, std::string_view collective) {
+  Mark made{std::move(is_reached), std::string(collective)};
   const std::scoped_lock lock(mutex_);
   marks_.push_back(std::move(made));
 }
@@ -38,7 +38,7 @@ void DeviceMonitor::poll(const std::stop_token& stop) {
     }
     status_.begin_device_wait(oldest->collective);  // first, as a stuck driver may block the query
     try {
-      while (!stop.stop_requested() && !oldest->event.is_reached()) pause();
+      while (!stop.stop_requested() && !oldest->is_reached()) pause();
     } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch)
       // A device's error stays, so the training thread gets it at its next call.
     }
