@@ -22,7 +22,6 @@ struct BackendCapabilities {
   enum class Timeout : std::uint8_t {
     kPerGroup,
     kPerCall,
-    kPausesWithJob,  // so that the launcher need not take it over
   };
 
   std::string name;  // for the user

@@ -154,7 +154,12 @@ void Communicator::note_updates(std::int64_t updates) {
 
 void Communicator::hide_agreements() {
   for (Communicator* group : {this, met_first_.get()}) {
-    if (group != nullptr) group->control_ = {group->control_.backend(), StatusPage::attach("")};
+    if (group == nullptr) continue;
+    Channel& control = group->control_;
+    control = {control.backend(), StatusPage::attach("")};
+    // The launcher cannot end a wait that it does not see.
+    if (control.capabilities().timeout == BackendCapabilities::Timeout::kPerGroup)
+      control.set_backend_timeout(rendezvous_.timeout);
   }
 }
 

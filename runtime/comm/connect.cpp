@@ -113,9 +113,14 @@ Channel connect_across_hosts(const Rendezvous& rendezvous, const GroupOptions& o
 }
 
 Channel with_timeout_of(const GroupOptions& options, Channel channel) {
-  if (options.has_launcher &&
-      channel.capabilities().timeout == BackendCapabilities::Timeout::kPerCall)
+  if (!options.has_launcher) return channel;
+  // Only the launcher knows of the time in which a rank compiled.
+  const BackendCapabilities& backend = channel.capabilities();
+  if (backend.timeout == BackendCapabilities::Timeout::kPerCall) {
     channel.leave_timeout_to_launcher();
+  } else if (backend.uses_shared_memory) {
+    channel.set_backend_timeout(kEndlessTimeout);
+  }
   return channel;
 }
 

@@ -16,6 +16,9 @@
 #include <map>
 #include <thread>
 
+#include "lib/base/environment.h"
+#include "lib/contract/status_page.h"
+
 namespace {
 
 namespace nn = torch::nn;
@@ -96,6 +99,18 @@ void work_long(Runtime& runtime) {
   runtime.long_work(
       [&] { std::this_thread::sleep_for(std::chrono::seconds(runtime.is_main() ? 12 : 0)); });
   runtime.barrier();
+}
+
+/// Rank 1 tells its launcher what a device does that compiles.
+void compile_long(Runtime& runtime) {
+  if (runtime.rank() == 1) {
+    auto page =
+        xlaunch::StatusPage::attach(xlaunch::current_environment().at("XLAUNCH_STATUS_FILE"));
+    page.begin_compiling();
+    std::this_thread::sleep_for(std::chrono::seconds(12));
+    page.end_compiling();
+  }
+  (void)runtime.all_reduce(1);
 }
 
 void log_oddities(Runtime& runtime) {
@@ -265,6 +280,7 @@ int main(int argc, char** argv) {
       {"train_augmented", train_augmented},
       {"load_from_python", load_from_python},
       {"work_long", work_long},
+      {"compile_long", compile_long},
       {"log_oddities", log_oddities},
       {"log_two_optimizers", [](Runtime& runtime) { log_two_optimizers(runtime, ""); }},
       {"log_slow_second", [](Runtime& runtime) { log_two_optimizers(runtime, "second"); }},

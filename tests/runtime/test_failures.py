@@ -145,6 +145,15 @@ def test_declared_long_work_is_no_hang(scenario, backend):
     assert scenario("work_long", "--backend", backend, "--hang-timeout", 6).returncode == 0
 
 
+def test_compiling_for_longer_than_the_hang_timeout_fails_no_wait(launcher, program):
+    two_nodes = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    command = ["-n", 2, "--hang-timeout", 6, program("runtime_scenarios"), "compile_long"]
+    nodes = [[], *([*two_nodes, "--node-rank", node] for node in (0, 1))]
+    for job in [launcher.start(*flags, *command) for flags in nodes]:
+        result = launcher.finish(job)
+        assert result.returncode == 0, result.stderr
+
+
 def test_a_pause_longer_than_the_hang_timeout_fails_no_wait(launcher, program):
     two_nodes = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
     cases = {

@@ -179,6 +179,8 @@ class Agent {
     } else if (message.is("saving")) {
       if (message.has("certain")) console_.set_urgent(true);
       console_.set_urgent_for(Seconds(job_.plan.settings.number("recovery.grace_period")));
+    } else if (message.is("compiling")) {
+      group_->set_job_compiling(message.has("now"));
     } else if (message.is("abort")) {
       group_->abort_for_other_node();
     } else if (message.is("abort_hang")) {
@@ -206,7 +208,7 @@ class Agent {
     attempt_.number = message.number("attempt");
     attempt_.restart_count = message.number("restarts");
     attempt_.port = message.number("port", 1, kLargestPort);
-    has_reported_failure_ = false;
+    has_reported_failure_ = was_compiling_ = false;
     group_ = std::make_unique<WorkerGroup>(job, attempt_, console_);
   }
 
@@ -229,6 +231,8 @@ class Agent {
   }
 
   void report_on(WorkerGroup& group) {
+    if (std::exchange(was_compiling_, group.is_compiling()) != group.is_compiling())
+      connection_->send(Message("compiling").flag("now", was_compiling_));
     if (const auto stall = group.take_stall()) report_stall(*stall);
     if (group.has_aborted() && !std::exchange(has_reported_failure_, true)) {
       const std::vector<RankOutcome> ranks = group.outcomes();
@@ -295,6 +299,7 @@ class Agent {
   bool is_first_iteration_ = true;
   bool is_leaving_ = false;
   bool was_suspended_ = false;
+  bool was_compiling_ = false;
   bool has_reported_failure_ = false;
 };
 

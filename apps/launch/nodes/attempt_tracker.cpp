@@ -30,6 +30,8 @@ void AttemptTracker::on_message(int node, const Message& message, std::int64_t c
   } else if (message.is("saving")) {
     if (has_aborted_ || message.has("too_late")) record_.was_asked_too_late = true;
     broadcast_(Message("saving").flag("certain", message.has("certain")));
+  } else if (message.is("compiling")) {
+    sender.is_compiling = message.has("now");
   } else if (message.is("stalled")) {
     query_stall(message);
   } else {
@@ -63,6 +65,10 @@ void AttemptTracker::stop(int signal, std::string why, bool must_end) {
 }
 
 void AttemptTracker::advance() {
+  const bool is_compiling = std::ranges::any_of(
+      nodes_, [](const Node& node) { return node.is_compiling && !node.has_ended; });
+  if (std::exchange(is_compiling_, is_compiling) != is_compiling)
+    broadcast_(Message("compiling").flag("now", is_compiling));
   if (query_ && std::ranges::none_of(nodes_, &Node::is_snapshot_due)) {
     report_stall(*query_);
     query_.reset();

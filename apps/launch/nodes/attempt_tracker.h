@@ -39,6 +39,7 @@ class AttemptTracker {
     std::vector<RankOutcome> ranks;  // a snapshot, and in the end the outcome
     bool has_ended = false;
     bool is_lost = false;
+    bool is_compiling = false;
     bool is_snapshot_due = false;
     bool is_pong_due = false;
   };
@@ -64,6 +65,7 @@ class AttemptTracker {
   std::optional<StallQuery> query_;
   Instant quiet_until_;  // every node warns of the same stall
   Instant abort_at_ = kNever;
+  bool is_compiling_ = false;  // as the nodes were last told
   bool has_aborted_ = false;
   bool has_pinged_ = false;
 };

@@ -21,6 +21,7 @@ std::string encode(const RankOutcome& rank) {
   fields.flag("ended", rank.has_ended).flag("stopped", rank.was_stopped);
   fields.flag("killed", rank.was_killed).flag("under_limit", rank.oom_kills.is_under_limit);
   fields.flag("attached", status.attached).flag("device_wait", status.is_device_wait);
+  fields.flag("compiling", status.is_compiling).flag("xla", rank.is_on_xla);
   if (status.failure) {
     fields.set("failure", status.failure->unix_time_ns);
     fields.flag("by_peer", status.failure->caused_by_peer);
@@ -41,12 +42,14 @@ RankOutcome decode(const Message& fields, std::int64_t clock_offset_ns) {
                               .step = fields.wide_number("step"),
                               .collectives_entered = fields.wide_number("entered"),
                               .waiting_in = fields.text("waiting_in"),
-                              .is_device_wait = fields.has("device_wait")},
+                              .is_device_wait = fields.has("device_wait"),
+                              .is_compiling = fields.has("compiling")},
                    .exception = fields.text("exception"),
                    .last_lines = unpack(fields.text("lines")),
                    .state = static_cast<ProcessState>(
                        fields.number("state", 0, static_cast<int>(ProcessState::kStopped))),
-                   .host = fields.text("host")};
+                   .host = fields.text("host"),
+                   .is_on_xla = fields.has("xla")};
   rank.oom_kills.count = fields.number("oom_kills");
   rank.oom_kills.is_under_limit = fields.has("under_limit");
   if (fields.has("failure")) {

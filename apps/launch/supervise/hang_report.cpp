@@ -16,9 +16,12 @@ bool is_in_own_kernel(const RankStatus& status) {
   return status.is_device_wait && status.waiting_in == RankStatus::kOwnKernel;
 }
 
-std::string describe_wait(const RankStatus& status) {
-  // The host has run ahead of the GPU, so its collective number and step would mislead.
-  if (status.is_device_wait) return status.waiting_in + " on the GPU";
+std::string describe_wait(const RankOutcome& rank) {
+  const RankStatus& status = rank.status;
+  if (rank.is_on_xla && is_in_own_kernel(status)) return "a program on the device";
+  // The host has run ahead of the device, so its collective number and step would mislead.
+  if (status.is_device_wait)
+    return status.waiting_in + (rank.is_on_xla ? " on the device" : " on the GPU");
   const std::string name = status.waiting_in.empty() ? "collective" : status.waiting_in;
   return concat(name, " #", status.collectives_entered, " at step ", status.step);
 }
@@ -28,7 +31,7 @@ std::vector<std::string> name_waits(const Ranks& waiters) {
   using Group = std::pair<std::string, std::vector<int>>;
   std::vector<Group> groups;
   for (const RankOutcome* rank : waiters) {
-    const std::string wait = describe_wait(rank->status);
+    const std::string wait = describe_wait(*rank);
     auto group = std::ranges::find(groups, wait, &Group::first);
     if (group == groups.end()) group = groups.insert(group, {wait, {}});
     group->second.push_back(rank->rank);
@@ -67,18 +70,17 @@ std::string describe_activity(const RankOutcome& rank) {
   const std::string_view state = name_state(rank.state);
   if (status.failure) return concat("has reported an error and is ", state);
   if (!status.attached) return concat("has not yet started its runtime and is ", state);
+  if (status.is_compiling) return concat("is ", state, " while compiling, at step ", status.step);
   if (status.waiting_in.empty()) return concat("has not arrived and is ", state);
   if (is_in_own_kernel(status) && rank.state != ProcessState::kStopped)
-    return concat("has a kernel on its GPU that does not end, from step ", status.step + 1,
-                  " or before");
-  return concat("is ", state, " inside ", describe_wait(status));
+    return concat(rank.is_on_xla ? "has a program on its device" : "has a kernel on its GPU",
+                  " that does not end, from step ", status.step + 1, " or before");
+  return concat("is ", state, " inside ", describe_wait(rank));
 }
 
 bool only_waits(const RankOutcome& rank) {
-  const bool is_frozen =
-      rank.state == ProcessState::kStopped || rank.state == ProcessState::kInDiskWait;
-  return !rank.has_ended && !rank.status.waiting_in.empty() && !is_frozen &&
-         !has_own_error(rank.status) && !is_in_own_kernel(rank.status);
+  return !rank.has_ended && !rank.status.waiting_in.empty() && !rank.is_frozen() &&
+         !rank.status.is_compiling && !has_own_error(rank.status) && !is_in_own_kernel(rank.status);
 }
 
 std::vector<std::string> name_culprits(const Ranks& culprits) {

@@ -69,6 +69,10 @@ bool RankOutcome::has_failed() const {
   return !was_stopped || has_own_error(status);
 }
 
+bool RankOutcome::is_frozen() const {
+  return state == ProcessState::kStopped || state == ProcessState::kInDiskWait;
+}
+
 bool RankOutcome::blames_peer() const {
   if (status.failure) return status.failure->caused_by_peer;
   return tells_of_lost_peer(exception) || std::ranges::any_of(last_lines, tells_of_lost_peer);

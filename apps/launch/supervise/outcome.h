@@ -36,6 +36,7 @@ struct RankOutcome {
   ProcessState state = ProcessState::kUnknown;  // in a snapshot of one that has not ended
   OomKills oom_kills;                           // during its life, if SIGKILL ended it
   std::string host;
+  bool is_on_xla = false;  // so its device is not to be called a GPU
 
   /// It exited with 0 of its own accord.
   [[nodiscard]] bool has_finished() const;
@@ -43,6 +44,8 @@ struct RankOutcome {
   [[nodiscard]] bool has_saved() const;
   /// It ended badly before it was asked to, or had reported an error of its own.
   [[nodiscard]] bool has_failed() const;
+  /// Of a snapshot.
+  [[nodiscard]] bool is_frozen() const;
   /// It failed in a collective, so the cause is another rank.
   [[nodiscard]] bool blames_peer() const;
 };

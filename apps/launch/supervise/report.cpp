@@ -74,6 +74,7 @@ void describe_failure(const std::vector<RankOutcome>& ranks, const RankOutcome& 
                       std::vector<std::string>& lines) {
   lines.push_back(concat(identify(cause), ' ', how_it_ended(cause),
                          cause.status.attached ? concat(" at step ", cause.status.step) : "",
+                         cause.status.is_compiling ? ", while compiling" : "",
                          describe_others(ranks, cause), '.'));
   quote_exception(cause, lines);
   if (cause.blames_peer()) lines.push_back(explain_lost_peer(ranks));

@@ -3,6 +3,8 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 
 #include "apps/common/process/signals.h"
 
@@ -22,6 +24,11 @@ std::optional<fs::path> make_log_folder(const Attempt& attempt, int local_rank) 
   return folder;
 }
 
+bool uses_xla(const Settings& settings) {
+  const std::string device = settings.text("hardware.device");
+  return device == "xla" || device == "tpu";
+}
+
 }  // namespace
 
 Worker::Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place,
@@ -33,7 +40,10 @@ Worker::Worker(const Job& job, const Attempt& attempt, const WorkerPlace& place,
       errors_(STDERR_FILENO, job.output.route(place, STDERR_FILENO, job.host), log_folder_,
               console),
       process_(start(job, attempt, place, input)),
-      outcome_{.rank = place.rank, .pid = process_.pid(), .host = job.host} {}
+      outcome_{.rank = place.rank,
+               .pid = process_.pid(),
+               .host = job.host,
+               .is_on_xla = uses_xla(job.plan.settings)} {}
 
 RankProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace place,
                           std::optional<int> input) {
@@ -136,6 +146,15 @@ RankOutcome Worker::snapshot() {
   read_output();
   now.last_lines = last_lines();
   return now;
+}
+
+bool Worker::is_compiling() {
+  if (outcome_.has_ended) return false;
+  const RankStatus now = status();
+  if (!now.is_compiling || now.failure) return false;
+  // A wrapper script may outlive its program, whose page then stays as it was.
+  const bool is_gone = now.pid != outcome_.pid && ::kill(now.pid, 0) != 0 && errno == ESRCH;
+  return !is_gone && !snapshot().is_frozen();
 }
 
 std::vector<std::string> Worker::last_lines() const {

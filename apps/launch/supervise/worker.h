@@ -56,6 +56,8 @@ class Worker {
   void update_outcome(const OomCounter& oom_counter);
   /// The outcome so far, with the present status, state and last lines.
   [[nodiscard]] RankOutcome snapshot();
+  /// Not if it has frozen, died or failed in the middle of that.
+  [[nodiscard]] bool is_compiling();
   [[nodiscard]] const RankOutcome& outcome() const { return outcome_; }
   [[nodiscard]] RankStatus status() const { return status_page_.read(); }
 

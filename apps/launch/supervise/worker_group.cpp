@@ -198,7 +198,7 @@ Instant WorkerGroup::next_check() const {
 
 void WorkerGroup::check_progress() {
   const Instant now = Clock::now();
-  const Seconds elapsed = now - std::exchange(last_check_, now);
+  Seconds elapsed = now - std::exchange(last_check_, now);
   std::vector<RankOutcome> ranks = outcomes();
   auto rank = ranks.begin();
   for (const Worker& worker : workers_) (rank++)->status = worker.status();
@@ -207,6 +207,12 @@ void WorkerGroup::check_progress() {
   if (!is_saving_ && std::ranges::any_of(ranks, wants_to_save)) {
     is_saving_ = has_new_save_request_ = true;
     console_.set_urgent(true);
+  }
+  const bool was_compiling =
+      std::exchange(is_compiling_, std::ranges::any_of(workers_, &Worker::is_compiling));
+  if (was_compiling || is_compiling_ || is_job_compiling_) {
+    elapsed = Seconds(0);
+    stragglers_.drop_window();
   }
   const Clock::duration stopped_time = Clock::stopped_time();
   if (stopped_time != std::exchange(stopped_time_, stopped_time)) stragglers_.drop_window();

@@ -47,6 +47,9 @@ class WorkerGroup {
   std::vector<RankOutcome> snapshots();
   /// On several nodes a stall is left to the coordinator, as the rank to blame may be anywhere.
   std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
+  /// While a rank of the job compiles, here or on another node, no wait counts towards a hang.
+  [[nodiscard]] bool is_compiling() const { return is_compiling_; }
+  void set_job_compiling(bool is_compiling) { is_job_compiling_ = is_compiling; }
   /// Since the last call, SIGUSR1 has come, or a rank has had a signal to save from elsewhere.
   bool take_save_request() { return std::exchange(has_new_save_request_, false); }
   /// A rank has said that it will save, so the request is sure to end the attempt.
@@ -96,6 +99,8 @@ class WorkerGroup {
   Instant last_check_ = Clock::now();
   Clock::duration stopped_time_ = Clock::stopped_time();  // at the last check
   bool is_suspended_ = false;
+  bool is_compiling_ = false;      // at the last check
+  bool is_job_compiling_ = false;  // as the coordinator says
   bool is_saving_ = false;
   bool has_new_save_request_ = false;
   bool was_asked_too_late_ = false;

@@ -72,7 +72,8 @@ class ShmBackend : public c10d::Backend {
  public:
   ShmBackend(std::unique_ptr<shm::Segment> segment, std::chrono::milliseconds timeout)
       : Backend(segment->rank(), segment->size()),
-        queues_(std::make_shared<Queues>(std::move(segment), timeout)) {}
+        queues_(std::make_shared<Queues>(std::move(segment), timeout)),
+        first_timeout_(timeout) {}
   ShmBackend(const ShmBackend&) = delete;
   ShmBackend& operator=(const ShmBackend&) = delete;
   ~ShmBackend() override { queues_->transport.abort(); }
@@ -80,6 +81,9 @@ class ShmBackend : public c10d::Backend {
   // NOLINTNEXTLINE(readability-const-return-type): c10d's signature
   const std::string getBackendName() const override { return "shm"; }
   void abort() override { queues_->transport.abort(); }
+  void setTimeout(std::chrono::milliseconds timeout) override {
+    queues_->transport.set_timeout(timeout == c10d::kUnsetTimeout ? first_timeout_ : timeout);
+  }
 
   WorkPtr barrier(const c10d::BarrierOptions& /*options*/) override {
     return collective({}, [](Transport& transport) { transport.barrier({.name = {"barrier"}}); });
@@ -188,6 +192,7 @@ class ShmBackend : public c10d::Backend {
   }
 
   std::shared_ptr<Queues> queues_;
+  std::chrono::milliseconds first_timeout_;
   int cores_ = cores_in_affinity_mask();
 };
 

@@ -82,9 +82,9 @@ void Transport::await(Futex& futex, const Ready& ready, int peer, const Call& ca
     if (!segment_->is_present(peer) && !ready(futex.value.load())) {
       throw PeerError(concat("rank ", peer, " ended without joining this ", call.name.data()));
     }
-    if (waited > timeout_) {
+    if (const std::chrono::milliseconds timeout = timeout_; waited > timeout) {
       throw PeerError(concat("rank ", peer, " has not joined this ", call.name.data(), " after ",
-                             std::chrono::duration<double>(timeout_).count(),
+                             std::chrono::duration<double>(timeout).count(),
                              " s; if it is only busy, raise --hang-timeout"));
     }
   }

@@ -30,6 +30,8 @@ class Transport {
   void send(const Call& call, std::span<const std::byte> data, int to);
   void receive(const Call& call, std::span<std::byte> data, int from);
 
+  /// From any thread, also for the waits that are under way.
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
   /// Makes every wait, now or later, throw.
   void abort() { aborted_ = true; }
 
@@ -49,7 +51,7 @@ class Transport {
   std::unique_ptr<Segment> segment_;
   int rank_;
   int size_;
-  std::chrono::milliseconds timeout_;
+  std::atomic<std::chrono::milliseconds> timeout_;
   std::chrono::microseconds spin_;
   std::uint32_t rounds_ = 0;
   std::atomic<bool> aborted_ = false;

@@ -23,6 +23,7 @@ struct Levels {
     c10d::AllreduceOptions options;
     options.reduceOp = op;
     options.timeout = timeout;
+    (*on_host)->setTimeout(timeout);  // it takes none from a call, and these run one at a time
     try {
       (*on_host)->allreduce(tensors, options)->wait();
       if (leaders) (*leaders)->allreduce(tensors, options)->wait();

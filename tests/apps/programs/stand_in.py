@@ -26,7 +26,10 @@ FIELDS = {
     "pid": (4068, "i"),
     "wait_began": (4072, "q"),
     "waited": (4080, "q"),
+    "device_wait_began": (4088, "q"),
+    "device_waits_in": (4096, "32s"),
     "wants_to_save": (4128, "?"),
+    "compilations": (4132, "i"),
 }
 
 with open(os.environ["XLAUNCH_STATUS_FILE"], "r+b") as file:
@@ -47,6 +50,10 @@ def attach(entered=811):
 def enter(name="all_reduce", number=812):
     attach(number)
     put(collective=name.encode(), wait_began=time.monotonic_ns(), waiting=True)
+
+
+def wait_on_device(name):
+    put(device_waits_in=name.encode(), device_wait_began=time.monotonic_ns())
 
 
 def lose_peer():
