@@ -2,38 +2,16 @@
 
 #include <algorithm>
 #include <fstream>
-#include <numeric>
 
 #include "lib/base/environment.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "runtime/device/xla/pjrt/compile_options.h"
 #include "runtime/device/xla/pjrt/handles.h"
+#include "runtime/device/xla/pjrt/transfer.h"
 
 namespace xlaunch::detail::xla {
 namespace {
-
-PJRT_Buffer_Type buffer_type(c10::ScalarType type) {
-  using enum c10::ScalarType;
-  // clang-format off
-  switch (type) {
-    case Bool: return PJRT_Buffer_Type_PRED;
-    case Char: return PJRT_Buffer_Type_S8;
-    case Short: return PJRT_Buffer_Type_S16;
-    case Int: return PJRT_Buffer_Type_S32;
-    case Long: return PJRT_Buffer_Type_S64;
-    case Byte: return PJRT_Buffer_Type_U8;
-    case UInt16: return PJRT_Buffer_Type_U16;
-    case UInt32: return PJRT_Buffer_Type_U32;
-    case UInt64: return PJRT_Buffer_Type_U64;
-    case Half: return PJRT_Buffer_Type_F16;
-    case BFloat16: return PJRT_Buffer_Type_BF16;
-    case Float: return PJRT_Buffer_Type_F32;
-    case Double: return PJRT_Buffer_Type_F64;
-    default: throw std::runtime_error(concat("the XLA device has no arrays of type ", type));
-  }
-  // clang-format on
-}
 
 /// The first processor's model and instruction sets, on x86 and on Arm.
 std::string host_processor() {
@@ -80,44 +58,10 @@ class PjrtClient final : public Client {
 
   std::shared_ptr<Buffer> upload(std::size_t device, const void* data, c10::ScalarType type,
                                  c10::IntArrayRef shape) override {
-    static constexpr std::max_align_t kNothing{};
-    const auto made = XLAUNCH_PJRT_CALL(
-        plugin_, PJRT_Client_BufferFromHostBuffer, .client = client_->handle,
-        .data = data ? data : &kNothing, .type = buffer_type(type), .dims = shape.data(),
-        .num_dims = shape.size(),
-        .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
-        .device = handles_.at(device));
-    plugin_.destroy(plugin_.api().PJRT_Event_Destroy,
-                    XLAUNCH_PJRT_ARGS(PJRT_Event_Destroy, .event = made.done_with_host_buffer));
-    return std::make_shared<Buffer>(client_, made.buffer);
+    return to_device(client_, handles_.at(device), data, type, shape);
   }
 
-  void download(const Buffer& buffer, std::span<std::byte> into) override {
-    const auto shape = XLAUNCH_PJRT_CALL(plugin_, PJRT_Buffer_Dimensions, .buffer = buffer.handle);
-    std::vector<std::int64_t> minor_to_major(shape.num_dims);
-    std::iota(minor_to_major.rbegin(), minor_to_major.rend(), 0);
-    // Left to itself, a plugin keeps the device's order of dimensions. XLA takes no strides here.
-    PJRT_Buffer_MemoryLayout row_major{
-        .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
-        .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
-                  .minor_to_major = minor_to_major.data(),
-                  .minor_to_major_size = minor_to_major.size()},
-        .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
-    const auto copy_to = [&](std::span<std::byte> host) {
-      return XLAUNCH_PJRT_CALL(plugin_, PJRT_Buffer_ToHostBuffer, .src = buffer.handle,
-                               .host_layout = &row_major, .dst = host.data(),
-                               .dst_size = host.size());
-    };
-    // With no destination it only tells the size.
-    if (const std::size_t bytes = copy_to({}).dst_size; bytes != into.size()) {
-      throw std::logic_error(concat("an array of ", bytes, " bytes was read as ", into.size()));
-    }
-    await_event(
-        plugin_,
-        into.empty()
-            ? XLAUNCH_PJRT_CALL(plugin_, PJRT_Buffer_ReadyEvent, .buffer = buffer.handle).event
-            : copy_to(into).event);
-  }
+  void download(const Buffer& buffer, std::span<std::byte> into) override { to_host(buffer, into); }
 
   std::string compiler_identity(const Placement& placement) const override {
     const DeviceInfo& device = devices_.at(placement.device);
@@ -140,6 +84,8 @@ class PjrtClient final : public Client {
   }
 
   std::optional<std::string> save(const Executable& executable) override {
+    // The CPU plugin would leave out its code, and say so only when it is run.
+    if (executable.is_from_saved_form) return std::nullopt;
     if (plugin_.api().PJRT_Executable_Serialize == nullptr) return std::nullopt;
     auto args = XLAUNCH_PJRT_ARGS(PJRT_Executable_Serialize, .executable = executable.compiled);
     if (PJRT_Error* error = plugin_.api().PJRT_Executable_Serialize(&args)) {
@@ -160,7 +106,9 @@ class PjrtClient final : public Client {
     const auto made = XLAUNCH_PJRT_CALL(
         plugin_, PJRT_Executable_DeserializeAndLoad, .client = client_->handle,
         .serialized_executable = saved.data(), .serialized_executable_size = saved.size());
-    return adopt(made.loaded_executable, placement);
+    auto executable = adopt(made.loaded_executable, placement);
+    executable->is_from_saved_form = true;
+    return executable;
   }
 
   Launch execute(const Executable& executable, std::span<Buffer* const> arguments,

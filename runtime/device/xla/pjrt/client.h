@@ -77,14 +77,15 @@ class Client {
   [[nodiscard]] virtual std::string compiler_identity(const Placement& placement) const = 0;
   virtual std::shared_ptr<Executable> compile(const std::string& stablehlo,
                                               const Placement& placement) = 0;
-  /// Nothing, if the plugin cannot save programs.
+  /// Nothing, if the plugin cannot save programs, or if this one came from `load`.
   virtual std::optional<std::string> save(const Executable& executable) = 0;
   virtual std::shared_ptr<Executable> load(const std::string& saved,
                                            const Placement& placement) = 0;
 
   /// An argument that the program takes as a donation cannot be used again, unless its position is
   /// in `kept`. `on_end` is called from any thread, perhaps this one, when the device has ended it,
-  /// well or not, and before `wait` returns. It is not called if this throws.
+  /// well or not, and before `wait` returns. It is not called if this throws. A plugin may
+  /// run the program before it returns, so hold no lock that another replica needs.
   virtual Launch execute(const Executable& executable, std::span<Buffer* const> arguments,
                          std::span<const std::int64_t> kept, std::function<void()> on_end) = 0;
 };

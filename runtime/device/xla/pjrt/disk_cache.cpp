@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cstring>
 #include <iomanip>
 
 #include "lib/base/atomic_file.h"
@@ -19,6 +18,13 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kEntryFormat = "xlaunch XLA program 1\n";
 constexpr std::string_view kEntryExtension = ".pjrt";
+constexpr int kHashDigits = 16;
+
+bool is_entry_name(const fs::path& file) {
+  const std::string stem = file.stem();
+  return file.extension() == kEntryExtension && stem.size() == kHashDigits &&
+         stem.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
 
 std::string checksum_of(std::string_view bytes) {
   const std::uint32_t sum = crc32c(bytes.data(), bytes.size());
@@ -85,8 +91,8 @@ std::string DiskCache::key_of(const std::string& stablehlo, const Placement& pla
 }
 
 fs::path DiskCache::file_of(const std::string& key) const {
-  return folder_ / concat(std::hex, std::setfill('0'), std::setw(16), std::hash<std::string>{}(key),
-                          kEntryExtension);
+  return folder_ / concat(std::hex, std::setfill('0'), std::setw(kHashDigits),
+                          std::hash<std::string>{}(key), kEntryExtension);
 }
 
 std::shared_ptr<Executable> DiskCache::find(const std::string& stablehlo,
@@ -133,7 +139,7 @@ void DiskCache::evict() const {
   // Other processes remove entries too, so any of them may be gone.
   std::error_code error;
   for (const fs::directory_entry& file : fs::directory_iterator(folder_)) {
-    if (file.path().extension() != kEntryExtension) continue;
+    if (!is_entry_name(file.path())) continue;
     const fs::file_time_type used = file.last_write_time(error);
     const std::uintmax_t bytes = error ? 0 : file.file_size(error);
     if (!error) entries.push_back({used, bytes, file.path()});

@@ -84,7 +84,10 @@ std::function<void()> watch_launch(const ClientHandle& client, PJRT_Event* event
   auto args = XLAUNCH_PJRT_ARGS(PJRT_Event_OnReady, .event = event, .callback = end_launch,
                                 .user_arg = launch);
   if (PJRT_Error* error = client.plugin->api().PJRT_Event_OnReady(&args)) end_launch(error, launch);
-  return [ended = std::move(ended)] { ended.get(); };
+  return [ended = std::move(ended)] {
+    refuse_forked_child();
+    ended.get();
+  };
 }
 
 }  // namespace xlaunch::detail::xla

@@ -46,6 +46,7 @@ class Executable {
   PJRT_LoadedExecutable* loaded = nullptr;
   PJRT_Executable* compiled = nullptr;
   std::size_t outputs = 0;
+  bool is_from_saved_form = false;
 };
 
 /// Waits for the event, destroys it, and throws its error.

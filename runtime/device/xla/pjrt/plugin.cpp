@@ -2,16 +2,20 @@
 
 #include <c10/util/Exception.h>
 #include <dlfcn.h>
+#include <elf.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
+#include <fstream>
 #include <map>
 #include <mutex>
 
 #include "lib/base/error.h"
 #include "lib/base/text.h"
+#include "runtime/device/xla/pjrt/libtpu.h"
 
 namespace xlaunch::detail::xla {
 namespace {
@@ -23,9 +27,8 @@ constexpr int kOldestMinorVersion = 61;
 /// No function that we call comes later in the table.
 constexpr std::size_t kTableSizeNeeded = PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Buffer_ReadyEvent);
 
-std::atomic<bool> gone = false;
-
-void leave_plugins() { gone = true; }
+std::atomic<bool> is_exiting = false;
+std::atomic<bool> is_forked_child = false;
 
 template <typename... Parts>
 [[noreturn]] void refuse_plugin(const fs::path& file, const Parts&... parts) {
@@ -53,6 +56,14 @@ void require_api_version(const fs::path& file, const PJRT_Api& api) {
   }
 }
 
+/// A linker writes the table of sections last. dlopen dies of SIGBUS on a file that ends early.
+bool is_cut_short(const fs::path& file) {
+  Elf64_Ehdr header{};
+  std::ifstream(file, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof header);
+  return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+         header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_shoff > fs::file_size(file);
+}
+
 const PJRT_Api& open_plugin(const fs::path& file) {
   constexpr std::string_view kRemedy = "; name a plugin's shared library, such as libtpu.so";
   std::error_code error;
@@ -61,9 +72,11 @@ const PJRT_Api& open_plugin(const fs::path& file) {
   if (error) refuse_plugin(file, "cannot be read (", error.message(), ")", kRemedy);
   if (fs::is_directory(status)) refuse_plugin(file, "is a folder", kRemedy);
   if (!fs::is_regular_file(status)) refuse_plugin(file, "is not a regular file", kRemedy);
+  if (is_cut_short(file)) refuse_plugin(file, "is cut short; copy or install it again");
 
-  // XLA reads its level of logging once. This one hides what is only information.
-  setenv("TF_CPP_MIN_LOG_LEVEL", "1", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
+  for (const auto& [name, value] : plugin_variables(current_environment())) {
+    setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): there is no other way
+  }
   void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (library == nullptr) {
     std::string_view reason = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc's is per thread
@@ -79,7 +92,14 @@ const PJRT_Api& open_plugin(const fs::path& file) {
 
 }  // namespace
 
-bool plugins_are_gone() { return gone.load(std::memory_order_relaxed); }
+bool plugins_are_gone() { return is_exiting || is_forked_child; }
+
+void refuse_forked_child() {
+  if (!is_forked_child) return;
+  throw std::runtime_error(
+      "the XLA device cannot be used in a forked child; copy its tensors to the CPU before the "
+      "fork");
+}
 
 std::string on_one_line(std::string_view text) {
   std::string line(trim(text));
@@ -174,8 +194,8 @@ std::shared_ptr<Plugin> load_plugin(const fs::path& file,
   if (!plugin) {
     plugin = std::make_shared<Plugin>(path, api);
     // Registered after the plugin's static objects, so it runs before they are destroyed.
-    std::atexit(leave_plugins);
-    pthread_atfork(nullptr, nullptr, leave_plugins);
+    std::atexit([] { is_exiting = true; });
+    pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
   }
   plugin->require_stablehlo(stablehlo_version);
   return plugin;

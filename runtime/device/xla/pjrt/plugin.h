@@ -17,6 +17,9 @@
 
 namespace xlaunch::detail::xla {
 
+/// Throws in a forked child, where a call would wait for threads that are not there.
+void refuse_forked_child();
+
 class Plugin {
  public:
   /// Initializes it. Throws UsageError if its API is not one that we can call.
@@ -32,6 +35,7 @@ class Plugin {
 
   template <typename Args>
   Args call(PJRT_Error* (*function)(Args*), Args args) const {
+    refuse_forked_child();
     if (PJRT_Error* error = function(&args)) std::rethrow_exception(to_exception(error));
     return args;
   }
