@@ -1,5 +1,6 @@
 #include "runtime/api/failure.h"
 
+#include <atomic>
 #include <ctime>
 #include <fstream>
 #include <iomanip>
@@ -36,17 +37,17 @@ std::string explain_out_of_memory(const std::string& from_allocator, const Job& 
   for_activations.emplace_back("wrap blocks in xlaunch::recompute");
   std::string for_parameters = "use --sharding zero3";
   if (job.world->size() == 1) {
-    for_parameters += " on several GPUs";
+    for_parameters += " on several devices";
   } else if (sharding == "zero3") {
     for_parameters =
-        "lower --bucket-cap-mb, build the model with runtime.shard(), or use more GPUs";
+        "lower --bucket-cap-mb, build the model with runtime.shard(), or use more devices";
   }
   return concat(
       job.world->device().describe(), " is out of memory.\n", from_allocator,
       "\nThe prepared parameters take ", std::fixed, std::setprecision(1), bytes / (1U << 20U),
       " MiB whole, and their gradients and Adam's state three times ", "that; the job has ",
-      job.world->size(), " rank(s) under ", sharding, ".\nIf those fill the GPU, ", for_parameters,
-      ".\nIf activations do, ", join(for_activations, ", or "), '.');
+      job.world->size(), " rank(s) under ", sharding, ".\nIf those fill the device, ",
+      for_parameters, ".\nIf activations do, ", join(for_activations, ", or "), '.');
 }
 
 std::string explain(const std::exception& error, const Job* job) {
@@ -97,13 +98,13 @@ void report_failure(const std::exception& error, const Job* job) {
 
 void report_uncaught_failures(const std::shared_ptr<const Job>& job) {
   // Process-wide, as the handler is.
-  static auto* const latest_job = new std::weak_ptr<const Job>;
+  static auto* const latest_job = new std::atomic<std::weak_ptr<const Job>>;
   *latest_job = job;
   static const std::terminate_handler earlier = std::set_terminate([] {
     try {
       if (const auto thrown = std::current_exception()) std::rethrow_exception(thrown);
     } catch (const std::exception& error) {
-      report_failure(error, latest_job->lock().get());
+      report_failure(error, latest_job->load().lock().get());
     } catch (...) {  // NOLINT(bugprone-empty-catch): the earlier handler names its type
     }
     earlier();

@@ -44,7 +44,7 @@ void release(Unit& unit) {
     if (storage) {
       free_storage(c10::Storage(storage));
     } else {
-      storage_owners().by_storage.erase(id_of(cast.storage));
+      storage_owners().remove(id_of(cast.storage));
     }
     return !storage;
   });
@@ -62,18 +62,17 @@ void refill_cast(const Unit& unit, const c10::Storage& storage) {
 }  // namespace
 
 void ParameterGatherer::manage(Bucket& bucket) {
-  const std::scoped_lock lock(storage_owners().mutex);
+  const std::scoped_lock lock(mutex_);
   Unit& unit = units_.emplace_back(*this, bucket);
-  storage_owners().by_storage[id_of(storage_of(unit))] = &unit;
+  storage_owners().add(id_of(storage_of(unit)), unit);
   free_storage(storage_of(unit));
 }
 
 void ParameterGatherer::forget(const Bucket& bucket) {
-  const std::scoped_lock lock(storage_owners().mutex);
+  const std::scoped_lock lock(mutex_);
   const auto unit = std::ranges::find(units_, &bucket, &Unit::bucket);
   if (unit == units_.end()) return;
-  std::erase_if(storage_owners().by_storage,
-                [&](const auto& entry) { return entry.second == &*unit; });
+  storage_owners().remove_all_of(*unit);
   std::erase(resident_, &*unit);
   units_.erase(unit);
   for (Unit& other : units_) other.successor = {};
@@ -90,7 +89,7 @@ Scope ParameterGatherer::gather_on_use(Phase phase) {
         pinning.reset();
         phase_ = outer;
         if (--depth_ > 0) return;
-        const std::scoped_lock lock(storage_owners().mutex);
+        const std::scoped_lock lock(mutex_);
         release_all_but(nullptr, nullptr);
         current_ = nullptr;
       });
@@ -105,7 +104,7 @@ Scope ParameterGatherer::keep_whole(const std::vector<Bucket*>& buckets) {
   }
   return Scope([this, kept] {
     const Scope unpinned = pin_inputs(false);
-    const std::scoped_lock lock(storage_owners().mutex);
+    const std::scoped_lock lock(mutex_);
     for (Unit* unit : kept) {
       unit->is_changed = true;
       --unit->pins;
@@ -123,7 +122,7 @@ void ParameterGatherer::require_sharded(std::string_view action) const {
 }
 
 void ParameterGatherer::adopt_replaced(Bucket& bucket) {
-  const std::scoped_lock lock(storage_owners().mutex);
+  const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find(units_, &bucket, &Unit::bucket);
   if (found == units_.end()) {
     bucket.adopt_replaced();
@@ -132,8 +131,8 @@ void ParameterGatherer::adopt_replaced(Bucket& bucket) {
   Unit& unit = *found;
   unit.all_gather.wait();  // a prefetch reads the shard, and writes the old storage
   report_changes(unit, false);
-  storage_owners().by_storage.erase(id_of(bucket.adopt_replaced()));
-  storage_owners().by_storage[id_of(storage_of(unit))] = &unit;
+  storage_owners().remove(id_of(bucket.adopt_replaced()));
+  storage_owners().add(id_of(storage_of(unit)), unit);
   if (unit.pins == 0 && &unit != current_ && std::erase(resident_, &unit) > 0) release(unit);
 }
 
@@ -142,7 +141,7 @@ bool ParameterGatherer::is_gathered_view(const at::Tensor& tensor) {
 }
 
 void Unit::pin(const c10::Storage& storage, bool is_written) {
-  const std::scoped_lock lock(storage_owners().mutex);
+  const std::scoped_lock lock(gatherer->mutex_);
   const Scope unpinned = pin_inputs(false);
   const at::NoGradGuard no_grad;
   if (pins == 0 && this != gatherer->current_) gatherer->switch_to(*this);
@@ -152,12 +151,12 @@ void Unit::pin(const c10::Storage& storage, bool is_written) {
 }
 
 void Unit::note_cast(const at::Tensor& source, const at::Tensor& cast) {
-  const std::scoped_lock lock(storage_owners().mutex);
+  const std::scoped_lock lock(gatherer->mutex_);
   if (!source.is_alias_of(bucket->weights()) || cast.is_alias_of(source) || cast.numel() == 0)
     return;
   casts.push_back({cast.storage().getWeakStorageImpl(), source.variable_data(), cast.scalar_type(),
                    cast.strides().vec()});
-  storage_owners().by_storage[id_of(cast.storage())] = this;
+  storage_owners().add(id_of(cast.storage()), *this);
 }
 
 void ParameterGatherer::switch_to(Unit& unit) {

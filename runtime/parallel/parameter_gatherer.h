@@ -64,6 +64,7 @@ class ParameterGatherer {
   void switch_to(Unit& unit);
   void release_all_but(const Unit* kept, const Unit* also_kept);
 
+  std::recursive_mutex mutex_;
   std::shared_ptr<Communicator> shards_;
   std::list<Unit> units_;
   std::vector<Unit*> resident_;

@@ -75,9 +75,24 @@ void install_dispatch_hook() {
 }
 
 StorageOwner* StorageOwners::find(const c10::Storage& storage) {
-  const std::scoped_lock lock(mutex);
-  const auto found = by_storage.find(id_of(storage));
-  return found == by_storage.end() ? nullptr : found->second;
+  const std::scoped_lock lock(mutex_);
+  const auto found = by_storage_.find(id_of(storage));
+  return found == by_storage_.end() ? nullptr : found->second;
+}
+
+void StorageOwners::add(const void* storage, StorageOwner& owner) {
+  const std::scoped_lock lock(mutex_);
+  by_storage_[storage] = &owner;
+}
+
+void StorageOwners::remove(const void* storage) {
+  const std::scoped_lock lock(mutex_);
+  by_storage_.erase(storage);
+}
+
+void StorageOwners::remove_all_of(const StorageOwner& owner) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(by_storage_, [&](const auto& entry) { return entry.second == &owner; });
 }
 
 StorageOwners& storage_owners() {

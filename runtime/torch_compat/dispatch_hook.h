@@ -27,11 +27,17 @@ class StorageOwner {
 };
 
 /// The dispatcher is one for the process, so this table is too.
-struct StorageOwners {
+class StorageOwners {
+ public:
   [[nodiscard]] StorageOwner* find(const c10::Storage& storage);
+  /// These take a storage's `id_of`.
+  void add(const void* storage, StorageOwner& owner);
+  void remove(const void* storage);
+  void remove_all_of(const StorageOwner& owner);
 
-  std::recursive_mutex mutex;
-  std::unordered_map<const void*, StorageOwner*> by_storage;  // by id_of
+ private:
+  std::mutex mutex_;
+  std::unordered_map<const void*, StorageOwner*> by_storage_;
 };
 StorageOwners& storage_owners();
 

@@ -92,7 +92,7 @@ double seconds_of(const xlaunch::Runtime& runtime, const Step& step) {
   runtime.barrier();
   const auto start = std::chrono::steady_clock::now();
   step();
-  if (runtime.device().is_cuda()) torch::cuda::synchronize();
+  bench::wait_for_device(runtime);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -100,6 +100,19 @@ double seconds_of(const xlaunch::Runtime& runtime, const Step& step) {
 double median_of(const xlaunch::Runtime& runtime, std::vector<double> values) {
   std::ranges::sort(values);
   return runtime.all_reduce(values[values.size() / 2], xlaunch::Reduce::kMean);
+}
+
+/// The host's part of a step on an XLA device: until its program has been handed to the plugin.
+std::string tracing_time(const xlaunch::Runtime& runtime, const Step& step) {
+  std::vector<double> times(51);
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    step();
+    time =
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    bench::wait_for_device(runtime);
+  }
+  return R"(, "trace_us": )" + std::to_string(median_of(runtime, times));
 }
 
 /// The median of first / second over single steps taken in turns, which the machine's drift cannot
@@ -198,6 +211,7 @@ int main(int argc, char** argv) {
              std::to_string(paired_ratio(runtime, floor, step, seconds * 1e6 / time));
     }
     if (!exported.empty()) more = exported_ratio(runtime, workload, exported, seconds * 1e6 / time);
+    if (runtime.device().is_privateuseone()) more += tracing_time(runtime, step);
     runtime.print(R"({"workload": ")", name, R"(", "parameters": )", parameters, R"(, "step_us": )",
                   std::fixed, time, more, '}');
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/DeviceAccelerator.h>
 #include <torch/cuda.h>
 #include <xlaunch/runtime.h>
 
@@ -8,6 +9,12 @@
 #include <vector>
 
 namespace bench {
+
+inline void wait_for_device(const xlaunch::Runtime& runtime) {
+  const torch::Device device = runtime.device();
+  if (device.is_cuda()) torch::cuda::synchronize();
+  if (device.is_privateuseone()) at::accelerator::synchronizeDevice(device.index());
+}
 
 /// The median time of `action` in microseconds, over about `seconds`. All ranks call it equally
 /// often. A GPU is waited for after every ten calls, so that the host may run ahead as it does in
@@ -20,7 +27,7 @@ double median_microseconds(const xlaunch::Runtime& runtime, double seconds, cons
   const auto sample = [&] {
     const auto start = Clock::now();
     for (int call = 0; call < calls; ++call) action();
-    if (on_gpu) torch::cuda::synchronize();
+    wait_for_device(runtime);
     return std::chrono::duration<double, std::micro>(Clock::now() - start).count() / calls;
   };
   for (int warm_up = 0; warm_up < 5; ++warm_up) sample();

@@ -237,7 +237,7 @@ def test_alone_it_is_a_world_of_one_and_says_that_the_config_is_not_in_use(alone
     ("variables", "message"),
     [
         ({"XLAUNCH_DEVICE": "cuda"}, "--device cpu"),
-        ({"XLAUNCH_DEVICE": "tpu"}, "libtorch has no TPU device"),
+        ({"XLAUNCH_DEVICE": "tpu"}, "add xlaunch::xla to its target_link_libraries"),
         ({"XLAUNCH_BACKEND": "nccl"}, "cannot carry tensors on cpu"),
         ({"XLAUNCH_PRECISION": "bf61"}, "fp32, bf16 or fp16"),
         ({"XLAUNCH_TF32": "true"}, "needs a CUDA device"),

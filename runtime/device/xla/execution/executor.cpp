@@ -1,7 +1,5 @@
 #include "runtime/device/xla/execution/executor.h"
 
-#include <c10/util/ScopeExit.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -17,13 +15,6 @@ constexpr std::size_t kMostOperations = 500'000;
 constexpr std::int64_t kMostHeldBytes = std::int64_t{256} << 20U;
 
 thread_local Executor* current_executor = nullptr;
-
-auto count_device_time() {
-  return c10::make_scope_exit([start = std::chrono::steady_clock::now()] {
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    Reporter::instance().count([&](Statistics& counts) { counts.device_seconds += time.count(); });
-  });
-}
 
 void spread_bits(const Node& splat, std::int64_t first_byte, std::span<std::byte> into) {
   const std::size_t width = c10::elementSize(splat.type);
@@ -127,7 +118,6 @@ void Executor::launch() {
     monitor->mark([has_ended] { return has_ended->load(); }, trace_.collective());
   Launch started;
   try {
-    const auto timed = count_device_time();
     started = client_->execute(*executable, arguments, kept, [has_ended] { *has_ended = true; });
   } catch (...) {
     *has_ended = true;
@@ -158,10 +148,7 @@ void Executor::wait_through(std::int64_t launch) {
   while (!running_.empty() && running_.front().number <= launch) {
     const Running oldest = std::move(running_.front());
     running_.pop_front();
-    {
-      const auto timed = count_device_time();
-      oldest.wait();
-    }
+    oldest.wait();
     if (!oldest.flags) continue;
     std::vector<std::byte> flags(oldest.errors.size());
     client_->download(*oldest.flags, flags);

@@ -15,8 +15,6 @@ struct Statistics {
   std::int64_t programs_loaded = 0;  // from the disk cache
   std::int64_t launches = 0;
   double compile_seconds = 0;
-  /// In handing programs to the plugin, and in waiting for the device.
-  double device_seconds = 0;
   std::map<std::string, std::int64_t> host_operators;
 };
 Statistics statistics();

@@ -1,0 +1,60 @@
+#include "tests/xla/training/ranks.h"
+
+#include <iostream>
+#include <thread>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+
+#include "runtime/comm/backend.h"
+#include "runtime/device/open.h"
+#include "runtime/device/xla/start.h"
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the runtime takes its settings from the environment
+namespace {
+
+namespace detail = xlaunch::detail;
+
+void run_thread(const detail::Rendezvous& rendezvous,
+                const std::function<void(xlaunch::Runtime&)>& body) {
+  try {
+    const c10::Device id(c10::kPrivateUse1, static_cast<c10::DeviceIndex>(rendezvous.rank));
+    const auto device = detail::open_device(id, {}, xlaunch::StatusPage::attach(""));
+    const auto backend = device->make_backend(detail::make_gloo_backend(rendezvous, "127.0.0.1"));
+    xlaunch::Runtime runtime(*backend, rendezvous.store, id);
+    CHECK(runtime.backend_name() == "xla");
+    body(runtime);
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    std::_Exit(1);  // the other threads would wait for this one
+  }
+}
+
+}  // namespace
+
+int ranks_in_process() {
+  return std::getenv("TEST_THREADS") == nullptr ? 1 : std::stoi(std::getenv("TEST_THREADS"));
+}
+
+void on_each_rank(const Flags& flags, const std::function<void(xlaunch::Runtime&)>& body) {
+  for (const auto& [name, value] : flags) setenv(("XLAUNCH_" + name).c_str(), value.c_str(), 1);
+  {
+    xlaunch::Runtime runtime;  // for threads too, as it opens the plugin
+    const int size = ranks_in_process();
+    const auto store = c10::make_intrusive<c10d::HashStore>();
+    std::vector<std::jthread> threads;
+    for (int rank = 0; size > 1 && rank < size; ++rank) {
+      threads.emplace_back(run_thread,
+                           detail::Rendezvous{store, rank, size, std::chrono::minutes(5)}, body);
+    }
+    if (size == 1) body(runtime);
+  }
+  for (const auto& [name, value] : flags) unsetenv(("XLAUNCH_" + name).c_str());
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+std::int64_t programs_so_far(const xlaunch::Runtime& runtime) {
+  runtime.barrier();
+  const auto counts = detail::xla::statistics();
+  runtime.barrier();
+  return counts.programs_compiled + counts.programs_loaded;
+}
