@@ -100,6 +100,9 @@ struct Rows {
 
 /// For test cases of their own. The first call starts it.
 at::Device device();
+/// An environment variable. TEST_SEED picks the values and one variant of each row,
+/// TEST_ALL_VARIANTS=1 runs them all, and TEST_ROWS only the rows with that text in their names.
+std::string setting(const char* name, const char* usual = "");
 
 }  // namespace operator_table
 
