@@ -1,6 +1,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <future>
 #include <thread>
 
@@ -87,16 +88,15 @@ TEST_CASE("a process runs its replica of a slice" * doctest::test_suite("slice")
 
 // In the rest, what counts is that the process ends well.
 
-/// Its peer never comes.
-Launch start_stuck(Client& client, std::function<void()> on_end) {
-  const Placement pair{0, {client.devices()[0].id, client.devices()[1].id}};
-  const auto program = client.compile(gather_program(2, 4096), pair);
-  return run(client, *program, upload(client, {1, 2}), {}, std::move(on_end));
-}
-
 TEST_CASE("a client is dropped while it is stuck" * doctest::test_suite("drop")) {
-  static bool ended = false;
-  start_stuck(*client_of(cpu_plugin()), [] { ended = true; });
+  static std::atomic<bool> ended = false;
+  {
+    const auto client = client_of(cpu_plugin());
+    // Its peer never comes.
+    const Placement pair{0, {client->devices()[0].id, client->devices()[1].id}};
+    const auto program = client->compile(gather_program(2, 4096), pair);
+    run(*client, *program, upload(*client, {1, 2}), {}, [] { ended = true; });
+  }
   CHECK_FALSE(ended);
 }
 
@@ -106,9 +106,13 @@ TEST_CASE("the process exits with work in flight" * doctest::test_suite("exit"))
   static std::vector<Launch> launches;
   client = client_of(cpu_plugin());
   const auto program = client->compile(kLongProgram, alone(*client, 2));
-  launches.push_back(start_stuck(*client, {}));
   launches.push_back(run(*client, *program, upload(*client, {1, 2}, 2)));
-  launches.push_back(run(*client, *program, launches.back().outputs[0]));
+  static std::atomic<bool> ended = false;
+  launches.push_back(run(*client, *program, launches.back().outputs[0], {}, [] { ended = true; }));
+  // Like a static object that the plugin makes late, this runs before the earlier handlers.
+  std::atexit([] {
+    if (!ended) std::_Exit(1);
+  });
   CHECK(launches.back().outputs.size() == 2);
 }
 

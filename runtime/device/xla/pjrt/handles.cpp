@@ -19,6 +19,7 @@ struct RunningLaunch {
   PJRT_Event* event;
   std::function<void()> on_end;
   std::promise<void> ended;
+  ExitDelay exit_delay;
 };
 
 void end_launch(PJRT_Error* error, void* user_arg) {

@@ -3,10 +3,8 @@
 #include <c10/util/Exception.h>
 #include <dlfcn.h>
 #include <elf.h>
-#include <pthread.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -26,9 +24,6 @@ namespace fs = std::filesystem;
 constexpr int kOldestMinorVersion = 61;
 /// No function that we call comes later in the table.
 constexpr std::size_t kTableSizeNeeded = PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Buffer_ReadyEvent);
-
-std::atomic<bool> is_exiting = false;
-std::atomic<bool> is_forked_child = false;
 
 template <typename... Parts>
 [[noreturn]] void refuse_plugin(const fs::path& file, const Parts&... parts) {
@@ -91,15 +86,6 @@ const PJRT_Api& open_plugin(const fs::path& file) {
 }
 
 }  // namespace
-
-bool plugins_are_gone() { return is_exiting || is_forked_child; }
-
-void refuse_forked_child() {
-  if (!is_forked_child) return;
-  throw std::runtime_error(
-      "the XLA device cannot be used in a forked child; copy its tensors to the CPU before the "
-      "fork");
-}
 
 std::string on_one_line(std::string_view text) {
   std::string line(trim(text));
@@ -193,9 +179,7 @@ std::shared_ptr<Plugin> load_plugin(const fs::path& file,
   std::shared_ptr<Plugin>& plugin = loaded[&api];
   if (!plugin) {
     plugin = std::make_shared<Plugin>(path, api);
-    // Registered after the plugin's static objects, so it runs before they are destroyed.
-    std::atexit([] { is_exiting = true; });
-    pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+    watch_exit_and_fork();
   }
   plugin->require_stablehlo(stablehlo_version);
   return plugin;

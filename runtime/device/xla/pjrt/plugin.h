@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "runtime/device/xla/pjrt/client.h"
+#include "runtime/device/xla/pjrt/process.h"
 
 /// The arguments of a PJRT function. A plugin learns from their size which fields we know of.
 #define XLAUNCH_PJRT_ARGS(function, ...) \
@@ -16,9 +17,6 @@
   (plugin).call((plugin).api().function, XLAUNCH_PJRT_ARGS(function, __VA_ARGS__))
 
 namespace xlaunch::detail::xla {
-
-/// Throws in a forked child, where a call would wait for threads that are not there.
-void refuse_forked_child();
 
 class Plugin {
  public:
@@ -58,10 +56,6 @@ class Plugin {
   std::vector<std::int64_t> oldest_stablehlo_;  // empty if it does not say
   std::vector<std::int64_t> newest_stablehlo_;
 };
-
-/// In a forked child, which lacks the plugins' threads, and while the process exits, when their
-/// static objects may be destroyed already. What they hold is then left to the system.
-bool plugins_are_gone();
 
 template <typename Args>
 void Plugin::destroy(PJRT_Error* (*function)(Args*), Args args) const noexcept {

@@ -2,6 +2,10 @@
 // replicas too, on its spare devices: a rank writes each launch, with its program and arguments,
 // to a file for each peer, where a thread replays it. Such a launch first waits for its arguments.
 // The files are in a new folder in rank 0's working folder.
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <filesystem>
@@ -22,7 +26,19 @@ auto& slice_folder = *new fs::path;
 /// The CPU plugin leaves out the code when it saves a program that it has loaded.
 auto& saved_programs = *new std::map<const PJRT_LoadedExecutable*, std::string>;
 std::mutex slice_mutex;
-int published = 0;
+std::atomic<int> published = 0;
+std::atomic<int> replaying = 0;
+std::atomic<bool> is_exiting = false;
+
+/// The real plugin's static destructors free the code that a replay runs. This comes before them.
+struct ExitWait {
+  ~ExitWait() {
+    is_exiting = true;
+    for (int waited = 0; replaying > 0 && waited < 3000; ++waited) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+};
 
 fs::path launch_file(int from, int to, int number) {
   return slice_folder /
@@ -109,7 +125,11 @@ void follow(PJRT_Client* client, PJRT_Device* device, int peer, int rank) {
     while (!fs::exists(path)) std::this_thread::sleep_for(std::chrono::milliseconds(2));
     std::ifstream file(path, std::ios::binary);
     fs::remove(path);
-    replay(file, client, device, programs);
+    ++replaying;
+    const bool is_needed = !is_exiting || number < published;
+    if (is_needed) replay(file, client, device, programs);
+    --replaying;
+    if (!is_needed) return;
   }
 }
 
@@ -127,6 +147,9 @@ std::string make_slice_folder() {
 
 void join_slice(PJRT_Client* client, const std::string& folder) {
   slice_folder = folder;
+  if (syscall(SYS_gettid) == getpid()) {
+    thread_local const ExitWait wait;
+  }
   for (int peer = 0; peer < world_size(); ++peer) {
     if (peer == own_rank()) continue;
     std::thread(follow, client, chip_of(client, peer), peer, own_rank()).detach();
