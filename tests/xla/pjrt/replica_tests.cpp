@@ -47,6 +47,7 @@ TEST_CASE("threads run their own replicas" * doctest::test_suite("threads")) {
     ids.reserve(devices.size());
     for (const std::size_t device : devices) ids.push_back(client->devices().at(device).id);
     std::vector<std::future<bool>> ranks;
+    ranks.reserve(devices.size());
     for (int rank = 0; const std::size_t device : devices) {
       ranks.push_back(std::async(std::launch::async, gathers_in_order, std::ref(*client),
                                  Placement{device, ids}, rank++, ballast));
