@@ -66,6 +66,12 @@ class XlaDevice : public Device {
         return true;  // rank 0 serves the store, and may have finished
       }
     });
+    const Client& client = Platform::instance().client();
+    if (client.devices().size() > 1 && client.all_devices() > client.devices().size()) {
+      Reporter::instance().warn(
+          "devices", concat("the plugin gives each process ", client.devices().size(),
+                            " devices; a rank uses one, and its collectives go through the host"));
+    }
   }
   BackendHandle make_backend(const BackendHandle& on_host) override {
     return make_xla_backend(executor(), on_host);

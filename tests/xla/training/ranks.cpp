@@ -12,14 +12,14 @@
 // NOLINTBEGIN(concurrency-mt-unsafe): the runtime takes its settings from the environment
 namespace {
 
-namespace detail = xlaunch::detail;
+namespace internal = xlaunch::detail;
 
-void run_thread(const detail::Rendezvous& rendezvous,
+void run_thread(const internal::Rendezvous& rendezvous,
                 const std::function<void(xlaunch::Runtime&)>& body) {
   try {
     const c10::Device id(c10::kPrivateUse1, static_cast<c10::DeviceIndex>(rendezvous.rank));
-    const auto device = detail::open_device(id, {}, xlaunch::StatusPage::attach(""));
-    const auto backend = device->make_backend(detail::make_gloo_backend(rendezvous, "127.0.0.1"));
+    const auto device = internal::open_device(id, {}, xlaunch::StatusPage::attach(""));
+    const auto backend = device->make_backend(internal::make_gloo_backend(rendezvous, "127.0.0.1"));
     xlaunch::Runtime runtime(*backend, rendezvous.store, id);
     CHECK(runtime.backend_name() == "xla");
     body(runtime);
@@ -44,7 +44,7 @@ void on_each_rank(const Flags& flags, const std::function<void(xlaunch::Runtime&
     std::vector<std::jthread> threads;
     for (int rank = 0; size > 1 && rank < size; ++rank) {
       threads.emplace_back(run_thread,
-                           detail::Rendezvous{store, rank, size, std::chrono::minutes(5)}, body);
+                           internal::Rendezvous{store, rank, size, std::chrono::minutes(5)}, body);
     }
     if (size == 1) body(runtime);
   }
@@ -54,7 +54,7 @@ void on_each_rank(const Flags& flags, const std::function<void(xlaunch::Runtime&
 
 std::int64_t programs_so_far(const xlaunch::Runtime& runtime) {
   runtime.barrier();
-  const auto counts = detail::xla::statistics();
+  const auto counts = internal::xla::statistics();
   runtime.barrier();
   return counts.programs_compiled + counts.programs_loaded;
 }
