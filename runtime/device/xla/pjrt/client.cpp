@@ -156,7 +156,7 @@ class PjrtClient final : public Client {
 
   std::string options_for(const Placement& placement) const {
     require_own_replica(placement);
-    return compile_options(placement.replicas);
+    return compile_options(placement.replicas, platform_);
   }
 
   std::shared_ptr<Executable> adopt(PJRT_LoadedExecutable* loaded, const Placement& placement) {

@@ -24,7 +24,7 @@ std::string proto_bytes(int field, const std::string& value) {
 
 }  // namespace
 
-std::string compile_options(std::span<const int> replicas) {
+std::string compile_options(std::span<const int> replicas, std::string_view platform) {
   std::string ids;
   for (const int id : replicas) ids += proto_varint(id);
   const std::string computation_device = proto_bytes(/*replica_device_ids*/ 1, ids);
@@ -37,7 +37,12 @@ std::string compile_options(std::span<const int> replicas) {
                                     proto_integer(/*num_replicas*/ 4, std::ssize(replicas)) +
                                     proto_integer(/*num_partitions*/ 5, 1) +
                                     proto_bytes(/*device_assignment*/ 9, assignment);
-  return proto_bytes(/*executable_build_options*/ 3, build_options);
+  std::string options = proto_bytes(/*executable_build_options*/ 3, build_options);
+  if (platform != "cpu") return options;
+  // By default, the CPU's maximum and minimum drop a NaN.
+  const std::string keep_nan = proto_bytes(/*key*/ 1, "xla_cpu_enable_fast_min_max") +
+                               proto_bytes(/*value*/ 2, proto_integer(/*bool_field*/ 2, 0));
+  return options + proto_bytes(/*env_option_overrides*/ 7, keep_nan);
 }
 
 }  // namespace xlaunch::detail::xla
