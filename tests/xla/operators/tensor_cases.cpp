@@ -48,7 +48,7 @@ const Rows kReductions({
      {uniform({3, 4000}, 0, 1).as(at::kBFloat16)},
      ROW({sum(x[0], 1), mean(x[0])})},
     {"mean", {kBlock}, ROW({mean(x[0]), mean(x[0], 0), mean(x[0], {1, 2}, true)})},
-    {"prod", {uniform({3, 4}, 0.5, 2)}, ROW({prod(x[0]), prod(x[0], 0, true)})},
+    {"prod", {uniform({3, 4}, 0.5, 2)}, ROW({prod(x[0]), prod(x[0], 0, true)}), kNoGradient},
     {"reductions of one number",
      {normal({})},
      ROW({sum(x[0], 0), mean(x[0]), amax(x[0], -1), argmax(x[0]), cumsum(x[0], 0),

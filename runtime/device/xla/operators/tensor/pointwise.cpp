@@ -112,6 +112,12 @@ Value times_logarithm(const Value& x, const Value& y) {
   return select(is_zero, constant(0, x->type), x * unary(Op::kLog, y));
 }
 
+Value log_odds(const Operands& x) {
+  Value p = x[0];
+  if (x.call.has(1)) p = binary(Op::kMinimum, binary(Op::kMaximum, p, x[1]), 1.0 - x[1]);
+  return unary(Op::kLog, p / (1.0 - p));
+}
+
 double largest_finite(Type type) {
   if (type == c10::kHalf) return std::numeric_limits<c10::Half>::max();
   if (type == c10::kBFloat16) return std::numeric_limits<c10::BFloat16>::max();
@@ -220,6 +226,7 @@ void add_real_functions(Lowerings& table) {
              {"sinh", real(+[](X x) { return unary(Op::kTanh, x) * hyperbolic_cosine(x); })},
              {"cosh", real(hyperbolic_cosine)},
              {"tanh", real(Op::kTanh)},
+             {"logit", by_element(Domain::kReal, 0, 0, log_odds)},
              {"sigmoid", real(Op::kLogistic)},
              {"erf", real(+[](X x) {
                 if (x->type == c10::kDouble) throw NotLowered();

@@ -130,7 +130,7 @@ Results sample_integers(const Call& call, std::int64_t from, std::optional<std::
       static_cast<std::uint64_t>(last) - static_cast<std::uint64_t>(from) + 1;
   Value bits = draw_digits(call, call.tensor(0).sizes(), 64);
   if (count != 0) bits = binary(Op::kRemainder, bits, number(count, c10::kUInt64));
-  return {convert(bits + number(from, c10::kUInt64), c10::kLong)};
+  return {convert(convert(bits + number(from, c10::kUInt64), c10::kLong), type)};
 }
 
 Results sample_permutation(const Call& call) {
