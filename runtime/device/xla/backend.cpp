@@ -120,6 +120,7 @@ class HostBackend : public c10d::Backend {
     (*host_)->shutdown();
   }
   void abort() override { (*host_)->abort(); }
+  void setTimeout(std::chrono::milliseconds timeout) override { (*host_)->setTimeout(timeout); }
 
  protected:
   [[nodiscard]] std::string host_name() const { return (*host_)->getBackendName(); }
