@@ -76,6 +76,14 @@ def xlaunch():
     return path
 
 
+@pytest.fixture(scope="session")
+def pjrt_plugin():
+    """The path of OpenXLA's CPU plugin."""
+    if "TEST_PJRT_PLUGIN" not in os.environ:
+        pytest.skip("needs TEST_PJRT_PLUGIN, which scripts/test.sh sets on x86-64")
+    return Path(os.environ["TEST_PJRT_PLUGIN"])
+
+
 @pytest.fixture
 def launcher(xlaunch):
     """Starts `xlaunch run`, and ends whatever a failed test leaves running."""

@@ -6,6 +6,7 @@
 
 #include "apps/common/net/network.h"
 #include "apps/common/plan/ssh_plan.h"
+#include "apps/common/plan/xla_files.h"
 #include "apps/common/process/program.h"
 #include "apps/common/process/signals.h"
 #include "apps/doctor/machine.h"
@@ -19,7 +20,8 @@ namespace {
 
 constexpr std::string_view kHelp =
     R"(Reports the hardware, versions and limits, then starts a small job with your settings, in which
-the ranks meet and check an all-reduce. Exits with 1 if there is something to fix.
+the ranks meet and check an all-reduce. On a TPU or a PJRT plugin it also reports the plugin, and
+runs a small program. Exits with 1 if there is something to fix.
 
 Usage: xlaunch doctor [OPTIONS]
 
@@ -57,9 +59,16 @@ void check_plan(const LaunchPlan& plan, const Hardware& hardware, Findings& find
     findings.fact("job", job);
   }
   for (const std::string& blocker : plan.blockers) findings.problem("settings", blocker);
+  if (const auto blocker = check_pjrt_plugin(settings)) findings.problem("plugin", *blocker);
 }
 
 std::string remedy_for(int exit_code, const ProbeJob& probe_job) {
+  const std::string device = probe_job.settings.text("hardware.device");
+  if (exit_code == kExitUsage && (device == "xla" || device == "tpu")) {
+    return "do as the line above says. If it asks for xlaunch::xla, build xlaunch-probe again, "
+           "with "
+           "XLAUNCH_PJRT_INCLUDE_DIR set";
+  }
   if (exit_code == kExitUsage) return "change the setting that is named above";
   if (exit_code == 126 || exit_code == 127) {
     return concat(probe_job.probe,
@@ -99,10 +108,6 @@ int try_all_reduce(CommandFunction run, std::vector<std::string> arguments,
   const std::string& probe = probe_job.probe;
   if (findings.problems() > 0) {
     findings.warning(kTopic, "not tried, as the job would not start");
-    return 0;
-  }
-  if (probe_job.settings.text("hardware.device") == "tpu") {
-    findings.warning(kTopic, "not tried, as the probe uses libtorch, which has no TPU device");
     return 0;
   }
   if (access(probe.c_str(), F_OK) != 0) {

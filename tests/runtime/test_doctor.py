@@ -57,6 +57,21 @@ def test_two_nodes_meet(doctor):
     assert "the right sums" in report(second, 0)
 
 
+def test_it_describes_a_plugin_and_runs_a_program_on_it(doctor, pjrt_plugin):
+    output = report(doctor("-n", 2, "--pjrt-plugin", pjrt_plugin), 0)
+    (description,) = (line for line in output.splitlines() if str(pjrt_plugin) in line)
+    assert "PJRT API 0.81" in description
+    assert "x cpu in this process" in description
+    assert "gave the CPU's result" in output
+    assert "2 x pjrt over shm" in output
+
+
+def test_a_file_that_is_no_plugin(doctor, pjrt_plugin):
+    output = report(doctor("-n", 2, "--pjrt-plugin", pjrt_plugin.with_name("__init__.py")), 1)
+    assert sum("__init__.py" in line for line in output.splitlines()) == 1
+    assert "exit code 2" in lines(output, "FIX")
+
+
 def test_a_node_that_never_comes(doctor):
     output = report(doctor(*on_node(0, free_port()), "--join-timeout", 1), 1)
     assert "start the doctor on all 2 nodes" in lines(output, "FIX")
@@ -77,6 +92,7 @@ def test_a_port_in_use(doctor):
     ("flags", "variables", "remedy"),
     [
         (["--device", "cuda"], {}, "use --device cpu"),
+        (["--pjrt-plugin", "absent.so"], {}, "cannot read the PJRT plugin"),
         (["--nnodes", 2], {}, "--master-addr"),
         ([], {"GLOO_SOCKET_IFNAME": "nosuch0"}, 'GLOO_SOCKET_IFNAME names "nosuch0"'),
     ],

@@ -1,4 +1,5 @@
-// The job that `xlaunch doctor` starts: the ranks meet, and check and time two all-reduces.
+// The job that `xlaunch doctor` starts: the ranks meet, and check and time two all-reduces. On an
+// XLA device they first run a small program.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/equal.h>
 #include <torch/version.h>
@@ -7,6 +8,9 @@
 #include <algorithm>
 #include <chrono>
 #include <iomanip>
+
+#include "lib/contract/worker_env.h"
+#include "runtime/device/open.h"
 
 namespace {
 
@@ -37,7 +41,33 @@ double check_all_reduce(const xlaunch::Runtime& runtime, std::int64_t elements) 
   return std::chrono::duration<double>(fastest).count();
 }
 
+/// A layer's output and gradient. Whole numbers this small are exact in any precision.
+at::Tensor small_program(c10::Device device) {
+  const auto matrix = [&](int period) {
+    return at::arange(64).remainder(period).sub(1).view({8, 8}).to(at::kFloat).to(device);
+  };
+  const at::Tensor weights = matrix(3).requires_grad_();
+  const at::Tensor output = matrix(5).mm(weights).relu();
+  output.sum().backward();
+  return output.detach().add(weights.grad()).cpu();
+}
+
+void check_plugin(const xlaunch::Runtime& runtime) {
+  // The public API does not describe a device, and a second handle on it shares the plugin.
+  const auto device = xlaunch::detail::open_device(
+      runtime.device(), xlaunch::read_worker_settings(xlaunch::current_environment()),
+      xlaunch::StatusPage::attach(""));
+  runtime.print("      ", device->describe());
+  if (!at::equal(small_program(runtime.device()), small_program(at::kCPU))) {
+    throw std::runtime_error(
+        "a small program gave another result than on the CPU; try another release of the plugin");
+  }
+  runtime.barrier();
+  runtime.print("      a small program ran on it, and gave the CPU's result");
+}
+
 void probe(xlaunch::Runtime& runtime) {
+  if (runtime.device().is_privateuseone()) check_plugin(runtime);
   constexpr std::int64_t kFloatsInKibibyte = 256;
   const double small = check_all_reduce(runtime, 4 * kFloatsInKibibyte);
   const double large = check_all_reduce(runtime, 4096 * kFloatsInKibibyte);

@@ -99,7 +99,10 @@ class XlaDevice : public Device {
   }
 
   [[nodiscard]] std::string describe() const override {
-    return concat(id, " (", Platform::instance().client().describe(), ')');
+    const Client& client = Platform::instance().client();
+    return concat(id, " (", client.describe(), "; ", client.devices().size(), " x ",
+                  client.devices().front().kind, " in this process, ", client.all_devices(),
+                  " in all)");
   }
 
  private:
