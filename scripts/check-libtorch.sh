@@ -2,6 +2,7 @@
 # Usage: scripts/check-libtorch.sh wheel|conda VERSION [ARCHIVE]
 # Installs that libtorch (a VERSION such as 2.10, or `newest`) under the cache folder, builds
 # examples/outside against it and the archive of scripts/package.sh, and trains on two ranks.
+# On x86-64 it also builds xlaunch::xla, and runs the doctor's probe on the CPU plugin.
 # A wheel is built with this machine's python3 (or $PYTHON), CMake, compiler and CUDA toolkit.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -61,6 +62,10 @@ tar -xzf "$archive" -C xlaunch --strip-components 1
 options=()
 say "Installing libtorch $2 ($kind) for $work"
 "install_$kind"
+if has_pjrt_wheel; then
+  "$repo/scripts/install.sh" pjrt
+  options+=("-DXLAUNCH_PJRT_INCLUDE_DIR=$pjrt_package/include")
+fi
 cmake -S xlaunch/share/xlaunch/examples/outside -B build "${options[@]}" \
   "-DCMAKE_PREFIX_PATH=$work/xlaunch;$libtorch"
 cmake --build build --parallel "$(parallel_jobs 2500)"
@@ -75,4 +80,9 @@ for backend in shm gloo; do
       fail 1 "two ranks ended with the loss \"$loss\", and one rank with $expected"
   done
 done
+if has_pjrt_wheel; then
+  cmake --build build --parallel "$(parallel_jobs 2500)" --target xlaunch-probe
+  xlaunch/bin/xlaunch run -n 2 --pjrt-plugin "$pjrt_package/xla_cpu_pjrt.so" --xla-cache none \
+    --device xla build/xlaunch/bin/xlaunch-probe >&2 || fail 1 "the XLA device does not work"
+fi
 say "libtorch $2 ($kind) works: two ranks end with the loss of one, $expected"

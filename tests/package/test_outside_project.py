@@ -12,9 +12,9 @@ import pytest
 NOT_FOR_THE_RUNTIME = ["Boost", "CLI11", "doctest", "nlohmann_json", "tomlplusplus", "yaml-cpp"]
 
 
-def run(*command):
+def run(*command, exit_code=0):
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert result.returncode == 0, result.stdout
+    assert result.returncode == exit_code, result.stdout
     return result.stdout
 
 
@@ -78,6 +78,42 @@ def test_it_links_the_library_for_exported_models(prefix, configure, build, sour
     configure(f"-Dxlaunch_ROOT={prefix}", f"-DXLAUNCH_FROM_SOURCE={source}")
     build("--target", "names")
     assert run("build/names", Path(__file__).parents[1] / "exported/pytorch-2.10.pt2") == "x\n"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["OFF", pytest.param("ON", marks=pytest.mark.full)])
+def test_only_what_links_xla_has_the_device(prefix, configure, build, pjrt_plugin, source):
+    Path("project/where.cpp").write_text("""
+        #include <xlaunch/runtime.h>
+        int main() { return xlaunch::run([](auto& runtime) { runtime.print(runtime.device()); }); }
+    """)
+    with Path("project/CMakeLists.txt").open("a") as file:
+        file.write("""
+            add_library(where OBJECT where.cpp)
+            target_link_libraries(where PUBLIC xlaunch::runtime)
+            add_executable(without)
+            target_link_libraries(without PRIVATE where)
+            add_executable(with)
+            target_link_libraries(with PRIVATE xlaunch::runtime where xlaunch::xla)
+        """)
+    header = [f"-DXLAUNCH_PJRT_INCLUDE_DIR={pjrt_plugin.parent}/include"] * (source == "ON")
+    configure(f"-Dxlaunch_ROOT={prefix}", f"-DXLAUNCH_FROM_SOURCE={source}", *header)
+    assert "xlaunch_xla" not in build("--target", "without")
+    build("--target", "with")
+    launch = [prefix / "bin/xlaunch", "run", "-n", "2", "--pjrt-plugin", pjrt_plugin]
+    assert "pjrt:0" in run(*launch, "build/with").splitlines()
+    (line,) = run(*launch, "build/without", exit_code=2).splitlines()
+    assert "xlaunch::xla" in line
+
+
+def test_linking_xla_without_its_header_says_what_to_install(prefix, cmake_cache, configure):
+    with Path("project/CMakeLists.txt").open("a") as file:
+        file.write("target_link_libraries(train PRIVATE xlaunch::xla)\n")
+    configure(f"-Dxlaunch_ROOT={prefix}", "-DXLAUNCH_FROM_SOURCE=ON")
+    # This object alone, as the whole program would first build the runtime.
+    target = "CMakeFiles/train.dir/xlaunch_xla_is_missing.cpp.o"
+    said = run(cmake_cache["CMAKE_COMMAND"], "--build", "build", "--target", target, exit_code=1)
+    assert "pip install --target DIR xla-cpu-pjrt" in said
 
 
 def test_a_library_for_another_libtorch_is_not_linked(prefix, configure):
