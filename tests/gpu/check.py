@@ -84,15 +84,29 @@ def suite(machine, name, ranks, *flags):
     assert len(re.findall(r"assertions: +[1-9]\d* \|", output)) == ranks
 
 
+def gap_from_cpu(machine):
+    machine.run_on_cpu("--steps", 20, "--out", "cpu")
+    gap = max(abs(a - b) for a, b in zip(losses("out"), losses("cpu"), strict=True))
+    print(f"  the losses differ from the CPU's in fp32 by up to {gap:.1e}")
+    return gap
+
+
 def training(machine, ranks, sharding, precision):
     flags = ["--sharding", sharding, "--precision", precision, "--tf32", "false"]
     flags += ["--bucket-cap-mb", 0.03, "--accumulation-steps", 2 if ranks == 2 else 1]
     output = machine.run(ranks, flags, "train_gpt", *GPT, "--steps", 20)
     assert f"Training on {ranks} x cuda with the nccl backend" in output
-    machine.run_on_cpu("--steps", 20, "--out", "cpu")
-    gap = max(abs(a - b) for a, b in zip(losses("out"), losses("cpu"), strict=True))
-    print(f"  the losses differ from the CPU's in fp32 by up to {gap:.1e}")
-    assert gap < {"fp32": 1e-3, "fp16": 1e-2, "bf16": 5e-2}[precision]
+    assert gap_from_cpu(machine) < {"fp32": 1e-3, "fp16": 1e-2, "bf16": 5e-2}[precision]
+
+
+def training_on_xla(machine, ranks):
+    options = machine.options
+    flags = ["-n", ranks, "--device", "xla", "--pjrt-plugin", options.pjrt_plugin]
+    flags += ["--xla-cache", "none", "--hang-timeout", 60]
+    command = [options.bin / "train_gpt", *GPT, "--steps", 20]
+    output = machine.finish(machine.launch(*flags, *command, env=machine.variables))
+    assert f"Training on {ranks} x pjrt" in output
+    assert gap_from_cpu(machine) < 1e-3
 
 
 def killed_rank(machine):
@@ -157,6 +171,8 @@ def checks_of(stage, is_simulated):
             (endless_kernel,),
             (suite, "checkpoints", 2),
         ]
+    if stage == "xla":
+        return [(training_on_xla, 1), (training_on_xla, 2)]
     if is_simulated:
         return [(steps, "--rounds", "1", "--no-peers", "--workload", "mlp")]
     beside_peers = [(steps, "--rounds", "2", "--workload", w) for w in ("gpt", "mlp", "wide")]
@@ -186,9 +202,10 @@ def passes(check, machine, arguments, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stage", choices=["nccl", "parity", "recovery", "bench"])
+    parser.add_argument("stage", choices=["nccl", "parity", "recovery", "bench", "xla"])
     parser.add_argument("--launcher", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--bin", type=lambda path: Path(path).resolve(), required=True)
+    parser.add_argument("--pjrt-plugin", type=lambda path: Path(path).resolve())
     parser.add_argument("--seconds", type=float, required=True, help="for the whole stage")
     parser.add_argument("--simulated", action="store_true")
     options = parser.parse_args()
