@@ -1,7 +1,7 @@
 // The table's rows for neural-network operators.
 #include "tests/xla/operators/table.h"
 
-namespace operator_table {
+namespace operator_table::layers {
 namespace {
 
 using at::Reduction::Mean;
@@ -277,4 +277,4 @@ const Rows kRecurrent({
 });
 
 }  // namespace
-}  // namespace operator_table
+}  // namespace operator_table::layers

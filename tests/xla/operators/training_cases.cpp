@@ -10,7 +10,7 @@
 #include "runtime/torch_compat/optimizer_step.h"
 #include "tests/xla/operators/table.h"
 
-namespace operator_table {
+namespace operator_table::layers {
 namespace {
 
 namespace optim = torch::optim;
@@ -179,4 +179,4 @@ TEST_CASE("bad arguments to layers are errors at the call") {
 }
 
 }  // namespace
-}  // namespace operator_table
+}  // namespace operator_table::layers
