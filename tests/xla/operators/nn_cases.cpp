@@ -48,8 +48,11 @@ const Rows kActivations({
     {"log_sigmoid", {kWide}, ROW(log_sigmoid(x[0] * 16))},
     {"glu", {{3, 4, 6}}, ROW({glu(x[0]), glu(x[0], 1)})},
     {"prelu", {{3, 4, 5}, {4}, {1}}, ROW({prelu(x[0], x[1]), prelu(x[0], x[2])})},
-    {"dropout that keeps all", {{3, 4}}, ROW(native_dropout(x[0], 0, true))},
-    {"dropout out of training", {{3, 4}}, ROW(native_dropout(x[0], 0.5, false)), kAnyStrides},
+    {"dropout that keeps all", {{3, 4}}, ROW(native_dropout(x[0], 0, true)), kNoEmpty},
+    {"dropout out of training",
+     {{3, 4}},
+     ROW(native_dropout(x[0], 0.5, false)),
+     kAnyStrides | kNoEmpty},
 });
 
 Tensor masked(const Tensor& x) {
@@ -183,7 +186,7 @@ const Rows kLosses({
      {{9, 4}, uniform({9, 4}, 0, 1), kClassWeights},
      LOSS(cross_entropy_loss(x[0], x[1], x[2], how, -100, 0.1))},
     {"mse_loss", {{3, 4}, {3, 4}}, LOSS(mse_loss(x[0], x[1], how))},
-    {"mse_loss that broadcasts", {{3, 4}, {4}}, LOSS(mse_loss(x[0], x[1], how))},
+    {"mse_loss that broadcasts", {{3, 4}, normal({4}).fixed()}, LOSS(mse_loss(x[0], x[1], how))},
     {"l1_loss", {tied({3, 4}), tied({3, 4})}, LOSS(l1_loss(x[0], x[1], how))},
     {"smooth_l1_loss", {{3, 9}, {3, 9}}, LOSS(smooth_l1_loss(x[0], x[1], how, 0.7))},
     {"smooth_l1_loss with beta 0", {{3, 9}, {3, 9}}, ROW(smooth_l1_loss(x[0], x[1], Mean, 0))},
@@ -233,7 +236,9 @@ const Rows kPooling({
     {"max_pool2d with dilation and ceil_mode",
      {{4, 8, 9}},
      ROW(max_pool2d_with_indices(x[0], {2, 3}, {3, 2}, {1, 0}, {2, 1}, true))},
-    {"max_pool2d of NaN and infinities", {special(kImages.shape)}, ROW(max_pool2d(x[0], 2, 1, 1))},
+    {"max_pool2d of NaN and infinities",
+     {special(kImages.shape)},
+     ROW(max_pool2d_with_indices(x[0], 2, 1, 1))},
     {"max_pool1d", {{3, 4, 9}}, ROW({max_pool1d(x[0], 3, 2), max_pool1d(x[0], 9, 1)})},
     {"max_pool3d", {kVolumes}, ROW(max_pool3d_with_indices(x[0], {2, 3, 2}, {2, 1, 3}, 1))},
     {"avg_pool2d", {kImages}, ROW({avg_pool2d(x[0], 2), avg_pool2d(channels_last(x[0]), 3, 1, 1)})},

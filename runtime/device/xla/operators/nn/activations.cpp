@@ -134,7 +134,8 @@ Results dropout(const Call& call) {
   const auto lowest_kept = static_cast<std::int64_t>(std::min(rate * 0x1p32, 0x1p32 - 1));
   const Value kept = is_at_most(number(lowest_kept, bits->type), bits);
   const Value scale = number(rate == 1 ? 0 : 1 / (1 - rate), x->type);
-  return {result_like(x * zero_unless(kept, scale), input), kept};
+  const Result dropped = result_like(x * zero_unless(kept, scale), input);
+  return {dropped, {kept, dropped.strides}};
 }
 
 }  // namespace

@@ -101,6 +101,8 @@ class Pooling {
     }
   }
 
+  const std::vector<Side>& sides() const { return sides_; }
+
   Value unfold(Value x, const Value& filler) const {
     for (const Side& side : sides_ | std::views::reverse) x = side.unfold(x, filler);
     return x;
@@ -111,7 +113,7 @@ class Pooling {
     return x;
   }
 
-  Value over_taps(Op combiner, const Value& x) const { return reduce(combiner, x, taps_); }
+  Value sum_of_taps(const Value& x) const { return reduce(Op::kAdd, x, taps_); }
 
   /// From a value for each window to one for each of its taps.
   Value to_taps(const Value& x) const {
@@ -126,12 +128,11 @@ class Pooling {
     return expand(reshape(x, narrow_shape), shape);
   }
 
-  /// Of each tap, in its flattened image. Padding comes after everything.
+  /// Of each element, in its flattened image.
   Value positions() const {
     Dims shape(input_.dim(), 1);
     for (const Side& side : sides_) shape[side.dimension] = side.size;
-    return unfold(reshape(iota(at::kInt, {c10::multiply_integers(shape)}, 0), shape),
-                  identity_of(Op::kMinimum, at::kInt));
+    return reshape(iota(at::kInt, {c10::multiply_integers(shape)}, 0), shape);
   }
 
   /// What each window's sum is divided by, from the last two arguments.
@@ -168,21 +169,48 @@ class Pooling {
   std::vector<Side> sides_;
 };
 
+/// Every second element along a dimension. An odd count is filled up with the combiner's identity.
+std::pair<Value, Value> pairs_of(const Value& x, std::int64_t dimension, Op combiner) {
+  Dims margin(x->rank(), 0);
+  margin[dimension] = x->shape[dimension] % 2;
+  const Value even = pad(x, identity_of(combiner, x->type), Dims(x->rank(), 0), margin);
+  Dims starts(x->rank(), 0);
+  Dims steps(x->rank(), 1);
+  steps[dimension] = 2;
+  const Value first = slice(even, starts, even->shape, steps);
+  starts[dimension] = 1;
+  return {first, slice(even, starts, even->shape, steps)};
+}
+
+/// Taps are compared in pairs until one is left. Looking for the one that equals their maximum
+/// could find none, as XLA may compute a value twice, and round it differently.
 Results max_pool(const Call& call, std::int64_t sides) {
   const Pooling pooling(call, 0, sides, true);
-  const Value x = call.value(0);
-  const Value taps = pooling.unfold(x, identity_of(Op::kMaximum, x->type));
-  const Value largest = pooling.over_taps(Op::kMaximum, taps);
-  const Value is_largest =
-      either(is_equal(taps, pooling.to_taps(largest)), compare(Comparison::kNe, taps, taps));
-  const Value first = pooling.over_taps(
-      Op::kMinimum, select(is_largest, pooling.positions(), identity_of(Op::kMinimum, at::kInt)));
-  return {pooling.result(largest), pooling.result(first, at::kLong)};
+  const Value outside = identity_of(Op::kMinimum, at::kInt);
+  Value x = call.value(0);
+  Value positions = pooling.positions();
+  for (const Side& side : pooling.sides() | std::views::reverse) {
+    const Dims shape = side.resized(x->shape, side.windows);
+    x = side.unfold(x, identity_of(Op::kMaximum, x->type));
+    positions = expand(side.unfold(positions, outside), x->shape);
+    for (const std::int64_t taps = side.dimension + 1; x->shape[taps] > 1;) {
+      const auto [left, right] = pairs_of(x, taps, Op::kMaximum);
+      const auto [left_at, right_at] = pairs_of(positions, taps, Op::kMinimum);
+      Value right_wins = either(is_below(left, right), compare(Comparison::kNe, right, right));
+      if (side.padding > 0) right_wins = either(right_wins, is_equal(left_at, outside));
+      x = select(right_wins, right, left);
+      positions = select(right_wins, right_at, left_at);
+    }
+    x = reshape(x, shape);
+    positions = reshape(positions, shape);
+  }
+  return {pooling.result(x), pooling.result(positions, at::kLong)};
 }
 
 Results max_pool_backward(const Call& call, std::int64_t sides) {
   const Pooling pooling(call, 1, sides, true);
-  const Value is_chosen = is_equal(pooling.positions(), pooling.to_taps(call.value(7, at::kInt)));
+  const Value is_chosen = is_equal(pooling.unfold(pooling.positions(), constant(-1, at::kInt)),
+                                   pooling.to_taps(call.value(7, at::kInt)));
   return {pooling.result(
       pooling.fold(zero_unless(is_chosen, pooling.to_taps(widened(call.tensor(0))))))};
 }
@@ -191,7 +219,7 @@ Results average_pool(const Call& call, std::int64_t sides) {
   if (!call.tensor(0).is_floating_point()) throw NotLowered();
   const Pooling pooling(call, 0, sides, false);
   const Value x = widened(call.tensor(0));
-  return {pooling.result(pooling.over_taps(Op::kAdd, pooling.unfold(x, zero_like(x))) /
+  return {pooling.result(pooling.sum_of_taps(pooling.unfold(x, zero_like(x))) /
                          pooling.divisors(call, x->type))};
 }
 
