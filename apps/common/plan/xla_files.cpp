@@ -25,9 +25,8 @@ void resolve_xla_paths(Settings& settings) {
 std::optional<std::string> check_pjrt_plugin(const Settings& settings) {
   const std::string plugin = settings.text("xla.pjrt_plugin");
   if (plugin.empty()) return std::nullopt;
-  const int error = access(plugin.c_str(), R_OK) != 0       ? errno
-                    : std::filesystem::is_directory(plugin) ? EISDIR
-                                                            : 0;
+  int error = access(plugin.c_str(), R_OK) == 0 ? 0 : errno;
+  if (error == 0 && std::filesystem::is_directory(plugin)) error = EISDIR;
   if (error == 0) return std::nullopt;
   return concat(settings.origin("xla.pjrt_plugin").value_or(""), ": cannot read the PJRT plugin ",
                 plugin, " (", error_text(error), "); name its .so file");
