@@ -1,5 +1,4 @@
 // What the general operators do with bad arguments, and with numbers that change.
-#include <doctest/doctest.h>
 
 #include "runtime/device/xla/start.h"
 #include "tests/xla/operators/table.h"

@@ -1,8 +1,6 @@
 // Starts the device, and after a whole run requires that the tests reached every lowering.
-#define DOCTEST_CONFIG_IMPLEMENT
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
-#include <doctest/doctest.h>
 
 #include <iostream>
 #include <mutex>
@@ -11,6 +9,9 @@
 #include "runtime/device/xla/operators/lowering.h"
 #include "runtime/device/xla/start.h"
 #include "tests/xla/operators/table.h"
+
+#define DOCTEST_CONFIG_IMPLEMENT
+#include <doctest/doctest.h>
 
 namespace operator_table {
 namespace {
@@ -62,6 +63,7 @@ at::Device device() {
 
 int main(int argc, char** argv) {
   at::addGlobalCallback(at::RecordFunctionCallback(operator_table::note_call).needsInputs(true));
-  if (const int status = doctest::Context(argc, argv).run(); status != 0 || argc > 1) return status;
-  return operator_table::was_every_lowering_reached() ? 0 : 1;
+  const int status = doctest::Context(argc, argv).run();
+  const bool is_whole_run = argc == 1 && operator_table::setting("TEST_ROWS").empty();
+  return is_whole_run && !operator_table::was_every_lowering_reached() ? 1 : status;
 }

@@ -1,6 +1,5 @@
 // The device draws other numbers than the CPU, so they are held against their distributions.
 #include <ATen/CPUGeneratorImpl.h>
-#include <doctest/doctest.h>
 
 #include "runtime/device/xla/start.h"
 #include "tests/xla/operators/table.h"

@@ -1,6 +1,5 @@
 #include "tests/xla/operators/table.h"
 
-#include <doctest/doctest.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>

@@ -4,11 +4,16 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <c10/util/Logging.h>
 
 #include <functional>
 #include <string>
 #include <tuple>
 #include <vector>
+
+// After libtorch, whose logging has a macro of this name.
+#undef CHECK
+#include <doctest/doctest.h>
 
 namespace operator_table {
 

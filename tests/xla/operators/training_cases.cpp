@@ -1,6 +1,5 @@
 // What the table cannot say of the neural-network operators: optimizers over several steps,
 // dropout's randomness, what causes compiling, and what is refused.
-#include <doctest/doctest.h>
 #include <torch/nn/utils/clip_grad.h>
 #include <torch/optim/adam.h>
 #include <torch/optim/adamw.h>

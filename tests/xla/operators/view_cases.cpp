@@ -1,5 +1,4 @@
 // Views, copies and writes through views.
-#include <doctest/doctest.h>
 
 #include <random>
 
@@ -140,7 +139,7 @@ TEST_CASE("random chains of views and writes give what the CPU gives") {
     const Tensors found = write_through_views(base.to(device()), seed);
     const Tensors expected = write_through_views(base, seed);
     for (std::size_t index = 0; index < found.size(); ++index)
-      CHECK(equal(found[index].cpu(), expected[index]));
+      CHECK_MESSAGE(equal(found[index].cpu(), expected[index]), index);
   }
 }
 

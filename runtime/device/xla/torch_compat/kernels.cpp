@@ -47,11 +47,15 @@ bool is_in_place(const c10::FunctionSchema& schema) {
          schema.returns()[0].alias_info() != nullptr;
 }
 
-void write_result(const at::Tensor& target, const Value& value, bool may_resize) {
+void write_result(const at::Tensor& target, const Result& result, bool may_resize) {
+  const Value& value = result.value;
   if (!value) return;
   TORCH_CHECK(c10::canCast(value->type, target.scalar_type()), "result type ", value->type,
               " can't be cast to the desired output type ", target.scalar_type());
-  if (may_resize && target.sizes() != value->shape) at::native::resize_output(target, value->shape);
+  if (may_resize && target.sizes() != value->shape) {
+    at::native::resize_output(target, value->shape);
+    if (!result.strides.empty()) target.as_strided_(value->shape, result.strides);
+  }
   write(target, value);
 }
 
@@ -103,8 +107,7 @@ class LoweredKernel final : public c10::OperatorKernel {
     } else {
       TORCH_INTERNAL_ASSERT(results.size() >= returns_);
       for (std::size_t index = 0; index < returns_; ++index) {
-        if (!targets.empty())
-          write_result(targets[index].toTensor(), results[index].value, outs_ > 0);
+        if (!targets.empty()) write_result(targets[index].toTensor(), results[index], outs_ > 0);
         returned.push_back(targets.empty() ? tensor_of(results[index]) : targets[index]);
       }
     }
