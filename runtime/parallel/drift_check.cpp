@@ -46,7 +46,11 @@ bool is_edited_since_pass(const ParameterSet& set) {
 }  // namespace
 
 DriftCheck::DriftCheck(Registry& registry, bool is_wanted)
-    : registry_(registry), world_(*registry.layout.world), is_on_(is_wanted && world_.size() > 1) {
+    : registry_(registry),
+      world_(*registry.layout.world),
+      is_on_(is_wanted && world_.size() > 1),
+      compares_after_update_(world_.device().capabilities.is_traced &&
+                             registry.layout.sharded == Sharded::kNothing) {
   if (!is_on_) return;
   registry.gatherer.before_resharding = [](Parameter& parameter) {
     const at::Tensor now = fingerprint(parameter.tensor);
@@ -64,7 +68,8 @@ void DriftCheck::before_update(std::size_t optimizer, std::int64_t updates,
                                std::vector<double> rates) {
   if (!is_on_) return;
   optimizers_[optimizer] = {updates, std::move(rates)};
-  if (passes_deferred_ == 0 && registry_.layout.sharded == Sharded::kNothing) {
+  if (compares_after_update_ ||
+      (passes_deferred_ == 0 && registry_.layout.sharded == Sharded::kNothing)) {
     notice_edits();
     return;
   }
@@ -75,6 +80,16 @@ void DriftCheck::before_update(std::size_t optimizer, std::int64_t updates,
 void DriftCheck::note_updated(const AccumulationState& accumulation) const {
   if (!is_on_) return;
   for (Parameter* parameter : accumulation.parameters) parameter->changes.poll(parameter->tensor);
+}
+
+void DriftCheck::after_update() {
+  if (!is_on_ || !compares_after_update_) return;
+  if (passes_deferred_ == 0) {
+    compare_samples(false);
+    return;
+  }
+  exchange("optimizer.step()");
+  sample_if_due();
 }
 
 void DriftCheck::note_resumed() {
@@ -148,7 +163,7 @@ void DriftCheck::exchange(std::string_view action) {
 void DriftCheck::compare_summaries(const RankValues& gathered, std::size_t first) {
   compare_progress(gathered, first);
   are_edits_due_ = are_edits_due_ || gathered.max(first + kHasEdits) > 0;
-  compare_samples(false);
+  if (!compares_after_update_) compare_samples(false);
 }
 
 void DriftCheck::sample_if_due() {

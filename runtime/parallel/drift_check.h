@@ -34,6 +34,8 @@ class DriftCheck {
   void before_update(std::size_t optimizer, std::int64_t updates, std::vector<double> rates);
   /// After it, so that its own changes are not taken for the program's.
   void note_updated(const AccumulationState& accumulation) const;
+  /// Once the update's program has ended. Collective.
+  void after_update();
   void note_step(std::int64_t step) { step_ = step; }
   /// The ranks have loaded this step, so they agree at it, and the schedule starts again.
   void note_resumed();
@@ -94,6 +96,9 @@ class DriftCheck {
   Registry& registry_;
   const Communicator& world_;
   bool is_on_;
+  /// On a traced device an exchange would cut the update's program in two. Where nothing is
+  /// sharded a difference outlasts the update, so it is looked for afterwards.
+  bool compares_after_update_;
   bool has_trained_ = false;
 
   std::int64_t step_ = 0;

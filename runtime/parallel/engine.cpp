@@ -32,7 +32,7 @@ Engine::Engine(Layout layout, bool checks_drift)
     : registry(std::move(layout), [this](Parameter& parameter) { take_gradient(parameter); }),
       drift(registry, checks_drift) {}
 
-std::optional<RankValues> Engine::backward(const BackwardRequest& request) {
+void Engine::backward(const BackwardRequest& request) {
   if (pass_ != nullptr) throw std::logic_error("backward cannot be called during a backward pass");
   Pass pass{.request = request};
   make_plan(pass);
@@ -56,16 +56,16 @@ std::optional<RankValues> Engine::backward(const BackwardRequest& request) {
   std::optional<RankValues> gathered;
   if (request.closes_update || registry.layout.sharded >= Sharded::kGradients)
     gathered = exchange_plans(pass);
+  if (gathered && request.after_exchange) request.after_exchange(*gathered);
   has_unreduced_ = !gathered;
   run_autograd(pass);
-  if (!gathered) return gathered;
+  if (!gathered) return;
 
   while (pass.started < pass.plan.buckets_to_reduce.size()) start_next(pass);
   for (const auto& pending : pass.plan.buckets_to_reduce)
     pending.bucket->gradients().finish_reduction();
   if (request.closes_update) share_buffers(*gathered);
   drift.after_backward(*gathered, kDrift, request.closes_update);
-  return gathered;
 }
 
 void Engine::share_buffers(const RankValues& gathered) {

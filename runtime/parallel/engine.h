@@ -18,6 +18,8 @@ struct BackwardRequest {
   AccumulationState* only = nullptr;
   /// A number for the other ranks, which is sent with the engine's own exchange.
   double piggyback = 0;
+  /// Gets that exchange, if there is one. It comes before any reduction has been started.
+  std::function<void(const RankValues&)> after_exchange;
 
   [[nodiscard]] bool has_weight() const { return count.value_or(share) > 0; }
 };
@@ -29,12 +31,11 @@ struct BackwardRequest {
 /// learn who has which gradient, and reduce after the pass.
 class Engine {
  public:
-  static constexpr std::size_t kPiggyback = 0;  // its index in what `backward` returns
+  static constexpr std::size_t kPiggyback = 0;  // its index in the exchange
 
   Engine(Layout layout, bool checks_drift);
 
-  /// Returns what the ranks exchanged, if they did.
-  std::optional<RankValues> backward(const BackwardRequest& request);
+  void backward(const BackwardRequest& request);
   /// Reduces whatever the ranks have not yet reduced. Collective.
   void synchronize();
 

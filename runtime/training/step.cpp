@@ -195,6 +195,9 @@ void TrainingStep::run_backward(BackwardRequest request) {
   }
   const std::string finished_lines = request.closes_update ? log_.take_finished() : "";
   request.piggyback = static_cast<double>(finished_lines.size());
+  request.after_exchange = [&](const RankValues& exchanged) {
+    log_.write(world_.gather_texts(finished_lines, exchanged, Engine::kPiggyback));
+  };
   if (request.has_weight() && !request.loss.requires_grad()) {
     throw std::invalid_argument(
         "the loss has no gradient; look for a detach() or a NoGradGuard, or give a count of 0 if "
@@ -207,7 +210,7 @@ void TrainingStep::run_backward(BackwardRequest request) {
   world_.device().flush();
   batches_.loss_is_discarded = !request.has_weight();
   const auto reset = c10::make_scope_exit([this] { batches_.loss_is_discarded = false; });
-  const auto exchanged = engine_.backward(request);
+  engine_.backward(request);
   if (!engine_.drift.trained_leaf().empty()) {
     log_.warn_once(
         concat("a tensor (", engine_.drift.trained_leaf(),
@@ -215,7 +218,6 @@ void TrainingStep::run_backward(BackwardRequest request) {
                "own, and no checkpoint holds it; prepare its model or its optimizer. If that "
                "is meant, use --drift-check false"));
   }
-  if (exchanged) log_.write(world_.gather_texts(finished_lines, *exchanged, Engine::kPiggyback));
   if (optimizers_.empty() && request.closes_update) set_count(count_ + 1);
   awaits_backward_ = false;
   if (optimizers_.empty() || !request.closes_update) world_.device().end_program();
@@ -360,6 +362,7 @@ void TrainingStep::finish_update(UpdateState& state) {
   state.has_updated_in_step = true;
   log_.resolve_step(count_);
   world_.device().end_program();
+  engine_.drift.after_update();
   world_.device().flush();
 }
 

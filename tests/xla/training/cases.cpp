@@ -142,6 +142,7 @@ TEST_CASE("a value that rank 0 reads while the others are at a barrier arrives")
     const double expected = runtime.size() * (runtime.size() - 1) / 2.0;
     if (runtime.is_main()) CHECK(sum[2].item<double>() == expected);
     runtime.barrier();
+    CHECK(sum[0].item<double>() == expected);
   });
 }
 
@@ -152,8 +153,7 @@ TEST_CASE("rates, limits, loss weights and step counts make no new program") {
       programs.push_back(programs_so_far(runtime));
     };
     Loop{.updates = 18, .counts = true, .after_update = count}.check(runtime);
-    // The third update is the first without a comparison of the ranks' weights.
-    CHECK(programs.back() == programs[2]);
+    CHECK(programs.back() == programs.front());
   });
 }
 

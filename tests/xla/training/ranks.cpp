@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
+#include "runtime/api/rank_owner.h"
 #include "runtime/comm/backend.h"
 #include "runtime/device/open.h"
 #include "runtime/device/xla/start.h"
@@ -37,16 +38,20 @@ int ranks_in_process() {
 
 void on_each_rank(const Flags& flags, const std::function<void(xlaunch::Runtime&)>& body) {
   for (const auto& [name, value] : flags) setenv(("XLAUNCH_" + name).c_str(), value.c_str(), 1);
-  {
-    xlaunch::Runtime runtime;  // for threads too, as it opens the plugin
-    const int size = ranks_in_process();
+  if (const int size = ranks_in_process(); size == 1) {
+    xlaunch::Runtime runtime;
+    body(runtime);
+  } else {
+    internal::xla::start_alone(std::getenv("XLAUNCH_PJRT_PLUGIN"));
+    // It sets a variable, which the threads could not do at once.
+    internal::claim_place(xlaunch::current_environment());
     const auto store = c10::make_intrusive<c10d::HashStore>();
     std::vector<std::jthread> threads;
-    for (int rank = 0; size > 1 && rank < size; ++rank) {
+    threads.reserve(size);
+    for (int rank = 0; rank < size; ++rank) {
       threads.emplace_back(run_thread,
                            internal::Rendezvous{store, rank, size, std::chrono::minutes(5)}, body);
     }
-    if (size == 1) body(runtime);
   }
   for (const auto& [name, value] : flags) unsetenv(("XLAUNCH_" + name).c_str());
 }

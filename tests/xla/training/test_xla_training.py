@@ -82,7 +82,10 @@ def test_train_gpt_follows_the_cpu_and_resumes_there(run, launcher, xlaunch, sha
 
 
 @pytest.mark.long
-@sampled(sharding=["zero1"], precision=["bf16", "fp32"], always=[{"precision": "bf16"}])
+@pytest.mark.parametrize(
+    ("sharding", "precision"),
+    [("zero1", "bf16"), *(pytest.param(s, "fp32", marks=pytest.mark.full) for s in ("ddp", "zero3"))],
+)
 def test_a_resumed_run_with_dropout_has_the_same_bits(run, sharding, precision):
     flags = [*XLA, "--sharding", sharding, "--precision", precision]
     arguments = [*SMALL, "--dropout", 0.1]
@@ -151,6 +154,8 @@ def test_slow_things_are_told_once(run):
 def test_a_mock_slice_trains_with_collectives_inside_its_programs(run, mock):
     result = run(2, mock, "train_gpt", *SMALL, "--steps", 6, env={"MOCK_PJRT_TPU": "v4"})
     assert "with the xla backend" in result.stdout
+    # Start-up, the update, the comparison of weights, and the sample.
+    assert summary(result) == (4, 0, "no operator ran on the host")
     run(1, [], "train_gpt", *SMALL, "--steps", 6, "--out", "cpu")
     assert losses("out") == pytest.approx(losses("cpu"), abs=1e-4)
 
@@ -171,7 +176,7 @@ FEW_STEPS = ["xla_training_tests", "--test-case=parity:*"]
 def test_a_hang_in_the_device_names_its_rank(run, mock):
     hang = {"MOCK_PJRT_RANK": "1", "MOCK_PJRT_HANG_AT": "5"}
     result = run(2, [*mock, "--hang-timeout", 3], *FEW_STEPS, env=hang, code=124)
-    assert re.search(r"xlaunch: .*rank 1 .*XLA", result.stderr), result.stderr
+    assert re.search(r"rank 1 \(.*\) has a program on its device that does not end", result.stderr), result.stderr
 
 
 def test_a_slow_compilation_is_no_hang(run, mock):

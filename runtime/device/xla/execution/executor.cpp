@@ -160,7 +160,11 @@ void Executor::wait_through(std::int64_t launch) {
 
 bool Executor::use_replicas(const std::vector<int>& device_ids) {
   const Scope scope(*this);
-  if (replicas_.empty()) replicas_ = device_ids;
+  if (replicas_.empty()) {
+    replicas_ = device_ids;
+    constexpr float kZero = 0;
+    trace_.start_order(upload(&kZero, c10::kFloat, 1));
+  }
   return replicas_ == device_ids;
 }
 

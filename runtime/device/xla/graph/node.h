@@ -96,7 +96,7 @@ enum class Op : std::uint8_t {
   /// uint32 bits from Threefry, whose uint64[2] input is the key and the counter.
   kRandomBits,
 
-  // Over all replicas, of a flat array. A second input is the collective that must come before.
+  // Over all replicas, of a flat array. A second input is flat too, and must be computed before.
   kAllReduce,      // {combiner}
   kReduceScatter,  // {combiner}
   kAllGather,

@@ -74,10 +74,11 @@ Value Trace::add_collective(Op op, std::optional<Op> combiner, const Value& inpu
   if (op == Op::kReduceScatter) length /= replicas;
   Value node = c10::make_intrusive<Node>(op, input->type, length);
   node->inputs.push_back(input);
-  if (!collectives_.empty()) node->inputs.push_back(collectives_.back());
+  if (token_) node->inputs.push_back(token_);
   if (combiner) node->attributes = {1, static_cast<std::int64_t>(*combiner)};
   replicas_ = replicas;
   add(node);
+  token_ = convert(narrow(node, 0, 0, 1), c10::kFloat);
   return collectives_.emplace_back(std::move(node));
 }
 

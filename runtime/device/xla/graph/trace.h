@@ -24,6 +24,8 @@ class Trace {
 
   void add(const Value& node) { nodes_.push_back(node); }
   void add_check(Value is_true, const char* message);
+  /// Before the first collective: a buffer of one fp32 element, for that to come after.
+  void start_order(Value token) { token_ = std::move(token); }
   /// Of a flat array. It runs after the last one, and even if nothing here uses its result.
   Value add_collective(Op op, std::optional<Op> combiner, const Value& input,
                        std::int64_t replicas);
@@ -51,6 +53,8 @@ class Trace {
 
   std::vector<Value> nodes_;
   std::vector<Value> collectives_;
+  /// Made from the last collective, as a plugin may run independent programs in any order.
+  Value token_;
   std::int64_t replicas_ = 1;
   std::vector<Value> checks_;
   std::vector<const char*> errors_;
