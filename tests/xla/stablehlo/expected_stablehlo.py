@@ -165,9 +165,9 @@ for op, result, how, operation, more in [
            f"""%id = stablehlo.replica_id : <ui32>
                %n = stablehlo.constant dense<3> : <ui32>
                %true = stablehlo.compare LE, %id, %n, UNSIGNED : (<ui32>, <ui32>) -> <i1>
-               %0 = stablehlo.constant dense<0.0> : <f32>
-               %zeros = stablehlo.broadcast_in_dim %0, dims = [] : (<f32>) -> <6xf32>
-               %s = stablehlo.select %true, %a, %zeros : <i1>, <6xf32>
+               %other = stablehlo.convert %id : (<ui32>) -> <f32>
+               %unused = stablehlo.broadcast_in_dim %other, dims = [] : (<f32>) -> <6xf32>
+               %s = stablehlo.select %true, %a, %unused : <i1>, <6xf32>
                %r = {operation} {{{EVERYONE}{more}}} : TYPES""", replicas=3)
 # fmt: on
 

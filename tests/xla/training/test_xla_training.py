@@ -84,7 +84,10 @@ def test_train_gpt_follows_the_cpu_and_resumes_there(run, launcher, xlaunch, sha
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("sharding", "precision"),
-    [("zero1", "bf16"), *(pytest.param(s, "fp32", marks=pytest.mark.full) for s in ("ddp", "zero3"))],
+    [
+        ("zero1", "bf16"),
+        *(pytest.param(s, "fp32", marks=pytest.mark.full) for s in ("ddp", "zero3")),
+    ],
 )
 def test_a_resumed_run_with_dropout_has_the_same_bits(run, sharding, precision):
     flags = [*XLA, "--sharding", sharding, "--precision", precision]
@@ -125,7 +128,7 @@ def run_cases(run, form, ranks, flags, *filters):
 
 @sampled(form=["host", "native"], ranks=[2, 4], sharding=SHARDINGS, accumulation=[1, 3],
          always=[{"form": "native", "ranks": 4, "sharding": "ddp", "accumulation": 3},
-                 {"form": "native", "ranks": 2, "sharding": "zero3"},
+                 {"form": "native", "ranks": 2, "sharding": "zero3", "accumulation": 1},
                  {"form": "host", "sharding": "ddp", "accumulation": 3}])  # fmt: skip
 def test_it_follows_the_plain_loop(run, form, ranks, sharding, accumulation):
     flags = ["--sharding", sharding, "--accumulation-steps", accumulation]
@@ -176,7 +179,9 @@ FEW_STEPS = ["xla_training_tests", "--test-case=parity:*"]
 def test_a_hang_in_the_device_names_its_rank(run, mock):
     hang = {"MOCK_PJRT_RANK": "1", "MOCK_PJRT_HANG_AT": "5"}
     result = run(2, [*mock, "--hang-timeout", 3], *FEW_STEPS, env=hang, code=124)
-    assert re.search(r"rank 1 \(.*\) has a program on its device that does not end", result.stderr), result.stderr
+    assert re.search(
+        r"rank 1 \(.*\) has a program on its device that does not end", result.stderr
+    ), result.stderr
 
 
 def test_a_slow_compilation_is_no_hang(run, mock):

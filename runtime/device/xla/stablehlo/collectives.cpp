@@ -11,13 +11,13 @@ namespace {
 // collectives the same.
 constexpr std::int64_t kChannel = 1;
 
-/// True, but not so that XLA can tell without the replica's id and the previous result.
+/// The operand, but not so that XLA can tell without the replica's id and the previous result.
 ///
 /// XLA assumes that all replicas run one program. It therefore reorders and combines collectives
 /// that do not depend on each other, and may drop one whose operand seems the same everywhere. An
 /// optimization_barrier does not help: the CPU plugin removes it first.
-ValueId add_opaque_true(Vhlo& vhlo, Block& block, std::optional<PreviousCollective> previous,
-                        std::int64_t replicas) {
+ValueId add_dependent(Vhlo& vhlo, Block& block, const Node& input, ValueId operand,
+                      std::optional<PreviousCollective> previous, std::int64_t replicas) {
   const TypeId integer = vhlo.tensor(Type::UInt32);
   ValueId sum = block.add("replica_id_v1", {}, integer);
   if (previous) {
@@ -28,17 +28,18 @@ ValueId add_opaque_true(Vhlo& vhlo, Block& block, std::optional<PreviousCollecti
   }
   const ValueId most =
       add_constant(vhlo, block, Type::UInt32, static_cast<std::uint64_t>(replicas));
-  return add_compare(vhlo, block, Comparison::kLe, {sum, most}, Type::UInt32);
+  const ValueId always = add_compare(vhlo, block, Comparison::kLe, {sum, most}, Type::UInt32);
+  // Not a constant, which the operand might equal, as a gradient of zeros does.
+  const ValueId other = block.add("convert_v1", sum, vhlo.tensor(input.type));
+  const ValueId unused = add_splat(vhlo, block, other, input.type, input.shape);
+  return block.add("select_v1", {always, operand, unused}, vhlo.tensor(input.type, input.shape));
 }
 
 }  // namespace
 
 ValueId add_collective(Vhlo& vhlo, Block& block, const Node& node, ValueId operand,
                        std::optional<PreviousCollective> previous, std::int64_t replicas) {
-  const DimsRef shape = node.inputs[0]->shape;
-  const ValueId always = add_opaque_true(vhlo, block, previous, replicas);
-  const ValueId unused = add_constant(vhlo, block, node.type, 0, shape);
-  operand = block.add("select_v1", {always, operand, unused}, vhlo.tensor(node.type, shape));
+  operand = add_dependent(vhlo, block, *node.inputs[0], operand, previous, replicas);
 
   Dims everyone(static_cast<std::size_t>(replicas));
   std::iota(everyone.begin(), everyone.end(), 0);
