@@ -198,6 +198,30 @@ Results group_norm_backward(const Call& call) {
                                weight_or_input(call, 4), {call[6].toInt()}, call);
 }
 
+/// Over all dimensions but the one that the last argument names.
+Value sum_for_each_slice(const Value& x, const Call& call) {
+  const std::int64_t kept = c10::maybe_wrap_dim(call[call.size() - 1].toInt(), x->rank(), false);
+  return reduce(Op::kAdd, x, dimensions_but(kept, x->rank()), true);
+}
+
+Results weight_norm(const Call& call) {
+  const Value v = widened(call.tensor(0));
+  const Value norms = unary(Op::kSqrt, sum_for_each_slice(v * v, call));
+  return {rounded(v * (operand(call, 1, v, norms->shape) / norms), call.tensor(0)),
+          reshape(norms, call.tensor(1).sizes())};
+}
+
+Results weight_norm_backward(const Call& call) {
+  const Value v = widened(call.tensor(1));
+  const Value grad = call.value(0, v->type);
+  const Value overlap = sum_for_each_slice(grad * v, call);
+  const Value norms = operand(call, 3, v, overlap->shape);
+  const Value of_g = overlap / norms;
+  const Value of_v = (grad - v * (of_g / norms)) * (operand(call, 2, v, norms->shape) / norms);
+  return {rounded(of_v, call.tensor(1)),
+          rounded(reshape(of_g, call.tensor(2).sizes()), call.tensor(2))};
+}
+
 }  // namespace
 
 void add_norms(Lowerings& table) {
@@ -209,6 +233,8 @@ void add_norms(Lowerings& table) {
   table.emplace_back("native_batch_norm_backward", batch_norm_backward);
   table.emplace_back("native_group_norm", group_norm);
   table.emplace_back("native_group_norm_backward", group_norm_backward);
+  table.emplace_back("_weight_norm_interface", weight_norm);
+  table.emplace_back("_weight_norm_interface_backward", weight_norm_backward);
 }
 
 }  // namespace xlaunch::detail::xla::nn
