@@ -7,9 +7,8 @@ import pytest
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("pjrt_plugin")
 def test_operators(xlaunch, request):
-    if "TEST_PJRT_PLUGIN" not in os.environ:
-        pytest.skip("needs the CPU plugin in TEST_PJRT_PLUGIN")
     result = subprocess.run(
         [xlaunch.parent / "xla_operator_tests"],
         env={**os.environ, "TEST_ALL_VARIANTS": str(int(request.config.getoption("full")))},

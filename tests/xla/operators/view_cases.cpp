@@ -27,6 +27,12 @@ const Rows kViews({
        return {kept, x[0].mul_(2)};
      }, kWrites | kExact},
     {"writes through views", {kBase, {5}}, ROW({x[0].select(2, 1).copy_(x[1]), x[0].slice(1, 0, 5, 2).mul_(2), x[0].diagonal(1, 1, 2).fill_(7), x[0].transpose(0, 2)[3].neg_(), x[0].unfold(2, 2, 3).add_(1)}), kWrites | kExact},
+    {"a view is overwritten by its own elements in another order", {kBase, kBase, kBase, distinct({5}, 5)},
+     [](const Tensors& x) -> Outputs {
+       const Tensor column = x[0].select(2, 3);
+       const Tensor diagonal = x[1].diagonal(0, 1, 2);
+       return {column.copy_(column.flatten().flip(0).view_as(column)), diagonal.copy_(diagonal.flip({0, 1})), x[2].index_copy_(1, x[3], x[2].flip(0))};
+     }, kWrites | kExact},
     {"gradients of writes through views", {kBase, {5}}, [](const Tensors& x) -> Outputs {
        const Tensor whole = x[0].clone();
        whole.select(2, 1).copy_(x[1]);

@@ -103,12 +103,16 @@ Value narrow(const Value& x, std::int64_t dimension, std::int64_t start, std::in
 Value update_slice(const Value& x, const Value& update, DimsRef starts) {
   if (update->shape == x->shape) return update;
   if (update->elements() == 0) return x;
-  if (!x->is_splat())
+  // XLA's CPU compiler may compute an update in place, from elements that it has just overwritten.
+  if (!x->is_splat() && !update->is_pending())
     return make_node(Op::kUpdateSlice, x->type, x->shape, {&x, &update}, {starts});
-  Dims high;  // as in the gradient of a slice, where padding fuses better
+  Dims high;
   for (std::int64_t index = 0; index < x->rank(); ++index)
     high.push_back(x->shape[index] - starts[index] - update->shape[index]);
-  return pad(update, respread(x, {}), starts, high);
+  if (x->is_splat()) return pad(update, respread(x, {}), starts, high);  // a slice's gradient
+  const Value is_updated =
+      pad(constant(true, c10::kBool, update->shape), constant(false, c10::kBool), starts, high);
+  return select(is_updated, pad(update, constant(0, x->type), starts, high), x);
 }
 
 Value pad(const Value& x, const Value& padding, DimsRef low, DimsRef high, DimsRef interior) {
