@@ -85,8 +85,8 @@ def test_train_gpt_follows_the_cpu_and_resumes_there(run, launcher, xlaunch, sha
 @pytest.mark.parametrize(
     ("sharding", "precision"),
     [
-        ("zero1", "bf16"),
-        *(pytest.param(s, "fp32", marks=pytest.mark.full) for s in ("ddp", "zero3")),
+        ("ddp", "fp32"),
+        *(pytest.param(s, "bf16", marks=pytest.mark.full) for s in ("zero1", "zero3")),
     ],
 )
 def test_a_resumed_run_with_dropout_has_the_same_bits(run, sharding, precision):
@@ -95,7 +95,9 @@ def test_a_resumed_run_with_dropout_has_the_same_bits(run, sharding, precision):
     run(2, flags, "train_gpt", *arguments, "--steps", 12, "--out", "straight")
     compiled, loaded, _ = summary(run(2, flags, "train_gpt", *arguments, "--steps", 5))
     assert compiled == 0 < loaded
-    assert "resumed at step 5" in run(2, flags, "train_gpt", *arguments, "--steps", 12).stderr
+    resumed = run(2, flags, "train_gpt", *arguments, "--steps", 12)
+    assert "resumed at step 5" in resumed.stderr
+    assert summary(resumed)[0] == 0  # another program could round in another way
     assert results("out") == results("straight")
 
 

@@ -60,6 +60,12 @@ Value read_host_tensor(const at::Tensor& tensor) {
   return Executor::current().upload(dense.const_data_ptr(), dense.scalar_type(), dense.sizes());
 }
 
+Value upload_again(const Value& value, DimsRef shape) {
+  std::vector<std::byte> bytes(value->bytes());
+  Executor::current().download(value, 0, bytes);
+  return Executor::current().upload(bytes.data(), value->type, shape);
+}
+
 }  // namespace
 
 Value read(const at::Tensor& tensor) {
@@ -115,17 +121,28 @@ at::Tensor make_tensor(const Value& value, DimsRef strides) {
   return tensor;
 }
 
+void restore_shape(const at::Tensor& tensor) {
+  if (tensor.dim() == 1 || tensor.numel() == 0 || !tensor.is_non_overlapping_and_dense() ||
+      tensor.nbytes() != tensor.storage().nbytes())
+    return;
+  Contents& contents = Contents::of(tensor);
+  const Segment first = contents.segments(0, static_cast<std::int64_t>(tensor.nbytes())).front();
+  if (!first.is_whole() || first.value->op != Op::kBuffer || first.value->launch != 0 ||
+      first.value->shape != Dims{tensor.numel()} || first.value->type != tensor.scalar_type())
+    return;
+  const Geometry geometry(tensor);
+  const DimsRef shape = tensor.is_contiguous() ? tensor.sizes() : DimsRef(geometry.sizes);
+  if (shape.size() != 1) contents.write(0, upload_again(first.value, shape));
+}
+
 void materialize(const at::Tensor& tensor) {
   if (tensor.numel() == 0) return;
+  restore_shape(tensor);
   const Geometry geometry(tensor);
   Contents& contents = Contents::of(tensor);
   for (const Segment& segment : contents.segments(geometry.begin, geometry.end)) {
-    if (!segment.is_whole() || !segment.value->is_splat()) continue;
-    std::vector<std::byte> bytes(segment.bytes());
-    Executor& executor = Executor::current();
-    executor.download(segment.value, 0, bytes);
-    contents.write(segment.begin,
-                   executor.upload(bytes.data(), segment.value->type, segment.value->shape));
+    if (segment.is_whole() && segment.value->is_splat())
+      contents.write(segment.begin, upload_again(segment.value, segment.value->shape));
   }
 }
 

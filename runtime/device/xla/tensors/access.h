@@ -14,8 +14,11 @@ Value read(const at::Tensor& tensor);
 void write(const at::Tensor& tensor, const Value& value);
 /// Contiguous, unless there are strides.
 at::Tensor make_tensor(const Value& value, DimsRef strides = {});
-/// Uploads a tensor that was only ever filled. For state that each update replaces, the first
-/// update is then the same program as the others.
+/// Uploads a tensor again in its own shape, if it was loaded as flat memory. For state that is
+/// changed in place, a resumed run then has the programs, and so the rounding, of an unbroken one.
+void restore_shape(const at::Tensor& tensor);
+/// The same, and it uploads a tensor that was only ever filled. For state that each update
+/// replaces, the first update is then the same program as the others.
 void materialize(const at::Tensor& tensor);
 
 }  // namespace xlaunch::detail::xla

@@ -81,6 +81,10 @@ class LoweredKernel final : public c10::OperatorKernel {
     const Executor::Scope scope(executor);
     const InsideKernel inside;
     executor.limit_trace();
+    const auto targets = is_in_place_ ? arguments.slice(0, 1) : outs;
+    for (const c10::IValue& target : targets) {
+      if (target.isTensor()) restore_shape(target.toTensor());
+    }
     Results results;
     try {
       results = lowering_({arguments.slice(0, arguments_ - outs_), outs});
@@ -88,7 +92,7 @@ class LoweredKernel final : public c10::OperatorKernel {
       run_on_host(op, stack);
       return;
     }
-    auto returned = deliver(results, is_in_place_ ? arguments.slice(0, 1) : outs);
+    auto returned = deliver(results, targets);
     torch::jit::drop(*stack, arguments_);
     for (c10::IValue& value : returned) stack->push_back(std::move(value));
   }
