@@ -27,12 +27,11 @@ Compiler::Compiler(const std::shared_ptr<Client>& client, const std::filesystem:
         Reporter::instance().warn("cache", message);
       }) {}
 
-std::shared_ptr<Executable> Compiler::executable_for(const Program& program,
-                                                     const Placement& placement,
-                                                     StatusPage& status) {
+const Compiler::Compiled& Compiler::compiled(const Program& program, const Placement& placement,
+                                             StatusPage& status) {
   if (const auto found = entries_.find(program.key); found != entries_.end()) {
     found->second.last_use = ++uses_;
-    return found->second.executable;
+    return found->second;
   }
   if (const auto warning = recompiles_.note(program))
     Reporter::instance().warn("recompiling", *warning);
@@ -42,9 +41,8 @@ std::shared_ptr<Executable> Compiler::executable_for(const Program& program,
   }
   status.begin_compiling();
   const auto end = c10::make_scope_exit([&] { status.end_compiling(); });
-  auto executable = load_or_compile(program, placement);
-  entries_.emplace(program.key, Entry{executable, ++uses_});
-  return executable;
+  Compiled made{load_or_compile(program, placement), program.donations, ++uses_};
+  return entries_.emplace(program.key, std::move(made)).first->second;
 }
 
 std::shared_ptr<Executable> Compiler::load_or_compile(const Program& program,

@@ -11,23 +11,25 @@ class Compiler {
  public:
   Compiler(const std::shared_ptr<Client>& client, const std::filesystem::path& cache_folder);
 
-  std::shared_ptr<Executable> executable_for(const Program& program, const Placement& placement,
-                                             StatusPage& status);
+  struct Compiled {
+    std::shared_ptr<Executable> executable;
+    /// Of the first program with this key.
+    std::vector<std::int64_t> donations;
+    std::int64_t last_use;
+  };
+  /// It is valid until the next call.
+  const Compiled& compiled(const Program& program, const Placement& placement, StatusPage& status);
 
  private:
   struct KeyHash {
     std::size_t operator()(const std::vector<std::int64_t>& key) const;
-  };
-  struct Entry {
-    std::shared_ptr<Executable> executable;
-    std::int64_t last_use;
   };
 
   std::shared_ptr<Executable> load_or_compile(const Program& program, const Placement& placement);
 
   std::shared_ptr<Client> client_;
   DiskCache disk_;
-  std::unordered_map<std::vector<std::int64_t>, Entry, KeyHash> entries_;
+  std::unordered_map<std::vector<std::int64_t>, Compiled, KeyHash> entries_;
   std::int64_t uses_ = 0;
   RecompileCheck recompiles_;
 };

@@ -103,7 +103,7 @@ void Executor::launch() {
   copied_buffer_.reset();
   copied_bytes_ = std::vector<std::byte>();
 
-  const auto executable = compiler_.executable_for(
+  const Compiler::Compiled& compiled = compiler_.compiled(
       program, {device_, program.replicas > 1 ? replicas_ : std::vector{device_id()}}, status_);
   const std::vector<Value> numbers = upload_numbers(program);
   std::vector<Buffer*> arguments;
@@ -118,13 +118,18 @@ void Executor::launch() {
     monitor->mark([has_ended] { return has_ended->load(); }, trace_.collective());
   Launch started;
   try {
-    started = client_->execute(*executable, arguments, kept, [has_ended] { *has_ended = true; });
+    started =
+        client_->execute(*compiled.executable, arguments, kept, [has_ended] { *has_ended = true; });
   } catch (...) {
     *has_ended = true;
     throw;
   }
   running_.push_back({++launches_, std::move(started.wait),
                       errors.empty() ? nullptr : started.outputs.back(), errors});
+  for (std::size_t place = 0; place < program.buffers.size(); ++place) {
+    if (compiled.donations[place] >= 0)
+      running_.back().donated.push_back(program.buffers[place]->buffer);
+  }
   trace_.resolve(program, started.outputs, launches_);
   Reporter::instance().count([](Statistics& counts) { ++counts.launches; });
 }

@@ -62,6 +62,8 @@ class Executor {
     std::function<void()> wait;
     std::shared_ptr<Buffer> flags;
     std::vector<const char*> errors;
+    /// Destroying one would block until the program has ended.
+    std::vector<std::shared_ptr<Buffer>> donated;
   };
 
   std::vector<Value> upload_numbers(const Program& program) const;
