@@ -85,7 +85,7 @@ Tensor use_numbers(const Tensor& x, double number, std::int64_t whole) {
   y = lerp(y, x, number).addcmul(x, x, number).clamp(-number - 9, number + 9);
   y = addmm(y, x, x, number, number).masked_fill(x > number, number).tril(whole);
   y = y + pow(x, number + 4) + pow(number + 1, x) + where(x < number, x, number);
-  return y + at::arange(whole, whole + 4, x.options()) + var(x, {0}, number);
+  return y + at::arange(whole, whole + 4, x.options()) + var(x, {0}, at::Scalar(number));
 }
 
 TEST_CASE("numbers that change compile nothing") {

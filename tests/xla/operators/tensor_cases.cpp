@@ -36,6 +36,10 @@ const Rows kFactories({
      {{1}},
      ROW({at::eye(3, x[0].options()), at::eye(2, 4, x[0].options().dtype(at::kBool))}),
      kExact},
+    {"eye into a given tensor",
+     {{3, 3}},
+     [](Tensors x) -> Outputs { return eye_out(x[0], x[0].size(0)); },
+     kWrites | kExact},
 });
 
 const Rows kReductions({
@@ -90,10 +94,13 @@ const Rows kReductions({
                      static_cast<int>(equal(x[1], x[1].clone()))}))},
     {"var and std",
      {kBlock},
-     ROW({var(x[0]), var(x[0], {0, 2}, 0, true), at::std(x[0], {1}, 0.5)})},
-    {"var_mean", {uniform({3, 40}, 99, 101)}, ROW(var_mean(x[0], {1}, 1, true)), kLoose},
-    {"std_mean", {kBlock}, ROW(std_mean(x[0], {0, 1}, 1))},
-    {"var of one element", {normal({3, 1}).fixed()}, ROW(var(x[0], {1}, 1))},
+     ROW({var(x[0]), var(x[0], {0, 2}, at::Scalar(0), true), at::std(x[0], {1}, at::Scalar(0.5))})},
+    {"var_mean",
+     {uniform({3, 40}, 99, 101)},
+     ROW(var_mean(x[0], {1}, at::Scalar(1), true)),
+     kLoose},
+    {"std_mean", {kBlock}, ROW(std_mean(x[0], {0, 1}, at::Scalar(2)))},
+    {"var of one element", {normal({3, 1}).fixed()}, ROW(var(x[0], {1}, at::Scalar(1)))},
     {"norm",
      {kBlock},
      ROW({norm(x[0]), norm(x[0], 1, {0, 1}, true), norm(x[0], 2, 2, false, at::kDouble)})},

@@ -9,9 +9,13 @@ import pytest
 @pytest.mark.long
 @pytest.mark.usefixtures("pjrt_plugin")
 def test_operators(xlaunch, request):
+    if request.config.getoption("full"):
+        settings = {"TEST_ALL_VARIANTS": "1"}
+    else:  # LLVM's optimizer would take two fifths of the time; XLA's own passes still run
+        settings = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
     result = subprocess.run(
         [xlaunch.parent / "xla_operator_tests"],
-        env={**os.environ, "TEST_ALL_VARIANTS": str(int(request.config.getoption("full")))},
+        env=os.environ | settings,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

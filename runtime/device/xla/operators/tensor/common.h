@@ -1,9 +1,13 @@
 // What the lowerings of this folder share.
 #pragma once
 
+#include <limits>
+
 #include "runtime/device/xla/operators/lowering.h"
 
 namespace xlaunch::detail::xla {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 void add_factory_lowerings(Lowerings& table);
 void add_pointwise_lowerings(Lowerings& table);

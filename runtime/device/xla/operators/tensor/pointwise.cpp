@@ -53,7 +53,7 @@ Results divide(const Call& call) {
 }
 
 Value power_by_scalar(const Operands& x) {
-  const Value base = x[0];
+  Value base = x[0];
   const double exponent = x.call[1].toScalar().toDouble();
   TORCH_CHECK(is_floating(base) || exponent >= 0,
               "Integers to negative integer powers are not allowed.");
@@ -134,8 +134,8 @@ Value replace_non_finite(const Operands& x) {
   const double largest = largest_finite(x.type);
   return select(
       is_nan(given), replacement(1, 0),
-      select(compare(Comparison::kEq, given, INFINITY), replacement(2, largest),
-             select(compare(Comparison::kEq, given, -INFINITY), replacement(3, -largest), given)));
+      select(compare(Comparison::kEq, given, kInfinity), replacement(2, largest),
+             select(compare(Comparison::kEq, given, -kInfinity), replacement(3, -largest), given)));
 }
 
 Lowering is_infinity(double infinity) {
@@ -262,8 +262,8 @@ void add_logic(Lowerings& table) {
              {"logical_or", logical(Op::kOr)},
              {"logical_xor", logical(Op::kXor)},
              {"isnan", of_one(kExact, is_nan)},
-             {"isposinf", is_infinity(INFINITY)},
-             {"isneginf", is_infinity(-INFINITY)},
+             {"isposinf", is_infinity(kInfinity)},
+             {"isneginf", is_infinity(-kInfinity)},
              {"nan_to_num", by_element(kExact, 0, 0, replace_non_finite)},
              {"where.self",
               by_element(kExact, 1, 2,

@@ -154,7 +154,7 @@ Results sample_categories(const Call& call) {
               "cannot sample n_sample > prob_dist.size(-1) samples without replacement");
   if (replaces && count > kMostWaits / std::max<std::int64_t>(rates->elements(), 1))
     throw NotLowered();
-  require_all(both(compare(Comparison::kGe, rates, 0), compare(Comparison::kLt, rates, INFINITY)),
+  require_all(both(compare(Comparison::kGe, rates, 0), compare(Comparison::kLt, rates, kInfinity)),
               "multinomial: probability tensor contains either `inf`, `nan` or element < 0");
   require_all(compare(Comparison::kGt, reduce(Op::kMaximum, rates, last), 0),
               "invalid multinomial distribution (sum of probabilities <= 0)");

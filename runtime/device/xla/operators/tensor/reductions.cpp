@@ -157,8 +157,8 @@ Value norm_of_order(double order, const Reduction& over, const Value& x) {
   if (order == 0) return over(Op::kAdd, convert(compare(Comparison::kNe, x, 0), x->type));
   const Value size = unary(Op::kAbs, x);
   if (order == 1) return over(Op::kAdd, size);
-  if (order == -INFINITY) return over(Op::kMinimum, size);
-  if (order == INFINITY) return over(over.count() == 0 ? Op::kAdd : Op::kMaximum, size);
+  if (order == -kInfinity) return over(Op::kMinimum, size);
+  if (order == kInfinity) return over(over.count() == 0 ? Op::kAdd : Op::kMaximum, size);
   const Value sum = over(Op::kAdd, binary(Op::kPower, size, number(order, x->type)));
   return binary(Op::kPower, sum, number(1 / order, x->type));
 }

@@ -14,7 +14,7 @@ Value polynomial(const Value& x, c10::ArrayRef<double> coefficients) {
   return sum;
 }
 
-const Value& checked_divisor(const Value& b) {
+Value checked_divisor(const Value& b) {
   if (is_floating(b) || b->elements() == 0) return b;
   if (b->is_splat()) {
     TORCH_CHECK(b->bits != 0, "ZeroDivisionError");
