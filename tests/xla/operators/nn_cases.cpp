@@ -243,6 +243,8 @@ const Rows kPooling({
     {"max_pool2d of NaN and infinities",
      {special(kImages.shape)},
      ROW(max_pool2d_with_indices(x[0], 2, 1, 1))},
+    // In bf16, the CPU rounds after each of the many gradients that it adds up.
+    {"max_pool2d with a wide window", {kImages}, ROW(max_pool2d(x[0], 5, 1, 2)), kNoBf16},
     {"max_pool1d", {{3, 4, 9}}, ROW({max_pool1d(x[0], 3, 2), max_pool1d(x[0], 9, 1)})},
     {"max_pool3d", {kVolumes}, ROW(max_pool3d_with_indices(x[0], {2, 3, 2}, {2, 1, 3}, 1))},
     {"avg_pool2d", {kImages}, ROW({avg_pool2d(x[0], 2), avg_pool2d(channels_last(x[0]), 3, 1, 1)})},

@@ -16,7 +16,8 @@ class Update {
       : parameters_(call[0].toTensorVector()),
         gradients_(one_for_each(call[1])),
         maximizes_(maximizes) {
-    if (!parameters_.empty()) type_ = compute_type(parameters_[0].scalar_type());
+    for (const at::Tensor& parameter : parameters_)
+      type_ = c10::promoteTypes(type_, parameter.scalar_type());
     if (call.has(call.size() - 2)) scale_ = reshape(call.value(call.size() - 2, type_), {});
     if (call.has(call.size() - 1))
       skips_ = is_equal(reshape(call.value(call.size() - 1, type_), {}), constant(1, type_));
