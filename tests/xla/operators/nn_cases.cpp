@@ -169,7 +169,7 @@ const Input kClassWeights = uniform({4}, 0.5, 2).fixed();
 const Rows kLosses({
     {"cross entropy", {{9, 4}, integers({9}, 0, 4)}, LOSS(cross_entropy_loss(x[0], x[1], {}, how))},
     {"nll_loss with weights and an ignored class",
-     {{9, 4}, integers({9}, 0, 4), kClassWeights},
+     {uniform({9, 4}, -3, 0), integers({9}, 0, 4), kClassWeights},
      LOSS(nll_loss(x[0], x[1], x[2], how, 2))},
     {"nll_loss that ignores all",
      {{9, 4}, integers({9}, -100, -99)},
@@ -193,7 +193,11 @@ const Rows kLosses({
     {"mse_loss that broadcasts", {{3, 4}, normal({4}).fixed()}, LOSS(mse_loss(x[0], x[1], how))},
     {"l1_loss", {tied({3, 4}), tied({3, 4})}, LOSS(l1_loss(x[0], x[1], how))},
     {"smooth_l1_loss", {{3, 9}, {3, 9}}, LOSS(smooth_l1_loss(x[0], x[1], how, 0.7))},
-    {"smooth_l1_loss with beta 0", {{3, 9}, {3, 9}}, ROW(smooth_l1_loss(x[0], x[1], Mean, 0))},
+    // bf16 has ties, where the CPU's gradient is not 0.
+    {"smooth_l1_loss with beta 0",
+     {{3, 9}, {3, 9}},
+     ROW(smooth_l1_loss(x[0], x[1], Mean, 0)),
+     kNoBf16},
     {"huber_loss", {{3, 9}, {3, 9}}, LOSS(huber_loss(x[0], x[1], how, 0.7))},
     {"binary_cross_entropy",
      {uniform({3, 4}, 0.05, 0.95), uniform({3, 4}, 0, 1), kClassWeights},
