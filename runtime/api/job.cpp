@@ -16,7 +16,13 @@ Job::Job(Setup given, std::shared_ptr<Communicator> all_ranks)
       log(world),
       step(setup.settings, engine, *batches, log, setup.status) {}
 
+void Job::finish_programs() const {
+  if (!is_over_ && getpid() == pid_ && world->device().capabilities.is_traced)
+    world->device().synchronize();
+}
+
 void Job::finish() {
+  finish_programs();
   if (std::exchange(is_over_, true) || getpid() != pid_) return;  // a forked child is no rank
   if (log.is_open()) log.flush("the end of the program");
   if (engine.drift.has_trained()) {

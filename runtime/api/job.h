@@ -15,6 +15,8 @@ struct Preempted {};
 struct Job {
   Job(Setup given, std::shared_ptr<Communicator> all_ranks);
 
+  /// Throws the errors of a traced device's last programs, which nothing else may have waited for.
+  void finish_programs() const;
   /// After a good run. Waits for the other ranks if they have trained together or a log is open.
   void finish();
   /// The run has failed, so `finish` must not wait for anyone.

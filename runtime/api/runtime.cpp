@@ -38,12 +38,20 @@ Runtime::Runtime(std::shared_ptr<Job> job) : Group(job->world, job->batches), jo
 
 Runtime::~Runtime() {
   if (std::uncaught_exceptions() > 0) return;
+  // A destructor cannot throw, and the program must not go on to exit with 0.
+  const auto fail = [this](const std::exception& error) {
+    detail::report_failure(error, job_.get());
+    detail::exit_at_once(kExitFailure);
+  };
+  try {
+    job_->finish_programs();
+  } catch (const std::exception& error) {
+    fail(error);
+  }
   try {
     job_->finish();
   } catch (const detail::DriftError& error) {
-    // A destructor cannot throw, and the program must not go on to exit with 0.
-    detail::report_failure(error, job_.get());
-    detail::exit_at_once(kExitFailure);
+    fail(error);
   } catch (const std::exception& error) {
     std::cerr << concat("xlaunch: rank ", rank(), " could not finish: ", error.what(), '\n');
   }

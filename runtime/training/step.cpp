@@ -100,7 +100,7 @@ void TrainingStep::begin_forward(bool is_training) {
   random.split_by_rank();
   registry_.adopt_replaced();
   // What comes between passes varies, and stays out of the large program.
-  if (!std::exchange(awaits_backward_, at::GradMode::is_enabled())) world_.device().end_program();
+  if (!std::exchange(awaits_backward_, is_training)) world_.device().end_program();
   if (is_training) advance_log();
 }
 

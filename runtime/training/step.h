@@ -114,7 +114,7 @@ class TrainingStep {
   AutocastCheck autocast_check_;
   std::vector<std::unique_ptr<UpdateState>> optimizers_;
   std::int64_t count_ = 0;
-  bool awaits_backward_ = false;  // the last forward pass had gradients
+  bool awaits_backward_ = false;  // the last forward pass was for training
 };
 
 /// What `model.scope()` enters: autocast, gathering, and for a filler the keeping of buffers.

@@ -14,7 +14,8 @@ constexpr std::size_t kLongestHost = 255;
 
 bool must_agree(const SettingSpec& spec) {
   if (spec.key == "recovery.max_restarts" || spec.key == "cluster.node_timeout") return true;
-  return spec.for_runtime && !spec.key.ends_with("_timeout");
+  // XLA's are paths, which may differ from one node to the next.
+  return spec.for_runtime && !spec.key.ends_with("_timeout") && !spec.key.starts_with("xla.");
 }
 
 }  // namespace

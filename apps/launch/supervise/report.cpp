@@ -82,9 +82,11 @@ void describe_failure(const std::vector<RankOutcome>& ranks, const RankOutcome& 
   quote_last_lines(cause, "Its last lines:", lines);
 }
 
-/// The runtime has refused a setting or a file before training, as every rank is about to.
+/// The runtime has refused a setting or a file as it started, as every rank is about to.
 bool is_refusal(const RankOutcome& rank) {
-  return rank.exit_code == kExitUsage && rank.status.step == 0 && has_own_error(rank.status) &&
+  const bool was_starting =
+      rank.status.collectives_entered == 0 || rank.status.waiting_in == "start-up";
+  return rank.exit_code == kExitUsage && was_starting && has_own_error(rank.status) &&
          !rank.exception.empty();
 }
 

@@ -80,7 +80,6 @@ class HostBackend : public c10d::Backend {
   }
   WorkPtr _allgather_base(at::Tensor& whole, at::Tensor& part,
                           const c10d::AllgatherOptions& options) override {
-    executor_.limit_held_bytes(static_cast<std::int64_t>(whole.nbytes()));
     return stage(part, whole,
                  [options, sizes = whole.sizes().vec()](Backend& host, Tensors& staged) {
                    at::Tensor in = host_bytes(staged[0]);

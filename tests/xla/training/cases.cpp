@@ -7,6 +7,7 @@
 #include <torch/serialize.h>
 #include <xlaunch/xlaunch.h>
 
+#include "runtime/device/xla/start.h"
 #include "tests/xla/training/ranks.h"
 
 namespace {
@@ -203,6 +204,17 @@ TEST_CASE("every collective gives the right values") {
   });
 }
 
+// The first of its process.
+TEST_CASE("alone: a plain backward pass works after one that came before the device") {
+  const auto gradient_on = [](torch::Device device) {
+    const Tensor x = torch::full({2}, 3.0, device).requires_grad_();
+    x.square().sum().backward();
+    return x.grad()[1].item<double>();
+  };
+  CHECK(gradient_on(torch::kCPU) == 6);
+  on_each_rank({}, [&](Runtime& runtime) { CHECK(gradient_on(runtime.device()) == 6); });
+}
+
 TEST_CASE("alone: torch::manual_seed reaches the device's random numbers") {
   on_each_rank({}, [](Runtime& runtime) {
     const auto draw = [&](std::uint64_t seed) {
@@ -245,7 +257,61 @@ TEST_CASE("alone: an index out of range is an error, even if its result is never
   });
 }
 
-// pytest reads what these two print.
+TEST_CASE("alone: a loop that reads nothing neither holds its inputs nor makes one long program") {
+  on_each_rank({}, [](Runtime& runtime) {
+    const auto launches = [] { return xlaunch::detail::xla::statistics().launches; };
+    Tensor sum = torch::zeros({}, runtime.device());
+    std::int64_t before = launches();
+    const Tensor batch = torch::ones({8 << 20});  // 32 MiB
+    for (int turn = 0; turn < 12; ++turn) sum += batch.to(runtime.device()).max();
+    CHECK(launches() == before + 1);
+    CHECK(sum.item<double>() == 12);
+
+    Net net;
+    const auto model = runtime.prepare(net);
+    const Tensor input = fixed_noise({4, 5}, 0).to(runtime.device());
+    net.eval();
+    before = launches();
+    for (int turn = 0; turn < 5; ++turn) sum += model(input).sum().detach();
+    CHECK(launches() == before + 4);
+  });
+}
+
+TEST_CASE("alone: a copy keeps its values while the original is updated in place") {
+  on_each_rank({}, [](Runtime& runtime) {
+    const Tensor weights = torch::ones({64}).to(runtime.device());
+    std::vector<Tensor> copies;
+    for (int update = 0; update < 4; ++update) {
+      if (update % 2 == 0) copies.push_back(weights.clone());
+      CHECK(weights.add_(2.0).cpu()[0].item<double>() == 3 + 2 * update);
+    }
+    CHECK(copies[0].cpu().equal(torch::full({64}, 1.0)));
+    CHECK(copies[1].cpu().equal(torch::full({64}, 5.0)));
+  });
+}
+
+TEST_CASE("alone: unusual views, and statistics that the host updates, match the CPU") {
+  on_each_rank({}, [](Runtime& runtime) {
+    const auto results_on = [](torch::Device device) {
+      const Tensor values = fixed_noise({4, 3}, 1).to(device);
+      const Tensor bytes = torch::arange(8, at::kByte).to(device);
+      bytes.view(at::kBool).slice(0, 0, 8, 2).fill_(true);
+      const Tensor mean = torch::zeros({3}, device);
+      at::batch_norm_update_stats(values, mean, torch::ones({3}, device), 0.1);
+      return torch::cat(
+          {torch::empty({4, 3}).copy_(at::_neg_view(values)).ravel(), bytes.cpu(), mean.cpu()});
+    };
+    CHECK(results_on(runtime.device()).equal(results_on(torch::kCPU)));
+  });
+}
+
+// pytest reads what these print.
+TEST_CASE("told: an error in work that nothing has read" * doctest::skip()) {
+  const Runtime runtime;
+  (void)torch::embedding(torch::ones({4, 2}, runtime.device()),
+                         torch::tensor({4}).to(runtime.device()));
+}
+
 TEST_CASE("told: an operator that the device lacks runs on the host") {
   on_each_rank({}, [](Runtime& runtime) {
     const Tensor values = torch::arange(1.0, 5.0);

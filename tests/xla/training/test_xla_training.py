@@ -156,6 +156,11 @@ def test_slow_things_are_told_once(run):
     assert result.stderr.count("a shape keeps changing, last from [3, 6] to [3, 7]") == 1
 
 
+def test_an_error_in_the_last_program_fails_the_job(run):
+    case = ["--no-skip", "--test-case=told: an error in work*"]
+    assert "out of range" in run(1, XLA, "xla_training_tests", *case, code=1).stderr
+
+
 def test_a_mock_slice_trains_with_collectives_inside_its_programs(run, mock):
     result = run(2, mock, "train_gpt", *SMALL, "--steps", 6, env={"MOCK_PJRT_TPU": "v4"})
     assert "with the xla backend" in result.stdout

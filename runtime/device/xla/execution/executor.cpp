@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "lib/base/text.h"
 #include "runtime/device/xla/execution/reporter.h"
 
 namespace xlaunch::detail::xla {
@@ -11,7 +12,7 @@ namespace {
 
 /// The host traces one program while the device runs another. More would only hold memory.
 constexpr std::int64_t kMostRunning = 2;
-constexpr std::size_t kMostOperations = 500'000;
+constexpr std::size_t kMostOperations = 200'000;
 constexpr std::int64_t kMostHeldBytes = std::int64_t{256} << 20U;
 
 thread_local Executor* current_executor = nullptr;
@@ -96,7 +97,6 @@ std::vector<Value> Executor::upload_numbers(const Program& program) const {
 
 void Executor::launch() {
   const Scope scope(*this);
-  held_bytes_ = 0;
   if (trace_.is_empty()) return;
   const auto [program, kept, errors] = trace_.finish();
   if (program.outputs.empty()) return;
@@ -135,13 +135,15 @@ void Executor::launch() {
 }
 
 void Executor::limit_trace() {
-  if (trace_.size() > kMostOperations) launch();
-}
-
-void Executor::limit_held_bytes(std::int64_t more) {
-  const Scope scope(*this);
-  if (held_bytes_ + more > kMostHeldBytes) launch();
-  held_bytes_ += more;
+  if (trace_.size() > kMostOperations) {
+    Reporter::instance().warn(
+        "length",
+        concat("an XLA program was ended at ", kMostOperations, " operations, which take ",
+               "long to compile; in a long loop, read a value now and then"));
+    launch();
+  } else if (trace_.holds_more_than(kMostHeldBytes)) {
+    launch();
+  }
 }
 
 void Executor::wait() {

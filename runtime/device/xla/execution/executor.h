@@ -39,7 +39,8 @@ class Executor {
 
   /// Starts what has been traced.
   void launch();
-  /// For a loop that never ends a program. Call it between operators.
+  /// For a loop that never ends a program, and for zero3's gathered weights. Call it between
+  /// operators.
   void limit_trace();
   /// Waits for what has been launched, and throws its errors.
   void wait();
@@ -51,8 +52,6 @@ class Executor {
   void defer(std::function<void()> start);
   /// Starts those, and launches the trace if that has collectives.
   void start_collectives();
-  /// For an upload that only the trace may come to hold, as it does zero3's gathered weights.
-  void limit_held_bytes(std::int64_t more);
 
   const c10::DeviceIndex index;
 
@@ -80,7 +79,6 @@ class Executor {
   std::int64_t launches_ = 0;
   std::deque<Running> running_;
   std::deque<std::function<void()>> deferred_;
-  std::int64_t held_bytes_ = 0;
   /// The last buffer of which a part was read, as the next read is often of its next part.
   std::weak_ptr<Buffer> copied_buffer_;
   std::vector<std::byte> copied_bytes_;

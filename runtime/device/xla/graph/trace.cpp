@@ -33,7 +33,7 @@ void add_parameter(Node& node, Program& program) {
   (list == program.numbers.end() ? program.numbers.emplace_back() : *list).push_back(&node);
 }
 
-/// Gives an output the memory of the buffer that it replaces, if nothing else needs that.
+/// Gives an output the memory of the buffer that it replaces. Each launch says where it may not.
 void choose_donations(Trace::Finished& finished) {
   Program& program = finished.program;
   std::unordered_map<const Node*, std::int64_t> replacements;
@@ -42,9 +42,8 @@ void choose_donations(Trace::Finished& finished) {
   program.donations.assign(program.buffers.size(), -1);
   for (std::int64_t index = 0; index < std::ssize(program.buffers); ++index) {
     Node& buffer = *program.buffers[index];
-    if (holders_of(buffer) > buffer.uses) {
-      finished.kept.push_back(index);
-    } else if (const auto found = replacements.find(&buffer); found != replacements.end()) {
+    if (holders_of(buffer) > buffer.uses) finished.kept.push_back(index);
+    if (const auto found = replacements.find(&buffer); found != replacements.end()) {
       const Node& output = *program.outputs[found->second];
       if (output.type == buffer.type && output.shape == buffer.shape)
         program.donations[index] = found->second;
@@ -60,6 +59,27 @@ Trace::Scope::~Scope() { current_trace = outer_; }
 Trace& Trace::current() {
   TORCH_INTERNAL_ASSERT(current_trace != nullptr, "this thread is in no XLA trace");
   return *current_trace;
+}
+
+void Trace::add(const Value& node) {
+  constexpr std::int64_t kInUploads = -1;
+  for (const Value& input : node->inputs) {
+    if (input->op != Op::kBuffer || input->visit > 0) continue;
+    ++input->uses;
+    if (std::exchange(input->visit, kInUploads) == kInUploads) continue;
+    uploads_.push_back(input);
+    upload_bytes_ += input->bytes();
+    has_new_upload_ = true;
+  }
+  nodes_.push_back(node);
+}
+
+bool Trace::holds_more_than(std::int64_t bytes) {
+  if (upload_bytes_ <= bytes || !std::exchange(has_new_upload_, false)) return false;
+  for (const Value& upload : uploads_) {
+    if (upload.use_count() == upload->uses + 1) bytes -= upload->bytes();
+  }
+  return bytes < 0;
 }
 
 void Trace::add_check(Value is_true, const char* message) {
@@ -105,6 +125,9 @@ Trace::Finished Trace::finish() {
     // By an operation of its own, so that it is the last output.
     flags_ = unary(Op::kNot, unary(Op::kNot, concatenate(parts, 0)));
   }
+  // One that only unused nodes read may come into a later trace as new.
+  for (const Value& upload : std::exchange(uploads_, {})) upload->visit = upload->uses = 0;
+  upload_bytes_ = 0;
   remove_unused();
 
   Finished finished{.program = {.replicas = replicas_}, .errors = errors_};

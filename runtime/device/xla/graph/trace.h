@@ -22,7 +22,7 @@ class Trace {
   };
   static Trace& current();
 
-  void add(const Value& node) { nodes_.push_back(node); }
+  void add(const Value& node);
   void add_check(Value is_true, const char* message);
   /// Before the first collective: a buffer of one fp32 element, for that to come after.
   void start_order(Value token) { token_ = std::move(token); }
@@ -32,6 +32,8 @@ class Trace {
 
   [[nodiscard]] std::size_t size() const { return nodes_.size(); }
   [[nodiscard]] bool is_empty() const { return nodes_.empty() && checks_.empty(); }
+  /// Whether more than that many bytes of new uploads live only because the trace reads them.
+  [[nodiscard]] bool holds_more_than(std::int64_t bytes);
   /// The name of its first, if it has any.
   [[nodiscard]] std::string_view collective() const;
 
@@ -52,6 +54,9 @@ class Trace {
   void remove_unused();
 
   std::vector<Value> nodes_;
+  std::vector<Value> uploads_;  // that no program has read yet
+  std::int64_t upload_bytes_ = 0;
+  bool has_new_upload_ = false;
   std::vector<Value> collectives_;
   /// Made from the last collective, as a plugin may run independent programs in any order.
   Value token_;

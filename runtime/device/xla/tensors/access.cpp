@@ -39,9 +39,17 @@ Value read_in_memory_order(const Contents& contents, const Geometry& geometry, T
   return gather(reshape(span, span->elements()), geometry.positions(), 0);
 }
 
+bool holds_numbers(const Segment& segment) {
+  return segment.value && segment.value->type != c10::kBool;
+}
+
 void write_in_memory_order(Contents& contents, const Geometry& geometry, const Value& value) {
   if (geometry.is_dense) {
     contents.write(geometry.begin, value);
+  } else if (value->type == c10::kBool &&
+             std::ranges::any_of(contents.segments(0, geometry.end), holds_numbers)) {
+    // As booleans, the bytes in between would become 0 or 1.
+    write_in_memory_order(contents, geometry, convert(value, c10::kByte));
   } else if (const auto block = geometry.as_block(contents)) {
     const Value array = reshape(contents.read(block->begin, block->end, value->type), block->shape);
     Dims shape = geometry.sizes;

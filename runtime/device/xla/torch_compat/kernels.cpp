@@ -24,7 +24,18 @@ struct InsideKernel {
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const InsideKernel inside;
   Reporter::instance().note_host_operator(op.schema().name());
+  // Batch norm's operators change these, and their schemas do not say so.
+  std::vector<std::pair<at::Tensor, at::Tensor>> statistics;
+  const auto& formal = op.schema().arguments();
+  for (std::size_t index = 0; index < formal.size(); ++index) {
+    c10::IValue& argument = torch::jit::peek(*stack, index, formal.size());
+    if (!formal[index].name().starts_with("running_") || formal[index].is_out() ||
+        !argument.isTensor() || !argument.toTensor().defined())
+      continue;
+    argument = statistics.emplace_back(argument.toTensor(), argument.toTensor().cpu()).second;
+  }
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+  for (const auto& [on_device, on_host] : statistics) on_device.copy_(on_host);
 }
 
 std::optional<c10::DeviceIndex> device_among(c10::ArrayRef<c10::IValue> values) {

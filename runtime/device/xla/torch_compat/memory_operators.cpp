@@ -80,13 +80,13 @@ Tensor& set_storage(Tensor& tensor, c10::Storage storage, std::int64_t offset,
 }
 
 Tensor copy_from(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
-  copy_tensor(to, from);
+  const auto stored = [](const Tensor& one) { return one.is_neg() ? one._neg_view() : one; };
+  copy_tensor(stored(to), to.is_neg() == from.is_neg() ? stored(from) : stored(from).neg());
   return to;
 }
 
 Tensor copy_and_resize(const Tensor& from, const Tensor& to) {
-  copy_tensor(to.sizes() == from.sizes() ? to : to.resize_(from.sizes()), from);
-  return to;
+  return copy_from(from, to.sizes() == from.sizes() ? to : to.resize_(from.sizes()), false);
 }
 
 /// So that `set_data` moves a parameter here, and back.

@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/library.h>
@@ -106,6 +107,8 @@ c10::Allocator* contents_allocator() {
 }
 
 void register_backend() {
+  // Autograd makes its threads for devices at the first backward pass, which may have been earlier.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   static std::once_flag once;
   std::call_once(once, [] {
     using enum c10::DispatchKey;
@@ -120,6 +123,8 @@ void register_backend() {
     c10::SetAllocator(c10::kPrivateUse1, contents_allocator());
 
     register_memory_operators(library_for("aten", PrivateUse1));
+    // Its fallback would clone, which copies.
+    library_for("aten", Negative).impl("_copy_from", torch::CppFunction::makeFallthrough());
     register_lowerings(library_for("aten", PrivateUse1));
     register_host_fallback(library_for("_", PrivateUse1));
     register_autocast(library_for("aten", AutocastPrivateUse1));

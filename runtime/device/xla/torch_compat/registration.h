@@ -10,7 +10,7 @@ class Library;
 // The XLA device as libtorch's PrivateUse1 backend.
 namespace xlaunch::detail::xla {
 
-/// Once, and only when the device is opened: from then on libtorch takes it for the accelerator.
+/// Only when the device is opened: from then on libtorch takes it for the accelerator.
 void register_backend();
 
 // Its parts.
