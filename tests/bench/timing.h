@@ -11,7 +11,7 @@
 namespace bench {
 
 inline void wait_for_device(const xlaunch::Runtime& runtime) {
-  const torch::Device device = runtime.device();
+  const c10::Device device = runtime.device();
   if (device.is_cuda()) torch::cuda::synchronize();
   if (device.is_privateuseone()) at::accelerator::synchronizeDevice(device.index());
 }

@@ -201,6 +201,13 @@ def test_differing_settings_are_refused_on_both_nodes(launcher, flags, words):
     assert places() == []
 
 
+def test_nodes_may_keep_compiled_programs_in_different_folders(launcher):
+    nodes = Job(launcher, 2).start_each(
+        ["--xla-cache", "one", *PLACE], ["--xla-cache", "two", *PLACE]
+    )
+    assert exit_codes(nodes) == [0, 0]
+
+
 def test_rank_0_takes_over_the_port_and_a_second_job_cannot(launcher):
     job = Job(launcher, 2)
     serve = f"import socket; server = socket.create_server(('127.0.0.1', {job.port})); "
