@@ -221,7 +221,7 @@ std::optional<std::vector<int>> joined_devices(const Executor& executor, c10d::B
   const Client& client = Platform::instance().client();
   const bool spans_ranks = client.devices().size() == 1 && client.all_devices() == ids.size();
   if (std::set(ids.begin(), ids.end()).size() < ids.size() ||
-      !(spans_ranks || processes.size() == 1))
+      (!spans_ranks && processes.size() > 1))
     return std::nullopt;
   return ids;
 }

@@ -40,13 +40,13 @@ KeyValueStore for_plugin(const StorePtr& store) {
 
 class XlaDevice : public Device {
  public:
-  XlaDevice(c10::Device torch_device, const StatusPage& status)
+  XlaDevice(c10::Device torch_device, StatusPage status)
       : Device(torch_device, {.is_asynchronous = true,
                               .has_own_memory = true,
                               .sums_pairwise = true,
                               .is_traced = true,
                               .widest_float = c10::kFloat}),
-        status_(status) {}
+        status_(std::move(status)) {}
   XlaDevice(const XlaDevice&) = delete;
   XlaDevice& operator=(const XlaDevice&) = delete;
   ~XlaDevice() override {
@@ -115,7 +115,7 @@ class XlaDevice : public Device {
 
 std::filesystem::path plugin_file(const Settings& settings, const Environment& environment) {
   if (settings.text("hardware.device") == "tpu") return find_libtpu(environment);
-  const std::string file = settings.text("xla.pjrt_plugin");
+  std::string file = settings.text("xla.pjrt_plugin");
   if (file.empty()) throw UsageError("the device xla needs a plugin; give --pjrt-plugin FILE");
   return file;
 }

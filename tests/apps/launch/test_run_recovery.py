@@ -33,7 +33,8 @@ def test_frozen_rank_is_named_and_does_not_cost_the_grace_period(launcher):
     # Rank 0's wait is the one that times out, so the others are in place by then.
     last = "after('ready2'); enter(); stay()"
     frozen = "attach(); print('reading shard 7'); sys.stdout.flush(); freeze()"
-    early = "after_state(1, 'T')\nwhile True: enter(); ready(); time.sleep(0.01)"
+    # It writes its files once, as a rank that is caught waiting for the disk is named too.
+    early = "after_state(1, 'T'); enter(); ready()\nwhile True: enter(); time.sleep(0.01)"
     result = launcher.run(*QUICK_HANG, *ranks(last, frozen, early))
     assert result.returncode == 124
     assert (

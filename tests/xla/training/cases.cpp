@@ -178,7 +178,7 @@ TEST_CASE("every collective gives the right values") {
     const int size = runtime.size();
     for (const auto type : {at::kFloat, at::kBFloat16, at::kLong, at::kBool}) {
       const auto of = [&](int rank) {
-        return ((torch::arange(2 * size * 3) + rank) % 3).view({2 * size, 3}).to(type);
+        return ((torch::arange(2 * size * 3) + rank) % 3).view({-1, 3}).to(type);
       };
       std::vector<Tensor> all;
       all.reserve(size);

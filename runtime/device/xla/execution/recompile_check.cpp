@@ -28,6 +28,7 @@ std::string describe_change(const std::vector<Dims>& before, const std::vector<D
 std::optional<std::string> RecompileCheck::note(const Program& program) {
   std::size_t operations = 0;
   std::vector<Dims> shapes;
+  shapes.reserve(program.buffers.size() + program.nodes.size());
   for (const Node* buffer : program.buffers) shapes.push_back(buffer->shape);
   for (const Node* node : program.nodes) {
     // A size of 1 leaves these out.

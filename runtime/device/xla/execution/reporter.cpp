@@ -52,6 +52,7 @@ void Reporter::summarize() {
   const std::scoped_lock lock(mutex_);
   if (statistics_.launches == 0 && statistics_.host_operators.empty()) return;
   std::vector<std::string> counts;
+  counts.reserve(statistics_.host_operators.size());
   for (const auto& [name, calls] : statistics_.host_operators)
     counts.push_back(concat(name, ' ', calls, " time(s)"));
   const std::string summary =

@@ -99,7 +99,7 @@ Value argsort(const Value& x, std::int64_t dimension, bool is_descending);
 /// uint32. Each counter gives two elements.
 Value random_bits(std::uint64_t key, std::uint64_t counter, DimsRef shape);
 
-/// Unless every element is true, `message` is thrown once the program has run. It must be a literal.
+/// Unless every element is true, `message`, a literal, is thrown once the program has run.
 void require_all(const Value& condition, const char* message);
 
 }  // namespace xlaunch::detail::xla

@@ -1,6 +1,7 @@
 #include "runtime/device/xla/graph/trace.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 
@@ -110,8 +111,8 @@ std::string_view Trace::collective() const {
 
 void Trace::remove_unused() {
   // Backwards, so that a node goes after all that use it.
-  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-    if (node->use_count() == 1) node->reset();
+  for (Value& node : std::views::reverse(nodes_)) {
+    if (node.use_count() == 1) node.reset();
   }
   std::erase_if(nodes_, [](const Value& node) { return !node; });
 }
