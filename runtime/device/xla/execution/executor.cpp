@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "lib/base/text.h"
 #include "runtime/device/xla/execution/reporter.h"
