@@ -10,6 +10,13 @@
 // nothing is promoted, and dimensions are counted from 0.
 namespace xlaunch::detail::xla {
 
+/// The dimensions from `first` up to `end`.
+inline Dims dimensions_between(std::int64_t first, std::int64_t end) {
+  Dims dimensions;
+  while (first < end) dimensions.push_back(first++);
+  return dimensions;
+}
+
 /// For what is the same at every call. Another value is another program.
 Value constant(const c10::Scalar& value, Type type, DimsRef shape = {});
 /// For what may change from one call to the next.
@@ -28,6 +35,8 @@ inline Value operator+(const Value& a, const Value& b) { return binary(Op::kAdd,
 inline Value operator-(const Value& a, const Value& b) { return binary(Op::kSubtract, a, b); }
 inline Value operator*(const Value& a, const Value& b) { return binary(Op::kMultiply, a, b); }
 inline Value operator/(const Value& a, const Value& b) { return binary(Op::kDivide, a, b); }
+inline Value both(const Value& a, const Value& b) { return binary(Op::kAnd, a, b); }
+inline Value either(const Value& a, const Value& b) { return binary(Op::kOr, a, b); }
 // A double here is a constant.
 inline Value operator+(const Value& a, double b) { return a + constant(b, a->type); }
 inline Value operator-(const Value& a, double b) { return a - constant(b, a->type); }

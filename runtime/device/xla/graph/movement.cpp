@@ -1,18 +1,11 @@
 // The builder's operations that only move elements.
 #include <algorithm>
-#include <numeric>
 
 #include "runtime/device/xla/graph/builder.h"
 #include "runtime/device/xla/graph/make_node.h"
 
 namespace xlaunch::detail::xla {
 namespace {
-
-Dims count_from(std::int64_t first, std::int64_t count) {
-  Dims numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return numbers;
-}
 
 bool contains(DimsRef list, std::int64_t value) { return std::ranges::count(list, value) > 0; }
 
@@ -31,6 +24,12 @@ Dims indexed_shape(const Value& x, const Value& indices, DimsRef dimensions) {
   TORCH_CHECK_INDEX(x->elements() > 0 || c10::multiply_integers(shape) == 0,
                     "an index is out of range for a dimension of size 0");
   return shape;
+}
+
+/// Where in that shape the other dimensions of `x` are.
+Dims unindexed_dimensions(const Value& x, const Value& indices, DimsRef dimensions) {
+  const std::int64_t first = indices->rank() - 1;
+  return dimensions_between(first, first + x->rank() - std::ssize(dimensions));
 }
 
 }  // namespace
@@ -79,7 +78,7 @@ Value expand(const Value& x, DimsRef shape) {
   const auto fits = [](std::int64_t from, std::int64_t to) { return from == to || from == 1; };
   TORCH_CHECK(added >= 0 && std::ranges::equal(x->shape, shape.slice(added), fits), "the shape ",
               DimsRef(x->shape), " cannot be broadcast to ", shape);
-  return broadcast(x, shape, count_from(added, x->rank()));
+  return broadcast(x, shape, dimensions_between(added, std::ssize(shape)));
 }
 
 Value slice(const Value& x, DimsRef starts, DimsRef limits, DimsRef steps) {
@@ -155,7 +154,7 @@ Value reverse(const Value& x, DimsRef dimensions) {
 Value gather(const Value& x, const Value& indices, DimsRef dimensions) {
   Dims sizes = x->shape;
   for (const std::int64_t dimension : dimensions) sizes[dimension] = 1;
-  const Dims offsets = count_from(indices->rank() - 1, x->rank() - std::ssize(dimensions));
+  const Dims offsets = unindexed_dimensions(x, indices, dimensions);
   return make_node(Op::kGather, x->type, indexed_shape(x, indices, dimensions), {&x, &indices},
                    {offsets, dimensions, dimensions, sizes});
 }
@@ -164,7 +163,7 @@ Value scatter(std::optional<Op> combiner, const Value& x, const Value& indices,
               const Value& updates, DimsRef dimensions) {
   const Value spread = expand(updates, indexed_shape(x, indices, dimensions));
   if (spread->elements() == 0) return x;
-  const Dims window = count_from(indices->rank() - 1, x->rank() - std::ssize(dimensions));
+  const Dims window = unindexed_dimensions(x, indices, dimensions);
   const Dims how = combiner ? Dims{static_cast<std::int64_t>(*combiner)} : Dims();
   return make_node(Op::kScatter, x->type, x->shape, {&x, &indices, &spread},
                    {how, window, dimensions, dimensions});

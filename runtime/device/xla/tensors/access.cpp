@@ -139,7 +139,7 @@ void restore_shape(const at::Tensor& tensor) {
       first.value->shape != Dims{tensor.numel()} || first.value->type != tensor.scalar_type())
     return;
   const Geometry geometry(tensor);
-  const DimsRef shape = tensor.is_contiguous() ? tensor.sizes() : DimsRef(geometry.sizes);
+  const DimsRef shape = shape_in_memory(tensor, geometry);
   if (shape.size() != 1) contents.write(0, upload_again(first.value, shape));
 }
 

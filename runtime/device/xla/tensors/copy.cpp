@@ -30,10 +30,6 @@ at::Tensor on_host_like(const at::Tensor& dense, const at::Tensor& values) {
   return at::empty_strided(dense.sizes(), dense.strides(), dense.scalar_type()).copy_(values);
 }
 
-DimsRef shape_in_memory(const at::Tensor& tensor, const Geometry& geometry) {
-  return tensor.is_contiguous() ? tensor.sizes() : DimsRef(geometry.sizes);
-}
-
 void copy_to_device(const at::Tensor& to, const at::Tensor& from) {
   Executor& executor = executor_of(to);
   const Executor::Scope scope(executor);

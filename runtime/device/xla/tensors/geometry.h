@@ -35,4 +35,9 @@ struct Geometry {
   std::int64_t end;
 };
 
+/// Of the value that a dense tensor is stored as.
+inline DimsRef shape_in_memory(const at::Tensor& tensor, const Geometry& geometry) {
+  return tensor.is_contiguous() ? tensor.sizes() : DimsRef(geometry.sizes);
+}
+
 }  // namespace xlaunch::detail::xla

@@ -46,13 +46,6 @@ inline Result image_result(const Value& x, bool has_channels_last) {
                             : c10::get_channels_last_strides_3d(shape)};
 }
 
-/// The dimensions from `first` up to `end`.
-inline Dims dimensions_between(std::int64_t first, std::int64_t end) {
-  Dims dimensions;
-  while (first < end) dimensions.push_back(first++);
-  return dimensions;
-}
-
 inline Dims dimensions_but(std::int64_t left_out, std::int64_t rank) {
   Dims dimensions = dimensions_between(0, rank);
   dimensions.erase(dimensions.begin() + left_out);
@@ -73,8 +66,6 @@ inline Value zero_unless(const Value& condition, const Value& x) {
 inline Value is_below(const Value& a, const Value& b) { return compare(Comparison::kLt, a, b); }
 inline Value is_at_most(const Value& a, const Value& b) { return compare(Comparison::kLe, a, b); }
 inline Value is_equal(const Value& a, const Value& b) { return compare(Comparison::kEq, a, b); }
-inline Value either(const Value& a, const Value& b) { return binary(Op::kOr, a, b); }
-inline Value both(const Value& a, const Value& b) { return binary(Op::kAnd, a, b); }
 inline Value at_least(const Value& x, double low) {
   return binary(Op::kMaximum, x, constant(low, x->type));
 }

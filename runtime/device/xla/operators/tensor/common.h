@@ -29,8 +29,6 @@ inline Value at_least_1d(const Value& x) { return x->rank() == 0 ? reshape(x, 1)
 inline Value compare(Comparison comparison, const Value& a, double b) {
   return compare(comparison, a, constant(b, a->type));
 }
-inline Value both(const Value& a, const Value& b) { return binary(Op::kAnd, a, b); }
-inline Value either(const Value& a, const Value& b) { return binary(Op::kOr, a, b); }
 inline Value is_nan(const Value& x) { return compare(Comparison::kNe, x, x); }
 
 /// Booleans are combined by logic.
