@@ -11,6 +11,7 @@ dependencies:
   - yaml-cpp-static=0.8
   - doctest=2.5
   - zlib=1
+  - rclone=1.73
   - gxx=14
   - sysroot_linux-64=2.28
   - cmake=4.4

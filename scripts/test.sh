@@ -23,6 +23,8 @@ export TEST_RAY_PYTHON=$cache/envs/xlaunch-ray/bin/python
 export TEST_JAX_PYTHON=$cache/envs/xlaunch-jax/bin/python
 "$repo/scripts/install.sh" packaging
 export TEST_SHELLS_DIR=$cache/envs/xlaunch-packaging/bin
+"$repo/scripts/install.sh" servers
+export TEST_SERVERS_DIR=$cache/envs/xlaunch-servers/bin
 if has_pjrt_wheel; then
   "$repo/scripts/install.sh" pjrt
   export TEST_PJRT_PLUGIN=$pjrt_package/xla_cpu_pjrt.so

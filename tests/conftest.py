@@ -20,6 +20,15 @@ INHERITED_PREFIXES = (
     "SRUN_",
     "OMPI_",
     "MPI_LOCAL",
+    "PMI_",
+    "PMIX_",
+    "PALS_",
+    "PBS_",
+    "LSB_",
+    "AWS_",
+    "AZURE_",
+    "GOOGLE_",
+    "RCLONE_",
     "TPU_",
     "MASTER_",
     "LOCAL_",
@@ -84,6 +93,14 @@ def pjrt_plugin():
     return Path(os.environ["TEST_PJRT_PLUGIN"])
 
 
+@pytest.fixture(scope="session")
+def servers_dir():
+    """The folder of weed, etcd and mpiexec.hydra."""
+    if "TEST_SERVERS_DIR" not in os.environ:
+        pytest.skip("needs TEST_SERVERS_DIR, which scripts/test.sh sets")
+    return Path(os.environ["TEST_SERVERS_DIR"])
+
+
 @pytest.fixture
 def launcher(xlaunch):
     """Starts `xlaunch run`, and ends whatever a failed test leaves running."""
@@ -104,4 +121,5 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / ".cache"))
     # Tests run side by side, and a thread that spins takes the core from the one it waits for.
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.chdir(tmp_path)

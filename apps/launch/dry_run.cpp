@@ -22,7 +22,7 @@ std::string plan_as_text(const LaunchPlan& plan) {
        << plan.settings.text("hardware.device")
        << ".\n# Chosen at launch: " << (plan.picks_port ? "MASTER_PORT, " : "")
        << (plan.picks_run_id ? "TORCHELASTIC_RUN_ID, " : "")
-       << "TORCHELASTIC_ERROR_FILE, XLAUNCH_STATUS_FILE.\n";
+       << "TORCHELASTIC_ERROR_FILE, XLAUNCH_STATUS_FILE, XLAUNCH_ATTEMPT.\n";
   if (plan.has_other_nodes()) {
     text << "# The launchers meet at "
          << format_endpoint(plan.rendezvous.address, plan.rendezvous.port)

@@ -4,7 +4,7 @@
 
 namespace xlaunch::store {
 
-std::shared_ptr<Store> open_store(const Location& location) {
+std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& /*options*/) {
   require_local_path(location);
   return make_local_store();
 }

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "lib/base/job_attempt.h"
 
 namespace xlaunch::store {
 
@@ -101,9 +104,15 @@ class Store {
   virtual Location set_aside(const Location& checkpoint) = 0;
 };
 
+struct StoreOptions {
+  JobAttempt attempt;
+  /// How long an object store may make no progress before a call fails.
+  std::chrono::duration<double> timeout = std::chrono::minutes(10);
+};
+
 /// A local or mounted file system. It commits by renaming a hidden folder.
 std::shared_ptr<Store> make_local_store();
 /// The store that serves this location. Throws UsageError for a kind of URL that has none.
-std::shared_ptr<Store> open_store(const Location& location);
+std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& options = {});
 
 }  // namespace xlaunch::store

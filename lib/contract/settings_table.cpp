@@ -21,6 +21,11 @@ const std::vector<SettingSpec>& settings_table() {
       {.key = "hardware.backend", .flag = "backend", .type = kChoice, .default_value = "auto",
        .words = {"auto", "shm", "gloo", "nccl"}, .for_runtime = true,
        .help = "What carries tensors; auto is nccl for CUDA, shm within a host, gloo between hosts"},
+      {.key = "hardware.numa_binding", .flag = "numa-binding", .type = kChoice,
+       .default_value = "auto",
+       .words = {"auto", "none", "node", "socket", "exclusive", "core-complex"},
+       .help = "Which CPUs near its GPU a process may use; auto is node, if the topology is known "
+               "and no affinity is set"},
 
       {.key = "cluster.nodes", .flag = "nnodes", .type = kInteger, .default_value = "1",
        .min = 1, .max = 65536, .in_torchrun = true,
@@ -127,6 +132,9 @@ const std::vector<SettingSpec>& settings_table() {
       {.key = "recovery.grace_period", .flag = "grace-period", .type = kNumber,
        .default_value = "25", .min = 0, .max = kYear,
        .help = "Seconds between asking a process to stop and killing it"},
+      {.key = "recovery.store_timeout", .flag = "store-timeout", .type = kNumber,
+       .default_value = "600", .min = 0.1, .max = kYear, .for_runtime = true,
+       .help = "Seconds that an object store may make no progress before a save or a resume fails"},
 
       {.key = "slurm.partition", .flag = "partition", .type = kText,
        .help = "The partition to submit to; when empty, the cluster's default"},

@@ -10,6 +10,8 @@
 namespace xlaunch {
 namespace {
 
+constexpr const char* kAttemptVariable = "XLAUNCH_ATTEMPT";
+
 void require(const Environment& environment, std::string_view because,
              const std::vector<std::string>& names) {
   std::vector<std::string> missing;
@@ -64,6 +66,8 @@ Environment write_worker_env(const WorkerPlace& place, const Settings& settings)
       {"TORCHELASTIC_USE_AGENT_STORE", place.agent_serves_store ? "True" : "False"},
       {"TORCHELASTIC_ERROR_FILE", place.error_file},
       {"XLAUNCH_STATUS_FILE", place.status_file},
+      {kAttemptVariable,
+       place.attempt.job.empty() ? "" : concat(place.attempt.job, ',', place.attempt.generation)},
   };
   for (const SettingSpec& spec : settings_table()) {
     if (spec.for_runtime) environment[spec.variable()] = settings.text(spec.key);
@@ -100,6 +104,8 @@ WorkerPlace read_worker_place(const Environment& environment) {
   place.agent_serves_store = lookup(environment, "TORCHELASTIC_USE_AGENT_STORE") == "True";
   place.error_file = lookup(environment, "TORCHELASTIC_ERROR_FILE").value_or("");
   place.status_file = lookup(environment, "XLAUNCH_STATUS_FILE").value_or("");
+  const auto attempt = split(lookup(environment, kAttemptVariable).value_or(""), ',');
+  if (attempt.size() == 2) place.attempt = {attempt[0], parse_integer(attempt[1]).value_or(0)};
   return place;
 }
 

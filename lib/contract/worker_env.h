@@ -4,6 +4,7 @@
 #include <string>
 
 #include "lib/base/environment.h"
+#include "lib/base/job_attempt.h"
 #include "lib/contract/settings.h"
 
 // The variables between a launcher and its workers, written and read in this one place.
@@ -26,6 +27,7 @@ struct WorkerPlace {
   bool agent_serves_store = false;  // torchrun does; under xlaunch rank 0 does
   std::string error_file;           // where an exception is left in torchrun's format
   std::string status_file;          // see status_page.h; empty under another launcher
+  JobAttempt attempt;               // only rank 0 needs it
 };
 
 /// torchrun's variables, and an XLAUNCH_* one for each setting that the runtime acts on.

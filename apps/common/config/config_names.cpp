@@ -34,7 +34,8 @@ const SettingSpec* setting_at_end_of(std::string_view name) {
 
 bool is_known_variable(std::string_view name) {
   return name == "XLAUNCH_CONFIG" || name == "XLAUNCH_STATUS_FILE" || name == "XLAUNCH_CACHE" ||
-         name == "XLAUNCH_RANK_OWNER" || name.starts_with("XLAUNCH_TEST_") ||
+         name == "XLAUNCH_RANK_OWNER" || name == "XLAUNCH_ATTEMPT" ||
+         name.starts_with("XLAUNCH_TEST_") ||
          std::ranges::any_of(settings_table(),
                              [&](const SettingSpec& spec) { return spec.variable() == name; });
 }

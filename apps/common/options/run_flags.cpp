@@ -74,8 +74,6 @@ const std::vector<RunFlag>& run_flags() {
        .refusal = "search the files that --log-dir writes", .in_torchrun = true},
       {.name = "duplicate-stderr-filters", .value_name = "LIST",
        .refusal = "search the files that --log-dir writes", .in_torchrun = true},
-      {.name = "numa-binding", .value_name = "TEXT",
-       .refusal = "start the program from a script that calls numactl for its LOCAL_RANK"},
       {.name = "virtual-local-rank",
        .refusal = "choose GPUs with --gpus, and have each process use device LOCAL_RANK",
        .in_torchrun = true},

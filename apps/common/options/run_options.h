@@ -6,6 +6,7 @@
 
 #include "apps/common/options/command_line.h"
 #include "apps/common/options/output_options.h"
+#include "apps/common/options/rendezvous_options.h"
 #include "lib/contract/settings.h"
 
 namespace xlaunch {
@@ -17,8 +18,7 @@ struct RunOptions {
   std::optional<std::string> python_script;
   std::string role = "default";
   std::optional<std::string> run_id;
-  bool uses_c10d = false;       // --rdzv-backend
-  std::optional<bool> is_host;  // from --rdzv-conf
+  RendezvousOptions rendezvous;
   OutputOptions output;
   bool is_dry_run = false;
   bool prints_json = false;

@@ -136,7 +136,8 @@ std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& 
     refuse_unused_ssh_flags(line);
     return std::nullopt;
   }
-  if (options.is_host) throw UsageError("the first host coordinates, so leave out is_host");
+  if (options.rendezvous.is_host)
+    throw UsageError("the first host coordinates, so leave out is_host");
   const int count = static_cast<int>(hosts.size());
   SshPlan plan{.settings = settings,
                .min_nodes = count_needed_nodes(settings, count),

@@ -50,6 +50,7 @@ RankProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace pl
   place.restart_count = attempt.restart_count;
   place.master_port = attempt.port;
   place.run_id = attempt.run_id;
+  place.attempt = attempt.identity;
   place.status_file = status_page_.path();
   place.error_file = error_file_.path();
   Environment environment = job.plan.variables(place);

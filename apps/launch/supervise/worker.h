@@ -27,6 +27,7 @@ struct Attempt {
   int restart_count = 0;
   int port = 0;
   std::string run_id;
+  JobAttempt identity;
   std::optional<std::filesystem::path> log_folder;
 };
 

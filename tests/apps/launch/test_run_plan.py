@@ -45,7 +45,12 @@ def test_dry_run_is_what_a_launch_does(launcher):
     planned = launcher.plan(*flags, "env")[1]["env"]
     lines = launcher.run(*flags, "--local-ranks-filter", 1, "env").stdout.splitlines()
     differing = {name for name, value in planned.items() if f"{name}={value}" not in lines}
-    assert differing == {"MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "XLAUNCH_STATUS_FILE"}
+    assert differing == {
+        "MASTER_PORT",
+        "TORCHELASTIC_ERROR_FILE",
+        "XLAUNCH_STATUS_FILE",
+        "XLAUNCH_ATTEMPT",
+    }
 
 
 def test_dry_run_text_is_shell_syntax(launcher):

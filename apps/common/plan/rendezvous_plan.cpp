@@ -1,0 +1,86 @@
+#include "apps/common/plan/rendezvous_plan.h"
+
+#include "apps/common/plan/setting_values.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr int kUsualPort = 29500;
+constexpr int kUsualC10dPort = 29400;
+
+void choose_master(const Devices& devices, WorkerPlace& place, LaunchPlan& plan) {
+  const bool has_port = plan.settings.text("cluster.master_port") != "auto";
+  place.master_port = has_port ? small_integer(plan.settings, "cluster.master_port") : kUsualPort;
+  plan.picks_port = !has_port && place.nodes == 1;
+
+  std::string given(trim(plan.settings.text("cluster.master_addr")));
+  if (given.starts_with('[') && given.ends_with(']')) given = given.substr(1, given.size() - 2);
+  if (place.nodes == 1) {
+    if (given == "localhost") {
+      place.master_addr = given;
+    } else if (!given.empty() && given != place.master_addr) {
+      plan.notes.push_back(concat("a job on one node stays on loopback, so MASTER_ADDR is ",
+                                  place.master_addr, " and not ", given));
+    }
+  } else if (!given.empty()) {
+    place.master_addr = given;
+  } else if (devices.tpu) {
+    place.master_addr = devices.tpu->host_names.front();
+  } else {
+    plan.blockers.push_back(
+        concat("a job on ", place.nodes, " nodes needs the address of node 0; give every node the ",
+               "same --master-addr and its own --node-rank, or run on this one with --nnodes 1"));
+  }
+}
+
+Rendezvous choose_rendezvous(const RunOptions& options, const Devices& devices,
+                             const WorkerPlace& place) {
+  const Settings& settings = options.settings;
+  Rendezvous rendezvous{.address = place.master_addr,
+                        .port = place.master_port,
+                        .job_id = place.run_id,
+                        .min_nodes = place.nodes,
+                        .max_nodes = place.nodes,
+                        .is_host = options.rendezvous.is_host};
+  if (settings.text("cluster.min_nodes") != "all") {
+    rendezvous.min_nodes = small_integer(settings, "cluster.min_nodes");
+  }
+  if (rendezvous.min_nodes > place.nodes) {
+    throw UsageError(concat(origin_of(settings, "cluster.min_nodes"), ": the job needs at least ",
+                            rendezvous.min_nodes, " nodes but has at most ", place.nodes,
+                            "; write --nnodes MIN:MAX, the smaller first"));
+  }
+  rendezvous.is_dynamic =
+      place.nodes > 1 && (options.rendezvous.uses_c10d || rendezvous.is_elastic());
+  if (rendezvous.is_dynamic && devices.tpu) {
+    throw UsageError(
+        "a TPU slice needs all its hosts and numbers them itself; leave out --rdzv-backend c10d "
+        "and --nnodes MIN:MAX");
+  }
+  if (options.rendezvous.is_host && !options.rendezvous.uses_c10d) {
+    throw UsageError("is_host in --rdzv-conf needs --rdzv-backend c10d; otherwise node 0 hosts");
+  }
+  if (!options.rendezvous.uses_c10d && settings.origin("cluster.node_rank")) {
+    rendezvous.is_host = place.node_rank == 0;
+  }
+  if (options.rendezvous.uses_c10d && settings.text("cluster.master_port") == "auto") {
+    rendezvous.port = kUsualC10dPort;
+  }
+  return rendezvous;
+}
+
+}  // namespace
+
+void plan_rendezvous(const RunOptions& options, const Devices& devices, WorkerPlace& place,
+                     LaunchPlan& plan) {
+  choose_master(devices, place, plan);
+  plan.rendezvous = choose_rendezvous(options, devices, place);
+  if (plan.rendezvous.is_dynamic) {
+    plan.picks_port = true;
+    place.master_port = kUsualPort;
+  }
+}
+
+}  // namespace xlaunch
