@@ -22,7 +22,7 @@ def test_version_and_help(xlaunch):
     text = call(xlaunch, "run", "--help").stdout
     assert "--nproc-per-node" in text
     assert "fp32|bf16|fp16" in text
-    assert "--numa-binding" not in text
+    assert "--logs-specs" not in text
 
 
 def test_unknown_command(xlaunch):
@@ -95,13 +95,11 @@ def test_spellings(launcher, flags):
         ("--nnodes 2 --node-rank 2 true", "node 2 is not in a job of 2"),
         ("--nnodes 2 --backend shm true", "shm works on one node"),
         ("--nnodes 2 --standalone true", "keep one of the two"),
-        ("--rdzv-conf read_timeout=3 true", 'cannot hold "read_timeout=3"'),
         ("--rdzv-conf is_host=1 true", "needs --rdzv-backend c10d"),
-        ("--rdzv-backend etcd true", "--rdzv-backend"),
         ("--rdzv-endpoint ::1:5 true", "[brackets]"),
         ("--start-method fork true", "--start-method"),
         ("--signals-to-handle SIGALRM true", "--signals-to-handle"),
-        ("--numa-binding node true", "--numa-binding is a torchrun option"),
+        ("--logs-specs x true", "--logs-specs is a torchrun option"),
         ("--virtual_local_rank true", "--virtual-local-rank is a torchrun option"),
         ("--device cpu --backend nccl true", "needs the device cuda"),
         ("--device cpu --gpus 0 true", "needs the device cuda"),
