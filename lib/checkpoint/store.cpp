@@ -1,8 +1,27 @@
 #include "lib/checkpoint/store.h"
 
+#include <algorithm>
+
 #include "lib/base/atomic_file.h"
 
 namespace xlaunch::store {
+
+void Store::upload(const std::filesystem::path& source, const Location& file) {
+  const auto input = make_local_store()->read(source);
+  const auto output = write(file);
+  std::vector<char> chunk(1U << 20U);
+  for (std::uint64_t offset = 0; offset < input->bytes(); offset += chunk.size()) {
+    const auto count = std::min<std::uint64_t>(input->bytes() - offset, chunk.size());
+    input->read(offset, count, chunk.data());
+    output->write(chunk.data(), count);
+  }
+  output->commit();
+}
+
+bool is_url(const Location& location) {
+  const std::size_t colon = location.native().find("://");
+  return colon != std::string::npos && location.native().find('/') > colon;
+}
 
 std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& /*options*/) {
   require_local_path(location);

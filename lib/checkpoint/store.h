@@ -85,6 +85,8 @@ class Store {
   /// Throws DamagedError if the file is missing.
   [[nodiscard]] virtual std::unique_ptr<InputFile> read(const Location& file) const = 0;
   [[nodiscard]] virtual std::unique_ptr<OutputFile> write(const Location& file) = 0;
+  /// Writes and commits a copy of a local file, which is left as it is.
+  virtual void upload(const std::filesystem::path& source, const Location& file);
 
   /// Makes the caller the folder's only writer, creates the folder, and deletes what interrupted
   /// saves and removals left in it. Throws UsageError, naming the holder, if the lock is taken.
@@ -108,7 +110,13 @@ struct StoreOptions {
   JobAttempt attempt;
   /// How long an object store may make no progress before a call fails.
   std::chrono::duration<double> timeout = std::chrono::minutes(10);
+  /// Whether an object store keeps what it reads on the local disk until its next upload, so that
+  /// checking a file and then loading it fetches it once.
+  bool caches_reads = false;
 };
+
+/// Whether the location starts with a scheme, such as s3://, and so is no path.
+bool is_url(const Location& location);
 
 /// A local or mounted file system. It commits by renaming a hidden folder.
 std::shared_ptr<Store> make_local_store();
