@@ -58,6 +58,11 @@ void check_plan(const LaunchPlan& plan, const Hardware& hardware, Findings& find
   } else {
     findings.fact("job", job);
   }
+  for (const WorkerPlan& worker : plan.workers) {
+    if (worker.cpus.empty()) continue;
+    findings.fact("NUMA binding", concat("local rank ", worker.place.local_rank, " runs on CPUs ",
+                                         cpu_list(worker.cpus)));
+  }
   for (const std::string& blocker : plan.blockers) findings.problem("settings", blocker);
   if (const auto blocker = check_pjrt_plugin(settings)) findings.problem("plugin", *blocker);
 }

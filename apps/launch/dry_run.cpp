@@ -35,6 +35,7 @@ std::string plan_as_text(const LaunchPlan& plan) {
     for (const auto& [name, value] : plan.variables(worker.place)) {
       if (!shared.contains(name)) text << name << '=' << shell_word(value) << ' ';
     }
+    if (!worker.cpus.empty()) text << "taskset -c " << cpu_list(worker.cpus) << ' ';
     text << shell_words(plan.argv) << '\n';
   }
   return text.str();
@@ -48,6 +49,7 @@ std::string plan_as_json(const std::vector<LaunchPlan>& nodes) {
       workers.push_back({{"rank", worker.place.rank},
                          {"argv", plan.argv},
                          {"env", plan.variables(worker.place)}});
+      if (!worker.cpus.empty()) workers.back()["cpus"] = cpu_list(worker.cpus);
     }
   }
   return Json{{"workers", workers}}.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';

@@ -21,6 +21,14 @@ set_target_properties(mock_nvml PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock_nvml)
 add_dependencies(unit_tests mock_nvml)
 
+# Stands in for a machine with other CPUs where a test names it in LD_PRELOAD.
+add_library(mock_affinity SHARED mock_affinity/affinity.cpp)
+xlaunch_target(mock_affinity)
+target_compile_options(mock_affinity PRIVATE -fno-sanitize=all)
+target_link_options(mock_affinity PRIVATE -fno-sanitize=all)
+set_target_properties(mock_affinity PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(unit_tests mock_affinity)
+
 # Stands in for a network file system where a test names it in LD_PRELOAD.
 add_library(mock_file_system SHARED mock_file_system/file_system.cpp)
 xlaunch_target(mock_file_system)

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "apps/common/hardware/numa.h"
 #include "lib/base/environment.h"
 
 namespace xlaunch {
@@ -12,6 +14,8 @@ namespace xlaunch {
 struct Gpu {
   std::string id;    // what selects it in CUDA_VISIBLE_DEVICES: an index, "GPU-..." or "MIG-..."
   std::string name;  // empty when the driver does not say
+  std::optional<int> numa_node;
+  std::vector<std::string> mig_instances;  // their UUIDs
 };
 
 inline bool is_gpu_uuid(std::string_view id) {
@@ -23,6 +27,11 @@ struct Hardware {
   std::vector<Gpu> gpus;    // the visible ones, in CUDA's order
   std::string why_no_gpus;  // for an error message, when `gpus` is empty
   int tpu_chips = 0;
+  int tpu_processes_per_chip = 1;
+  std::string unknown_tpu;  // the chips' PCI id, if they are of a generation that we do not know
+  // These two are filled in only if a GPU is visible.
+  std::vector<Gpu> installed_gpus;  // in the driver's order, by UUID
+  NumaTopology numa;
 
   /// What the device "auto" stands for here.
   [[nodiscard]] std::string default_device() const {
@@ -37,6 +46,7 @@ Hardware detect_hardware(const Environment& environment, bool cpu_only = false);
 
 /// "16 cores, no TPU chips and 2 GPUs (0: NVIDIA H100, 1: NVIDIA H100)".
 std::string describe_hardware(const Hardware& hardware);
+std::string describe_tpu_chips(const Hardware& hardware);
 
 /// "1 GPU", "2 GPUs" or "no GPUs".
 std::string counted(std::size_t count, std::string_view noun);
@@ -53,11 +63,17 @@ struct Cgroups {
 };
 Cgroups find_cgroups(std::string_view controller, const std::filesystem::path& root = "/");
 
-int count_tpu_chips(const std::filesystem::path& root = "/");
+struct TpuChips {
+  int count = 0;
+  int processes_per_chip = 1;
+  std::string unknown_id;
+};
+TpuChips detect_tpu_chips(const std::filesystem::path& root = "/");
 
 struct GpuList {
   std::vector<Gpu> gpus;
   std::string why_none;
+  std::vector<Gpu> installed;
 };
 GpuList detect_gpus(const Environment& environment);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 
 #include "apps/common/hardware/hardware.h"
 #include "lib/base/text.h"
@@ -27,8 +28,9 @@ class Nvml {
       void* device = nullptr;
       // CUDA too skips a GPU that this process may not open.
       if (call("nvmlDeviceGetHandleByIndex_v2", index, &device) == kNoPermission) continue;
-      installed.gpus.push_back(
-          {text_of("nvmlDeviceGetUUID", device), text_of("nvmlDeviceGetName", device)});
+      installed.gpus.push_back({text_of("nvmlDeviceGetUUID", device),
+                                text_of("nvmlDeviceGetName", device), numa_node(device),
+                                mig_instances(device)});
     }
     call("nvmlShutdown");
     return status == kSuccess ? installed : failure(status);
@@ -38,6 +40,13 @@ class Nvml {
   static constexpr int kSuccess = 0;
   static constexpr int kNoPermission = 4;
   static constexpr int kFunctionNotFound = 13;
+
+  /// nvmlPciInfo_t
+  struct PciInfo {
+    std::array<char, 16> legacy_bus_id;
+    unsigned domain, bus, device, device_id, subsystem_id;
+    std::array<char, 32> bus_id;
+  };
 
   template <typename Signature>
   Signature* find(const char* name) const {
@@ -55,6 +64,30 @@ class Nvml {
     constexpr unsigned kRoom = 127;
     return device != nullptr && call(getter, device, text.data(), kRoom) == kSuccess ? text.data()
                                                                                      : "";
+  }
+
+  std::optional<int> numa_node(void* device) const {
+    PciInfo pci{};
+    if (device == nullptr || call("nvmlDeviceGetPciInfo_v3", device, &pci) != kSuccess) return {};
+    std::array<char, 32> address{};  // NVML's own texts are not spelt as in /sys
+    std::snprintf(address.data(), address.size(), "%04x:%02x:%02x.0", pci.domain, pci.bus,
+                  pci.device);
+    return numa_node_of(address.data());
+  }
+
+  std::vector<std::string> mig_instances(void* device) const {
+    unsigned most = 0;
+    if (device == nullptr || call("nvmlDeviceGetMaxMigDeviceCount", device, &most) != kSuccess) {
+      return {};
+    }
+    std::vector<std::string> uuids;
+    for (unsigned index = 0; index < most; ++index) {
+      void* instance = nullptr;
+      if (call("nvmlDeviceGetMigDeviceHandleByIndex", device, index, &instance) == kSuccess) {
+        uuids.push_back(text_of("nvmlDeviceGetUUID", instance));
+      }
+    }
+    return uuids;
   }
 
   GpuList failure(int status) const {
@@ -125,7 +158,7 @@ GpuList detect_gpus(const Environment& environment) {
             concat(restriction, ", but this machine's GPUs are numbered from 0 to ",
                    installed.gpus.size() - 1)};
   }
-  return {std::move(gpus), ""};
+  return {std::move(gpus), "", installed.gpus};
 }
 
 }  // namespace xlaunch

@@ -21,9 +21,10 @@ struct Generation {
   int dimensions;
   int fewest_chips;
   int most_chips_on_one_host;
+  int processes_per_chip = 1;
 };
 
-constexpr std::array<Generation, 7> kGenerations = {{
+constexpr std::array<Generation, 9> kGenerations = {{
     {"v2", 2, 2, 4, 4},
     {"v3", 2, 2, 4, 4},
     {"v4", 2, 3, 4, 4},
@@ -31,6 +32,8 @@ constexpr std::array<Generation, 7> kGenerations = {{
     {"v5litepod", 1, 2, 1, 8},
     {"v5e", 1, 2, 1, 8},
     {"v6e", 1, 2, 1, 8},
+    {"tpu7x", 2, 3, 1, 4, 2},
+    {"v7x", 2, 3, 1, 4, 2},
 }};
 
 /// A value, and how a message names it.
@@ -93,12 +96,18 @@ struct Expected {
   std::optional<Bounds> chips_per_host;
 };
 
+const Generation* generation_of(std::string_view type) {
+  const auto* found =
+      std::ranges::find(kGenerations, type.substr(0, type.find('-')), &Generation::name);
+  return found == kGenerations.end() ? nullptr : found;
+}
+
 Expected expected_of_type(std::string_view type) {
   const auto parts = split(type, '-');
   if (parts.size() != 2) return {};
-  const auto* generation = std::ranges::find(kGenerations, parts[0], &Generation::name);
+  const Generation* generation = generation_of(type);
   const std::int64_t units = parse_integer(parts[1]).value_or(0);
-  if (generation == kGenerations.end() || units > kMostChips) return {};
+  if (generation == nullptr || units > kMostChips) return {};
   const int chips = static_cast<int>(units) / generation->units_per_chip;
   if (units % generation->units_per_chip != 0 || chips < generation->fewest_chips) return {};
   return {chips, usual_shape(chips, generation->dimensions),
@@ -117,8 +126,8 @@ Expected expected_of_one_host(int chips) {
                             "such as v4-8, or set ", kBounds));
   }
   throw UsageError(concat(type->described, ", whose shape is not known; types are written like ",
-                          "v2-8, v3-32, v4-32, v5p-8, v5litepod-16 and v6e-8, and any other needs ",
-                          kBounds));
+                          "v2-8, v3-32, v4-32, v5p-8, v5litepod-16, v6e-8 and tpu7x-8, ",
+                          "and any other needs ", kBounds));
 }
 
 std::vector<std::string> host_names(const TpuTopology& topology, const Settings& settings,
@@ -160,7 +169,7 @@ int worker_id(const TpuTopology& topology, const Settings& settings,
 }  // namespace
 
 TpuTopology tpu_topology(const Settings& settings, const Environment& environment,
-                         int detected_chips) {
+                         int detected_chips, int detected_processes_per_chip) {
   const auto type = given(settings, "tpu.type", environment, "TPU_ACCELERATOR_TYPE");
   TpuTopology topology{.type = type ? to_lower(trim(type->text)) : ""};
   const Expected expected =
@@ -189,11 +198,16 @@ TpuTopology tpu_topology(const Settings& settings, const Environment& environmen
   std::ranges::transform(host_bounds, *chips, topology.process_bounds.begin(), std::multiplies{});
   topology.hosts = static_cast<int>(volume(host_bounds));
   topology.chips_per_host = static_cast<int>(volume(*chips));
+  const Generation* generation = generation_of(topology.type);
+  topology.processes_per_chip =
+      generation == nullptr ? detected_processes_per_chip : generation->processes_per_chip;
   return topology;
 }
 
-TpuSlice tpu_slice(const Settings& settings, const Environment& environment, int detected_chips) {
-  const TpuTopology topology = tpu_topology(settings, environment, detected_chips);
+TpuSlice tpu_slice(const Settings& settings, const Environment& environment, int detected_chips,
+                   int detected_processes_per_chip) {
+  const TpuTopology topology =
+      tpu_topology(settings, environment, detected_chips, detected_processes_per_chip);
   const auto nodes_origin = settings.origin("cluster.nodes");
   if (nodes_origin && settings.integer("cluster.nodes") != topology.hosts) {
     throw UsageError(concat(*nodes_origin, ": cluster.nodes is ", settings.text("cluster.nodes"),
@@ -205,23 +219,28 @@ TpuSlice tpu_slice(const Settings& settings, const Environment& environment, int
 }
 
 Environment tpu_worker_env(const TpuSlice& slice, int local_rank) {
-  const int chips = slice.topology.chips_per_host;
+  const TpuTopology& topology = slice.topology;
+  const int processes = topology.processes_per_host();
   std::vector<std::string> endpoints;
   for (const std::string& host : slice.host_names) {
-    for (int chip = 0; chip < chips; ++chip) {
-      endpoints.push_back(host + ':' + std::to_string(kFirstPort + chip));
+    for (int process = 0; process < processes; ++process) {
+      endpoints.push_back(host + ':' + std::to_string(kFirstPort + process));
     }
   }
   const std::string addresses = join(endpoints, ",");
-  const std::string bounds = join(slice.topology.process_bounds, ",");
+  // A chip's devices are a fourth axis, and libtpu's variables then call each device a chip.
+  const bool has_four_axes = topology.processes_per_chip > 1;
+  std::string bounds = join(topology.process_bounds, ",");
+  if (has_four_axes) bounds += concat(',', topology.processes_per_chip);
+  const std::string one_device = has_four_axes ? "1,1,1,1" : "1,1,1";
   using std::to_string;
-  return {
+  Environment variables = {
       {"PJRT_DEVICE", "TPU"},
       {"PJRT_LOCAL_PROCESS_RANK", to_string(local_rank)},
-      {"PJRT_LOCAL_PROCESS_COUNT", to_string(chips)},
+      {"PJRT_LOCAL_PROCESS_COUNT", to_string(processes)},
       {"ALLOW_MULTIPLE_LIBTPU_LOAD", "1"},
-      {"CLOUD_TPU_TASK_ID", to_string(slice.worker_id * chips + local_rank)},
-      {"TPU_CHIPS_PER_PROCESS_BOUNDS", "1,1,1"},
+      {"CLOUD_TPU_TASK_ID", to_string(slice.worker_id * processes + local_rank)},
+      {"TPU_CHIPS_PER_PROCESS_BOUNDS", one_device},
       {"TPU_PROCESS_BOUNDS", bounds},
       {"TPU_PROCESS_ADDRESSES", addresses},
       {"TPU_PROCESS_PORT", to_string(kFirstPort + local_rank)},
@@ -229,6 +248,13 @@ Environment tpu_worker_env(const TpuSlice& slice, int local_rank) {
       {"TORCH_TPU_TOPOLOGY", bounds},
       {"TORCH_TPU_SLICEBUILDER_ADDRESSES", addresses},
   };
+  if (has_four_axes) {
+    // As torch_tpu does, so that no inherited value with three axes is left under the older names.
+    variables["TPU_HOST_BOUNDS"] = bounds;
+    variables["TPU_CHIPS_PER_HOST_BOUNDS"] = one_device;
+    variables["TPU_VISIBLE_DEVICES"] = to_string(local_rank);
+  }
+  return variables;
 }
 
 }  // namespace xlaunch

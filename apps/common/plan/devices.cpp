@@ -2,17 +2,12 @@
 
 #include <algorithm>
 
+#include "apps/common/plan/setting_values.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {
-
-/// "hardware.device is cuda (--device)"
-std::string describe(const Settings& settings, std::string_view key) {
-  const auto origin = settings.origin(key);
-  return concat(key, " is ", settings.text(key), origin ? concat(" (", *origin, ')') : "");
-}
 
 bool is_from_flag(const Settings& settings, std::string_view key) {
   return settings.origin(key).value_or("").starts_with("--");
@@ -43,6 +38,10 @@ std::vector<Requirement> requirements(const Settings& settings) {
     found.push_back({"hardware.gpus", "cuda"});
   }
   if (backend == "nccl") found.push_back({"hardware.backend", "cuda"});
+  if (const std::string mode = settings.text("hardware.numa_binding");
+      mode != "auto" && mode != "none") {
+    found.push_back({"hardware.numa_binding", "cuda"});
+  }
   if (!settings.text("xla.pjrt_plugin").empty() &&
       (device == "auto" || is_from_flag(settings, "xla.pjrt_plugin"))) {
     found.push_back({"xla.pjrt_plugin", "xla"});
@@ -62,9 +61,9 @@ Requirement choose_kind(const Settings& settings, const Hardware& hardware) {
   const std::vector<Requirement> all = requirements(settings);
   for (const Requirement& requirement : all) {
     if (requirement.kind == all.front().kind) continue;
-    throw UsageError(concat(describe(settings, requirement.key), ", which needs the device ",
-                            requirement.kind, ", but ", describe(settings, all.front().key),
-                            "; change one of them"));
+    throw UsageError(concat(describe_setting(settings, requirement.key),
+                            ", which needs the device ", requirement.kind, ", but ",
+                            describe_setting(settings, all.front().key), "; change one of them"));
   }
   if (!all.empty()) return all.front();
   return {"hardware.device", hardware.default_device()};
@@ -82,7 +81,7 @@ std::vector<std::string> select_gpus(const Settings& settings, const Hardware& h
                                      const Environment& environment, Devices& devices) {
   const auto restriction = lookup(environment, "CUDA_VISIBLE_DEVICES");
   const std::vector<std::string> allowed = parse_visible_devices(restriction.value_or(""));
-  const std::string setting = describe(settings, "hardware.gpus");
+  const std::string setting = describe_setting(settings, "hardware.gpus");
   std::vector<std::string> ids;
   for (const std::string& item : settings.list("hardware.gpus")) {
     const std::int64_t index = parse_integer(item).value_or(-1);
@@ -107,12 +106,13 @@ std::vector<std::string> select_gpus(const Settings& settings, const Hardware& h
 Devices on_gpus(const Settings& settings, const Hardware& hardware, const Environment& environment,
                 std::string_view reason) {
   Devices devices{.kind = "cuda"};
-  auto count = static_cast<int>(hardware.gpus.size());
-  if (settings.text("hardware.gpus") != "all") {
-    const auto ids = select_gpus(settings, hardware, environment, devices);
-    devices.visible_gpus = join(ids, ",");
-    count = static_cast<int>(ids.size());
+  if (settings.text("hardware.gpus") == "all") {
+    for (const Gpu& gpu : hardware.gpus) devices.gpus.push_back(gpu.id);
+  } else {
+    devices.gpus = select_gpus(settings, hardware, environment, devices);
+    devices.visible_gpus = join(devices.gpus, ",");
   }
+  const auto count = static_cast<int>(devices.gpus.size());
   const auto in_use = parse_visible_devices(
       devices.visible_gpus.value_or(lookup(environment, "CUDA_VISIBLE_DEVICES").value_or("")));
   if (std::ranges::any_of(in_use, [](const std::string& id) { return id.starts_with("MIG-"); }))
@@ -120,7 +120,7 @@ Devices on_gpus(const Settings& settings, const Hardware& hardware, const Enviro
   devices.processes = count_processes(settings, hardware, count);
   if (hardware.gpus.empty()) {
     devices.blocker =
-        concat(describe(settings, reason), ", but there is no GPU: ", hardware.why_no_gpus,
+        concat(describe_setting(settings, reason), ", but there is no GPU: ", hardware.why_no_gpus,
                ". To run on the CPU, use --device cpu");
   } else if (devices.processes > count && settings.text("hardware.backend") != "gloo") {
     devices.blocker =
@@ -132,17 +132,28 @@ Devices on_gpus(const Settings& settings, const Hardware& hardware, const Enviro
 
 Devices on_tpu(const Settings& settings, const Hardware& hardware, const Environment& environment,
                std::string_view reason) {
-  TpuSlice slice = tpu_slice(settings, environment, hardware.tpu_chips);
+  const TpuSlice slice =
+      tpu_slice(settings, environment, hardware.tpu_chips, hardware.tpu_processes_per_chip);
   const int chips = slice.topology.chips_per_host;
-  if (count_processes(settings, hardware, chips) != chips) {
-    throw UsageError(concat(describe(settings, "hardware.processes"), ", but each of a host's ",
-                            chips, " TPU chips needs one process; use -n auto"));
+  const int per_chip = slice.topology.processes_per_chip;
+  Devices devices{.kind = "tpu", .processes = slice.topology.processes_per_host(), .tpu = slice};
+  if (count_processes(settings, hardware, devices.processes) != devices.processes) {
+    throw UsageError(concat(describe_setting(settings, "hardware.processes"),
+                            ", but each of a host's ", chips, " TPU chips needs ",
+                            per_chip == 1 ? "one process" : concat(per_chip, " processes"),
+                            "; use -n auto"));
   }
-  Devices devices{.kind = "tpu", .processes = chips, .tpu = std::move(slice)};
-  if (hardware.tpu_chips < chips) {
-    devices.blocker = concat(describe(settings, reason), ", and a host needs ", chips,
-                             " TPU chip(s), but this machine has ", hardware.tpu_chips,
-                             "; check tpu.type, or use --device cpu");
+  const bool is_known = hardware.unknown_tpu.empty();
+  if (!is_known && !settings.origin("tpu.chips_per_host_bounds")) {
+    devices.blocker = concat("this machine has ", describe_tpu_chips(hardware),
+                             "; to run there, give the shape of a host's chips with "
+                             "--tpu-chips-per-host-bounds, or else use --device cpu");
+  } else if (hardware.tpu_chips < chips ||
+             (is_known && hardware.tpu_processes_per_chip != per_chip)) {
+    devices.blocker =
+        concat(describe_setting(settings, reason), ", and a host needs ", chips, " TPU chip(s)",
+               per_chip == 1 ? "" : concat(" of ", per_chip, " devices"), ", but this machine has ",
+               describe_tpu_chips(hardware), "; check tpu.type, or use --device cpu");
   }
   return devices;
 }
@@ -155,7 +166,7 @@ Devices choose_devices(const Settings& settings, const Hardware& hardware,
   if (requirement.kind == "cuda") return on_gpus(settings, hardware, environment, requirement.key);
   if (requirement.kind == "tpu") return on_tpu(settings, hardware, environment, requirement.key);
   if (requirement.kind == "xla" && settings.text("xla.pjrt_plugin").empty()) {
-    throw UsageError(concat(describe(settings, requirement.key),
+    throw UsageError(concat(describe_setting(settings, requirement.key),
                             ", which needs a PJRT plugin; name one with --pjrt-plugin FILE, or use "
                             "--device tpu for a TPU"));
   }

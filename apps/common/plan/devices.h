@@ -14,6 +14,9 @@ namespace xlaunch {
 struct Devices {
   std::string kind;  // cpu, cuda, tpu or xla
   int processes = 1;
+  /// The ids of the GPUs that the ranks see. A rank takes that of its local rank, modulo their
+  /// count.
+  std::vector<std::string> gpus;
   std::optional<std::string> visible_gpus;  // CUDA_VISIBLE_DEVICES, when hardware.gpus narrows it
   /// With MIG, each rank's CUDA_VISIBLE_DEVICES, as a process may see only one instance.
   std::vector<std::string> one_gpu_each;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "apps/common/plan/devices.h"
+#include "apps/common/plan/numa_binding.h"
 #include "apps/common/plan/rendezvous_plan.h"
 #include "apps/common/plan/setting_values.h"
 #include "apps/common/plan/xla_files.h"
@@ -44,13 +45,12 @@ WorkerPlace place_node(const RunOptions& options, const Devices& devices) {
   return place;
 }
 
-Environment node_variables(const WorkerPlace& place, const Devices& devices, int cores,
+Environment node_variables(const WorkerPlace& place, const Devices& devices,
                            const Settings& settings, const Environment& environment) {
   Environment variables = settings.worker_variables;
   const auto unless_set = [&](const char* name, std::string value) {
     if (!lookup(environment, name)) variables[name] = std::move(value);
   };
-  unless_set("OMP_NUM_THREADS", std::to_string(std::max(1, cores / devices.processes)));
   unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   if (place.nodes == 1) unless_set("GLOO_SOCKET_IFNAME", "lo");
   if (place.nodes == 1 && devices.kind == "cuda") unless_set("NCCL_SOCKET_IFNAME", "lo");
@@ -60,6 +60,15 @@ Environment node_variables(const WorkerPlace& place, const Devices& devices, int
     if (!lookup(environment, "CUDA_VISIBLE_DEVICES")) unless_set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
   }
   return variables;
+}
+
+/// An equal part of the usable cores, but no more than its part of those that it is bound to.
+int count_threads(const CpuSet& cpus, const NumaBinding& binding, int cores, int processes) {
+  std::int64_t threads = cores / processes;
+  if (!cpus.empty()) {
+    threads = std::min(threads, std::ssize(cpus) / std::ranges::count(binding.cpus, cpus));
+  }
+  return std::max(1, static_cast<int>(threads));
 }
 
 }  // namespace
@@ -94,14 +103,23 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
   plan_rendezvous(options, devices, place, plan);
   plan.picks_run_id = !options.run_id && place.nodes == 1;
 
-  const Environment shared =
-      node_variables(place, devices, hardware.cores, options.settings, environment);
+  const Environment shared = node_variables(place, devices, options.settings, environment);
+  Environment seen_by_workers = shared;
+  seen_by_workers.insert(environment.begin(), environment.end());
+  const NumaBinding binding =
+      choose_numa_binding(options.settings, hardware, devices, seen_by_workers);
+  if (binding.blocker) plan.blockers.push_back(*binding.blocker);
   for (; place.local_rank < devices.processes; ++place.local_rank, ++place.rank) {
     Environment own = devices.tpu ? tpu_worker_env(*devices.tpu, place.local_rank) : Environment{};
     if (const auto& gpus = devices.one_gpu_each; !gpus.empty())
       own["CUDA_VISIBLE_DEVICES"] = gpus[place.local_rank % gpus.size()];
+    CpuSet cpus = binding.cpus.empty() ? CpuSet{} : binding.cpus[place.local_rank];
+    if (!lookup(environment, "OMP_NUM_THREADS")) {
+      own["OMP_NUM_THREADS"] =
+          std::to_string(count_threads(cpus, binding, hardware.cores, devices.processes));
+    }
     own.insert(shared.begin(), shared.end());
-    plan.workers.push_back({place, std::move(own)});
+    plan.workers.push_back({place, std::move(own), std::move(cpus)});
   }
   return plan;
 }

@@ -22,6 +22,7 @@ struct NodeAssignment {
 struct WorkerPlan {
   WorkerPlace place;      // its port, run id and files are filled in for each attempt
   Environment variables;  // those beyond write_worker_env's
+  CpuSet cpus;            // what it is bound to; none to keep the launcher's affinity
 };
 
 /// Everything that this node will start.

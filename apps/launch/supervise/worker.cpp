@@ -58,6 +58,7 @@ RankProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace pl
 
   const FileDescriptor output = output_.take_write_end();
   const FileDescriptor errors = errors_.take_write_end();
+  const ScopedAffinity affinity(job.plan.workers.at(place.local_rank).cpus);
   return RankProcess({.executable = job.executable,
                       .argv = job.plan.argv,
                       .environment = std::move(environment),

@@ -77,15 +77,15 @@ TEST_CASE("a cgroup v1 quota bounds the cores") {
 
 TEST_CASE("only TPU chips count among PCI devices") {
   const ScratchFolder root;
-  CHECK(count_tpu_chips(root.path()) == 0);
+  CHECK(detect_tpu_chips(root.path()).count == 0);
   add_pci_device(root, 0, "0x1ae0", "0x0042");  // the same vendor's network card
   add_pci_device(root, 1, "0x10de", "0x005e");
-  CHECK(count_tpu_chips(root.path()) == 0);
+  CHECK(detect_tpu_chips(root.path()).count == 0);
   int slot = 2;
   for (const char* chip : {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f"}) {
     add_pci_device(root, slot++, "0x1ae0", chip);
   }
-  CHECK(count_tpu_chips(root.path()) == 5);
+  CHECK(detect_tpu_chips(root.path()).count == 5);
 }
 
 TEST_CASE("CUDA_VISIBLE_DEVICES is read as CUDA reads it") {
