@@ -1,5 +1,6 @@
 #include "runtime/comm/rendezvous.h"
 
+#include <iostream>
 #include <thread>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -49,12 +50,45 @@ int listen_on(const std::string& host, int port) {
                                   "; choose another --master-port"));
 }
 
-/// TCPStore's own retries are half a second apart, and each prints a warning.
-void await_server(const WorkerPlace& place, std::chrono::milliseconds timeout) {
-  const auto addresses = resolve(place.master_addr, place.master_port, SOCK_STREAM);
+/// A pod's or a new machine's name may be published some time after the ranks have started.
+Addresses await_name(const WorkerPlace& place) {
+  const std::chrono::duration<double> timeout(
+      read_worker_settings(current_environment()).number("cluster.join_timeout"));
   const auto start = std::chrono::steady_clock::now();
+  for (bool is_first = true;; is_first = false) {
+    int error = 0;
+    if (Addresses found =
+            look_up(place.master_addr, place.master_port, {.ai_socktype = SOCK_STREAM}, &error)) {
+      return found;
+    }
+    if (std::chrono::steady_clock::now() - start > timeout) {
+      throw std::runtime_error(concat("cannot resolve the master's address ",
+                                      quote(place.master_addr), " after ", timeout.count(),
+                                      " s: ", gai_strerror(error),
+                                      "; give MASTER_ADDR an address of rank 0's host, or raise "
+                                      "--join-timeout (XLAUNCH_JOIN_TIMEOUT)"));
+    }
+    if (is_first) {
+      std::cerr << concat("xlaunch: rank ", place.rank, " is waiting for the name ",
+                          quote(place.master_addr), " to resolve.\n");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+  }
+}
+
+/// TCPStore's own retries are half a second apart, and each prints a warning.
+void await_server(const WorkerPlace& place, Addresses addresses,
+                  std::chrono::milliseconds timeout) {
+  const auto start = std::chrono::steady_clock::now();
+  auto resolved = start;
   while (!try_connect(addresses)) {
-    const auto waited = std::chrono::steady_clock::now() - start;
+    const auto now = std::chrono::steady_clock::now();
+    // The name may still have led to the pod that rank 0's has replaced.
+    if (now - resolved > std::chrono::seconds(1)) {
+      addresses = await_name(place);
+      resolved = now;
+    }
+    const auto waited = now - start;
     if (waited > timeout) {
       throw PeerError(concat("rank 0 has not opened ", place.master_addr, ':', place.master_port,
                              " after ", std::chrono::duration<double>(timeout).count(),
@@ -71,8 +105,9 @@ StorePtr connect_store(const WorkerPlace& place, std::chrono::milliseconds timeo
   options.isServer = place.rank == 0 && !place.agent_serves_store;
   options.waitWorkers = false;
   options.timeout = timeout;
+  Addresses addresses = await_name(place);  // rank 0 connects by it too
   if (!options.isServer) {
-    await_server(place, timeout);
+    await_server(place, std::move(addresses), timeout);
   } else if (is_loopback(place.master_addr)) {
     options.masterListenFd = listen_on(place.master_addr, place.master_port);
   }
