@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
-#include <set>
+#include <map>
 
 #include "apps/common/config/config_text.h"
 #include "lib/base/error.h"
@@ -67,21 +67,50 @@ class HostList {
       }
       host.slots = static_cast<int>(slots);
     }
-    if (!names_.insert(to_lower(host.name())).second) {
-      throw UsageError(
-          concat(location, ": ", host.name(), " is named twice; name it once, and ", kForms));
+    const auto [seen, is_new] = seen_.emplace(to_lower(host.name()), Seen{hosts_.size()});
+    if (!is_new) {
+      count_again(host, seen->second, location);
+      return;
     }
-    if (hosts.size() == kMostHosts) {
+    if (hosts_.size() == kMostHosts) {
       throw UsageError(
           concat(location, ": ssh starts at most ", kMostHosts, " hosts; use a scheduler"));
     }
-    hosts.push_back(std::move(host));
+    hosts_.push_back(std::move(host));
   }
 
-  std::vector<SshHost> hosts;
+  /// A list that repeats any host has an entry for each slot, as PBS and LSF write it.
+  [[nodiscard]] std::vector<SshHost> hosts() const {
+    std::vector<SshHost> counted = hosts_;
+    if (std::ranges::any_of(seen_, [](const auto& entry) { return entry.second.times > 1; })) {
+      for (const auto& [name, seen] : seen_) {
+        if (!counted[seen.index].slots) counted[seen.index].slots = seen.times;
+      }
+    }
+    return counted;
+  }
 
  private:
-  std::set<std::string> names_;
+  struct Seen {
+    std::size_t index = 0;
+    int times = 1;
+  };
+
+  void count_again(const SshHost& host, Seen& seen, const std::string& location) const {
+    const SshHost& first = hosts_[seen.index];
+    if (host.slots || first.slots || to_lower(host.destination) != to_lower(first.destination)) {
+      throw UsageError(concat(location, ": ", host.name(),
+                              " is named twice; name it once with its ",
+                              "count, or alike and with no count for each process"));
+    }
+    if (++seen.times > kMostSlots) {
+      throw UsageError(
+          concat(location, ": ", host.name(), " cannot have over ", kMostSlots, " processes"));
+    }
+  }
+
+  std::vector<SshHost> hosts_;
+  std::map<std::string, Seen> seen_;
 };
 
 std::vector<SshHost> read_hostfile(const std::string& file) {
@@ -93,8 +122,8 @@ std::vector<SshHost> read_hostfile(const std::string& file) {
     const std::string_view entry = trim(std::string_view(line).substr(0, line.find('#')));
     if (!entry.empty()) list.add(entry, concat(file, ':', number));
   }
-  if (list.hosts.empty()) throw UsageError(concat(file, " names no host; ", kForms));
-  return list.hosts;
+  if (list.hosts().empty()) throw UsageError(concat(file, " names no host; ", kForms));
+  return list.hosts();
 }
 
 }  // namespace
@@ -130,7 +159,7 @@ std::vector<SshHost> read_hosts(const Settings& settings) {
   if (uses_file) return read_hostfile(settings.text(key));
   HostList list;
   for (const std::string& entry : settings.list(key)) list.add(entry, origin);
-  return list.hosts;
+  return list.hosts();
 }
 
 }  // namespace xlaunch
