@@ -1,129 +1,101 @@
 #include "lib/contract/scheduler_task.h"
 
-#include <algorithm>
-#include <numeric>
+#include <iostream>
 
-#include "lib/base/crc32c.h"
-#include "lib/contract/hostlist.h"
+#include "lib/base/host.h"
+#include "lib/contract/allocation.h"
 #include "lib/contract/integer_variable.h"
+#include "lib/contract/starters.h"
 
 namespace xlaunch {
 namespace {
 
-// The ids from here up are those of the batch script, salloc's shell and the like.
-constexpr std::int64_t kFirstSpecialStep = 0xfffffff0;
-
-std::string required(const Environment& environment, std::string_view name,
-                     std::string_view because) {
-  if (auto text = lookup(environment, name)) return *text;
-  throw UsageError(concat(because, " is set, but not ", name,
-                          "; pass on all of the scheduler's variables, or none"));
+std::optional<SchedulerTask> find_task(Applicant applicant) {
+  // From the innermost starter out: MPI's ranks inherit the variables of its daemons' tasks.
+  auto task = find_mpi_task(applicant);
+  if (task) return task;
+  task = find_slurm_task(applicant);
+  if (task && task->place.world_size > 1) return task;
+  // With --nnodes, launchers meet whatever has started them.
+  if (!applicant.is_launcher || applicant.given_size == 0) refuse_unknown_starter(applicant);
+  return task ? task : find_allocation_task(applicant);
 }
 
-int required_integer(const Environment& environment, std::string_view name,
-                     std::string_view because, int min, int max = std::numeric_limits<int>::max()) {
-  required(environment, name, because);
-  return read_integer(environment, name, 0, min, max);
+/// Sets what no flag or variable has.
+void offer(Settings& settings, std::string_view key, const std::string& text,
+           const std::string& origin) {
+  if (!is_given_directly(settings, key)) settings.set(key, text, origin);
 }
 
-/// Even, as a job may use the next port too, and below those that the kernel hands out.
-void name_job(WorkerPlace& place, std::string id) {
-  place.master_port = 20000 + 2 * static_cast<int>(crc32c(id.data(), id.size()) % 4500);
-  place.run_id = std::move(id);
+/// No port is allocated, so one that the file names stands.
+void offer_port(Settings& settings, const WorkerPlace& place, const std::string& origin) {
+  if (settings.text("cluster.master_port") != "auto") return;
+  settings.set("cluster.master_port", std::to_string(place.master_port), origin);
 }
 
-std::optional<SchedulerTask> slurm_task(const Environment& environment) {
-  constexpr std::string_view kStep = "SLURM_STEP_ID";
-  const std::int64_t step = parse_integer(lookup(environment, kStep).value_or("")).value_or(-1);
-  // Under `srun --pty bash`, what the user types runs in one task only.
-  if (step < 0 || step >= kFirstSpecialStep || lookup(environment, "SLURM_PTY_PORT")) {
+std::optional<std::string> apply_task(const SchedulerTask& task, Settings& settings) {
+  const WorkerPlace& place = task.place;
+  // A step of one task that is one node of a larger job knows nothing of that job.
+  if (place.world_size == 1 && is_given_directly(settings, "cluster.nodes")) return std::nullopt;
+  offer(settings, "cluster.nodes", std::to_string(place.world_size), task.starter);
+  offer(settings, "cluster.min_nodes", "all", task.starter);
+  offer(settings, "cluster.node_rank", std::to_string(place.rank), task.starter);
+  if (place.world_size == 1) {
+    offer(settings, "cluster.master_addr", "", task.starter);
     return std::nullopt;
   }
-  const auto hosts =
-      expand_hostlist(required(environment, "SLURM_STEP_NODELIST", kStep), "SLURM_STEP_NODELIST");
-  const char* const counts_name = lookup(environment, "SLURM_STEP_TASKS_PER_NODE")
-                                      ? "SLURM_STEP_TASKS_PER_NODE"
-                                      : "SLURM_TASKS_PER_NODE";
-  const auto counts = expand_counts(required(environment, counts_name, kStep), counts_name);
-  const std::int64_t tasks = std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
-
-  WorkerPlace place;
-  place.nodes = static_cast<int>(counts.size());
-  place.world_size = read_integer(environment, "SLURM_STEP_NUM_TASKS", static_cast<int>(tasks), 1);
-  // Under --distribution=arbitrary the list has a name for each task.
-  if (tasks != place.world_size || (hosts.size() != counts.size() && std::ssize(hosts) != tasks)) {
-    throw UsageError(concat(counts_name, " has ", tasks, " task(s) on ", counts.size(),
-                            " node(s), but the step has ", place.world_size, " on ", hosts.size(),
-                            "; leave SLURM's variables as srun sets them"));
+  if (!place.master_addr.empty()) {
+    offer(settings, "cluster.master_addr", place.master_addr, task.starter);
   }
-  place.rank = required_integer(environment, "SLURM_PROCID", kStep, 0, place.world_size - 1);
-  place.node_rank = required_integer(environment, "SLURM_NODEID", kStep, 0, place.nodes - 1);
-  place.local_world_size = counts[place.node_rank];
-  place.local_rank =
-      required_integer(environment, "SLURM_LOCALID", kStep, 0, place.local_world_size - 1);
-  if (place.nodes > 1) place.master_addr = hosts.front();
-  name_job(place, concat("slurm-", required(environment, "SLURM_JOB_ID", kStep), '.', step));
-  return SchedulerTask{"srun", place, place.world_size > place.nodes};
+  offer_port(settings, place, task.starter);
+  return place.run_id;
 }
 
-struct MpiVariables {
-  std::string_view rank;
-  std::string_view size;
-  std::string_view local_rank;
-  std::string_view local_size;
-};
-
-std::optional<SchedulerTask> mpi_task(const Environment& environment, const MpiVariables& names) {
-  const std::string_view because = names.local_size;  // srun sets PMI_RANK too, but never this
-  if (!lookup(environment, because)) return std::nullopt;
-  WorkerPlace place;
-  place.world_size = required_integer(environment, names.size, because, 1);
-  place.rank = required_integer(environment, names.rank, because, 0, place.world_size - 1);
-  place.local_world_size = read_integer(environment, names.local_size, 1, 1, place.world_size);
-  place.local_rank =
-      required_integer(environment, names.local_rank, because, 0, place.local_world_size - 1);
-  place.nodes = (place.world_size + place.local_world_size - 1) / place.local_world_size;
-  place.node_rank = place.rank / place.local_world_size;
-  if (place.nodes > 1) place.master_addr.clear();
-  name_job(place, "mpi-" + lookup(environment, "PMIX_NAMESPACE").value_or("job"));
-  return SchedulerTask{"mpirun", place, place.local_world_size > 1};
+/// Whether flags or variables say where the nodes are, or make this launcher one of them.
+bool places_nodes_itself(const Settings& settings) {
+  const auto has = [&](std::string_view key) { return is_given_directly(settings, key); };
+  return has("cluster.hosts") || has("cluster.hostfile") || has("cluster.node_rank") ||
+         (has("cluster.nodes") &&
+          (has("cluster.master_addr") || settings.text("cluster.nodes") == "1"));
 }
 
-/// Open MPI 4 describes mpirun, and the daemon on each host, as JOB.NUMBER;tcp://ADDRESS,...:PORT.
-void locate_by_daemons(const Environment& environment, WorkerPlace& place) {
-  const auto mpirun = lookup(environment, "OMPI_MCA_orte_hnp_uri");
-  const auto daemon = lookup(environment, "OMPI_MCA_orte_local_daemon_uri");
-  if (place.nodes == 1 || !mpirun || !daemon) return;
-  const std::string name = daemon->substr(0, daemon->find(';'));
-  const std::int64_t number = parse_integer(name.substr(name.find('.') + 1)).value_or(-1);
-  if (number < 0 || number >= std::int64_t{kMostHosts}) return;
-  // Unlike a guess from the rank, this holds for uneven hosts and any --map-by.
-  place.node_rank = static_cast<int>(number);
-  place.nodes = std::max(place.node_rank + 1,
-                         read_integer(environment, "OMPI_MCA_orte_num_nodes", place.nodes, 1));
-  constexpr std::string_view kScheme = "tcp://";
-  const std::size_t scheme = mpirun->find(kScheme);
-  if (scheme == std::string::npos || (place.rank == 0 && number != 0)) return;
-  const std::string addresses = mpirun->substr(scheme + kScheme.size());
-  place.master_addr = addresses.substr(0, addresses.find_first_of(",:"));
+/// Inside a worker, the scheduler's variables are those of its own launcher.
+bool is_in_worker(const Environment& environment) {
+  return lookup(environment, "RANK") && lookup(environment, "TORCHELASTIC_RUN_ID");
+}
+
+bool is_only_this_host(const std::vector<std::string>& hosts) {
+  return hosts.size() == 1 && (index_of_this_host(hosts) || is_loopback(hosts.front()));
+}
+
+void keep_given_nodes(Allocation& allocation, const Settings& settings) {
+  if (!is_given_directly(settings, "cluster.nodes")) return;
+  const std::int64_t nodes = settings.integer("cluster.nodes");
+  if (nodes > std::ssize(allocation.hosts)) {
+    throw UsageError(concat(settings.origin("cluster.nodes").value_or(""), ": the job has ", nodes,
+                            " nodes, but ", allocation.origin, " has only ",
+                            allocation.hosts.size(), "; ask the scheduler for more"));
+  }
+  allocation.hosts.resize(nodes);
+}
+
+/// Some platforms give each node a RANK and a WORLD_SIZE, and leave the launcher's flags to the
+/// user.
+void mention_unused_rank(const Environment& environment, const Settings& settings) {
+  const auto size = parse_integer(lookup(environment, "WORLD_SIZE").value_or(""));
+  if (!lookup(environment, "RANK") || size <= 1 || settings.origin("cluster.nodes") ||
+      settings.origin("cluster.hosts") || settings.origin("cluster.hostfile")) {
+    return;
+  }
+  std::cerr << "xlaunch: RANK and WORLD_SIZE are set, but this launcher makes a job of its own; if "
+               "they count nodes, give them as --node-rank and --nnodes\n";
 }
 
 }  // namespace
 
 std::optional<SchedulerTask> find_scheduler_task(const Environment& environment) {
   if (lookup(environment, "RANK")) return std::nullopt;
-  // MPI comes first: under SLURM, its ranks inherit the variables of its daemons' step.
-  if (auto task =
-          mpi_task(environment, {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-                                 "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"})) {
-    locate_by_daemons(environment, task->place);
-    return task;
-  }
-  if (auto task =
-          mpi_task(environment, {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"})) {
-    return task;
-  }
-  return slurm_task(environment);
+  return find_task({environment, false, read_integer(environment, "WORLD_SIZE", 0, 1)});
 }
 
 bool is_given_directly(const Settings& settings, std::string_view key) {
@@ -140,36 +112,50 @@ std::optional<std::string> apply_allocation(const Environment& environment, Sett
       is_given_directly(settings, "cluster.master_addr")) {
     return std::nullopt;
   }
-  // Batch scripts often export RANK, which only matters here if another launcher set it.
-  Environment step = environment;
-  if (!lookup(step, "TORCHELASTIC_RUN_ID")) step.erase("RANK");
-  const auto task = find_scheduler_task(step);
-  if (!task) return std::nullopt;
-  const WorkerPlace& place = task->place;
-  if (task->shares_nodes) {
-    throw UsageError(concat(
-        task->starter, " has started several launchers on a node; start one on each with `",
-        task->starter == "srun" ? "srun --ntasks-per-node=1" : "mpirun --map-by ppr:1:node",
-        "`, or start the program without `xlaunch run`, or make each a job with --standalone"));
+  const Environment own = without_submitting_worker(environment);
+  if (is_in_worker(own)) return std::nullopt;
+
+  Applicant applicant{own, true,
+                      has_nodes ? static_cast<int>(settings.integer("cluster.nodes")) : 0};
+  // Batch scripts often export these, which describe ranks and not launchers.
+  for (const char* name : {"LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR"}) {
+    applicant.environment.erase(name);
   }
-  // A step of one task that is one node of a larger job knows nothing of that job.
-  if (has_nodes && place.world_size == 1) return std::nullopt;
-  const auto offer = [&](std::string_view key, const std::string& text) {
-    if (!is_given_directly(settings, key)) settings.set(key, text, task->starter);
-  };
-  offer("cluster.nodes", std::to_string(place.world_size));
-  offer("cluster.min_nodes", "all");
-  offer("cluster.node_rank", std::to_string(place.rank));
-  if (place.world_size == 1) {
-    offer("cluster.master_addr", "");
-    return std::nullopt;
+  if (const auto task = find_task(applicant)) return apply_task(*task, settings);
+  if (places_nodes_itself(settings)) return std::nullopt;
+  const auto allocation = find_allocation(own);
+  if (!allocation) {
+    mention_unused_rank(own, settings);
+  } else if (is_only_this_host(allocation->hosts) && !has_nodes) {
+    apply_task({allocation->origin, {}}, settings);
   }
-  if (!place.master_addr.empty()) offer("cluster.master_addr", place.master_addr);
-  // No port is allocated, so one that the file names stands.
-  if (settings.text("cluster.master_port") == "auto") {
-    settings.set("cluster.master_port", std::to_string(place.master_port), task->starter);
+  return std::nullopt;
+}
+
+void apply_allocated_hosts(const Environment& environment, Settings& settings) {
+  if (places_nodes_itself(settings) || is_in_worker(environment)) return;
+  auto allocation = find_allocation(environment);
+  if (!allocation) {
+    for (const char* name : {"PBS_NODEFILE", "LSB_DJOB_HOSTFILE"}) {
+      const auto file = lookup(environment, name);
+      if (!file) continue;
+      throw UsageError(concat(name, " is ", quote(*file), ", which cannot be read; name the nodes ",
+                              "with --hosts, or use this one with --standalone"));
+    }
+    return;
   }
-  return place.run_id;
+  const std::string& origin = allocation->origin;
+  if (const int index = index_of_this_host(allocation->hosts).value_or(0); index > 0) {
+    throw UsageError(concat(allocation->hosts[index], " is not the first host in ", origin,
+                            ", so an unknown starter may have started a launcher on each; give ",
+                            "each --nnodes, --node-rank and --master-addr, or use --standalone"));
+  }
+  keep_given_nodes(*allocation, settings);
+  settings.set("cluster.hosts", join(allocation->hosts, ","), origin);
+  offer(settings, "cluster.min_nodes", "all", origin);
+  WorkerPlace place;
+  name_job(place, allocation_id(environment));
+  if (allocation->hosts.size() > 1) offer_port(settings, place, origin);
 }
 
 }  // namespace xlaunch

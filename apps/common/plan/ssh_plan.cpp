@@ -10,6 +10,7 @@
 #include "lib/base/error.h"
 #include "lib/base/host.h"
 #include "lib/base/text.h"
+#include "lib/contract/scheduler_task.h"
 
 namespace xlaunch {
 namespace {
@@ -130,7 +131,11 @@ void refuse_unused_ssh_flags(const CommandLine& line) {
 
 std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& options,
                                      const Environment& inherited) {
-  const Settings& settings = options.settings;
+  Settings settings = options.settings;
+  // With both, this launcher is one of the nodes.
+  if (!line.has("rdzv-endpoint") || !is_given_directly(settings, "cluster.nodes")) {
+    apply_allocated_hosts(inherited, settings);
+  }
   const std::vector<SshHost> hosts = read_hosts(settings);
   if (hosts.empty()) {
     refuse_unused_ssh_flags(line);

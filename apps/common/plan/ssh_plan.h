@@ -26,7 +26,7 @@ struct SshPlan {
   Environment variables;
 };
 
-/// Nothing unless the settings name hosts. Throws UsageError.
+/// Nothing unless the settings, or a PBS or LSF job, name hosts. Throws UsageError.
 std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& options,
                                      const Environment& inherited);
 

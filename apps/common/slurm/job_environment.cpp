@@ -9,8 +9,9 @@ namespace xlaunch::slurm {
 namespace {
 
 bool describes_job(std::string_view name) {
-  constexpr std::array kPrefixes = {"SLURM_", "SLURMD_", "SRUN_",           "SBATCH_MEM_BIND",
-                                    "PMI_",   "PMIX_",   "OMPI_COMM_WORLD_"};
+  constexpr std::array kPrefixes = {"SLURM_",           "SLURMD_", "SRUN_",
+                                    "SBATCH_MEM_BIND",  "PMI_",    "PMIX_",
+                                    "OMPI_COMM_WORLD_", "PALS_"};
   constexpr std::array kNames = {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
                                  "GPU_DEVICE_ORDINAL", "MPI_LOCALNRANKS"};
   constexpr std::array kClusterAccess = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS",

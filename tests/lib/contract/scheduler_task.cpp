@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/contract/hostlist.h"
@@ -65,8 +67,38 @@ TEST_CASE("a task of srun finds its place") {
 TEST_CASE("a shell in an allocation is alone, and RANK wins") {
   CHECK(summary(with({{"SLURM_STEP_ID", ""}}, kStep)) == kAlone);
   CHECK(summary(with({{"SLURM_STEP_ID", "4294967290"}}, kStep)) == kAlone);
-  CHECK(summary(with({{"SLURM_PTY_PORT", "4000"}}, kStep)) == kAlone);
   CHECK(summary(with({{"RANK", "0"}, {"WORLD_SIZE", "1"}}, kStep)) == kAlone);
+}
+
+TEST_CASE("a terminal's port that srun has passed on does not make a task a shell") {
+  CHECK(summary(with({{"SLURM_PTY_PORT", "4000"}}, kStep)) == "6/7 0/1 3/4 n8");
+}
+
+TEST_CASE("a step on nodes that the job does not have is another job's") {
+  const Environment first = with({{"SLURM_PROCID", "0"}, {"SLURM_NODEID", "0"}}, kStep);
+  CHECK(summary(with({{"SLURM_JOB_NODELIST", "n[1-20]"}}, first)) == "0/7 0/2 0/4 n8");
+  CHECK(summary(with({{"SLURM_JOB_NODELIST", "n8"}}, first)) == kAlone);
+}
+
+TEST_CASE("the PMI variables that srun sets are not another starter's") {
+  for (const Environment& plugin :
+       std::vector<Environment>{{{"PMI_RANK", "6"}, {"PMI_SIZE", "7"}},
+                                {{"PMI_RANK", "6"}, {"PMI_SIZE", "7"}, {"PMI_JOBID", "12.0"}},
+                                {{"PMIX_RANK", "6"}, {"PMIX_NAMESPACE", "slurm.pmix.12.0"}},
+                                {{"PALS_RANKID", "6"},
+                                 {"PALS_APID", "12.0"},
+                                 {"PMI_RANK", "6"},
+                                 {"PMI_SIZE", "7"},
+                                 {"PMI_LOCAL_RANK", "0"},
+                                 {"PMI_LOCAL_SIZE", "1"},
+                                 {"PMI_JOBID", "12"}}}) {
+    CAPTURE(plugin.begin()->first);
+    CHECK(summary(with(plugin, kStep)) == "6/7 0/1 3/4 n8");
+  }
+  CHECK(
+      summary(
+          {{"SLURM_JOB_ID", "13"}, {"PMI_RANK", "6"}, {"PMI_SIZE", "7"}, {"PMI_JOBID", "12.0"}}) ==
+      kAlone);
 }
 
 TEST_CASE("a task's variables must agree") {
@@ -96,6 +128,84 @@ TEST_CASE("a rank of mpirun finds its place, also inside a SLURM job") {
   for (const Environment& environment : {kOpenMpi, away_from_mpirun}) {
     CHECK_THROWS_WITH(read_worker_place(environment), doctest::Contains("MASTER_ADDR"));
     CHECK(read_worker_place(with({{"MASTER_ADDR", "m"}}, environment)).master_addr == "m");
+  }
+}
+
+/// From NAME=VALUE words; a + stands for a space.
+Environment recorded(std::string_view words) {
+  Environment environment;
+  for (std::string word : split(words, ' ')) {
+    std::ranges::replace(word, '+', ' ');
+    environment[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+  }
+  return environment;
+}
+
+TEST_CASE("a rank of each starter finds its place") {
+  const std::string pals = "PALS_APID=3f-a1 PALS_RANKID=3 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=2 ";
+  const std::string jsrun =
+      "JSM_NAMESPACE_RANK=3 JSM_NAMESPACE_SIZE=4 JSM_NAMESPACE_LOCAL_RANK=1 "
+      "JSM_NAMESPACE_LOCAL_SIZE=2 ";
+  const std::string hydra = "PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 ";
+  for (const std::string& words : std::vector<std::string>{
+           pals + "PALS_NODEID=1 PMI_RANK=3 PMI_SIZE=4 MASTER_ADDR=a",
+           pals + "PALS_NODEID=1 PMIX_RANK=3 WORLD_SIZE=4 MASTER_ADDR=a",
+           jsrun + "LSB_MCPU_HOSTS=l5+1+a+42+b+42",
+           hydra + "SLURM_JOB_ID=1 SLURM_JOB_NODELIST=a,b PMI_JOBID=1.0",
+           hydra + "LSF_PM_TASKID=2 LSB_HOSTS=a+a+b+b",
+           "MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_LOCAL_RANK=1 "
+           "MV2_COMM_WORLD_LOCAL_SIZE=2 MV2_NODE_ID=1 MV2_NUM_NODES_IN_JOB=2 PMI_ID=3 "
+           "MASTER_ADDR=a",
+           "FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_NNODES=2 PMI_RANK=3 "
+           "MASTER_ADDR=a",
+           "PMI_RANK=3 PMI_SIZE=4 PMI_LOCAL_RANK=1 PMI_LOCAL_SIZE=2 MASTER_ADDR=a",
+           "PMIX_RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=a",
+           "ALPS_APP_PE=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=a",
+           "LSF_PM_TASKID=4 LSB_MCPU_HOSTS=a+2+b+2",
+           "PBS_TASKNUM=5 PBS_NODENUM=1 PBS_VNODENUM=3 LSB_HOSTS=a+a+b+b"}) {
+    CAPTURE(words);
+    CHECK(summary(recorded(words)) == "3/4 1/2 1/2 a");
+  }
+  CHECK(summary(recorded("PMI_RANK=1 PMI_SIZE=2 MASTER_ADDR=a")) == "1/2 0/1 1/2 a");
+  CHECK(summary(recorded("PMI_RANK=1 PMI_SIZE=2 MASTER_ADDR=localhost")) ==
+        "1/2 1/2 0/1 localhost");
+  CHECK(summary(recorded("PALS_RANKID=1 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=2 LSB_HOSTS=a")) ==
+        "1/2 1/2 0/1 127.0.0.1");
+}
+
+TEST_CASE("a rank that cannot know its job is refused, and told what to set") {
+  for (const auto& [words, advice] : Environment{
+           {"PALS_RANKID=0 PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=2 PMIX_RANK=0", "in WORLD_SIZE"},
+           {"PALS_NODEID=0 PMI_RANK=0", "in WORLD_SIZE"},
+           {"PMIX_RANK=0 PMIX_NAMESPACE=prterun-a-7@1", "in WORLD_SIZE"},
+           {"PMI_ID=0 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2", "in WORLD_SIZE"},
+           {"ALPS_APP_PE=0", "in WORLD_SIZE"},
+           {"PMI_RANK=0 PMI_SIZE=2", "in MASTER_ADDR"},
+           {"FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=2", "in MASTER_ADDR"},
+           {"PBS_TASKNUM=00000002 PBS_NODENUM=0", "in PBS_NODEFILE"},
+           {"PBS_TASKNUM=00000002 PBS_NODENUM=0 LSB_HOSTS=a+a+b", "which of the 3 slot(s)"},
+           {"LSF_PM_TASKID=3 LSB_HOSTS=a+b", "which of the 2 slot(s)"},
+           {"LSF_PM_TASKID=1 LSB_MCPU_HOSTS=a+2+b", "not a list like"},
+           {"MP_CHILD=0 MP_PROCS=2", "MP_CHILD=0 looks like a rank"},
+           {"HOROVOD_RANK=1 HOROVOD_SIZE=2", "does not know"},
+           {"MVP_COMM_WORLD_RANK=0 MVP_COMM_WORLD_SIZE=2", "does not know"},
+           {"OMPI_COMM_WORLD_RANK=0", "does not know"}}) {
+    const Environment environment = recorded(words);
+    const doctest::Contains says_it(advice.c_str());
+    CAPTURE(environment.begin()->first);
+    CHECK_THROWS_WITH_AS(read_worker_place(environment), says_it, UsageError);
+    CHECK(summary(with({{"RANK", "0"}, {"WORLD_SIZE", "1"}}, environment)) == kAlone);
+  }
+}
+
+TEST_CASE("a single process is alone, whatever job it is in") {
+  for (const char* words :
+       {"PBS_JOBID=1.s PBS_TASKNUM=1 PBS_NODENUM=0 PBS_VNODENUM=0 PBS_NODEFILE=/absent",
+        "LSB_JOBID=1 LSB_MCPU_HOSTS=a+2+b+2", "PMI_RANK=0 PMI_SIZE=1", "PMIX_RANK=0 WORLD_SIZE=1",
+        "PMIX_RANK=0 OMPI_MCA_ess=singleton", "LORA_RANK=8 BATCH_SIZE=64 COMPILE_RANK=1",
+        "ROLE_RANK=1 ROLE_WORLD_SIZE=2", "MP_CHILD=0 MP_PROCS=1"}) {
+    CAPTURE(std::string(words));
+    CHECK(summary(recorded(words)) == kAlone);
   }
 }
 
