@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "lib/base/atomic_file.h"
+#include "lib/base/crc32c.h"
 #include "lib/base/error.h"
 #include "lib/base/host.h"
 #include "lib/base/text.h"
@@ -45,8 +46,32 @@ FileDescriptor open_lock_file(const fs::path& folder) {
   return file;
 }
 
-bool try_lock(const FileDescriptor& file, const fs::path& folder) {
-  const int error = try_lock_file(file, F_WRLCK);
+/// A length of 0 reaches to the end.
+struct flock lock_range(short type, off_t start, off_t length) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
+}
+
+/// Each job has a range of the file, and each of its attempts locks one byte of that. A lock
+/// anywhere else is another job's. Returns 0 or the error.
+int try_lock_for(const JobAttempt& attempt, const FileDescriptor& file) {
+  constexpr off_t kJobBytes = off_t{1} << 32;
+  const off_t job = kJobBytes * (1 + crc32c(attempt.job.data(), attempt.job.size()) / 4);
+  struct flock own =
+      lock_range(F_WRLCK, job + crc32c(&attempt.generation, sizeof attempt.generation), 1);
+  if (fcntl(file.get(), F_OFD_SETLK, &own) != 0) return errno;
+  for (struct flock others :
+       {lock_range(F_WRLCK, 0, job), lock_range(F_WRLCK, job + kJobBytes, 0)}) {
+    if (fcntl(file.get(), F_OFD_GETLK, &others) != 0) return errno;
+    if (others.l_type == F_UNLCK) continue;
+    own.l_type = F_UNLCK;
+    return fcntl(file.get(), F_OFD_SETLK, &own) == 0 ? EAGAIN : errno;
+  }
+  return 0;
+}
+
+bool try_lock(const FileDescriptor& file, const fs::path& folder, const JobAttempt& attempt) {
+  const int error =
+      attempt.job.empty() ? try_lock_file(file, F_WRLCK) : try_lock_for(attempt, file);
   if (error == 0) return true;
   if (error == EAGAIN || error == EACCES || error == EINTR) return false;
   throw UsageError(concat("the file system of ", folder.string(), " gives no file locks (",
@@ -71,10 +96,11 @@ void write_holder(int descriptor) {
 
 }  // namespace
 
-FolderLock::FolderLock(const fs::path& folder, std::string_view activity)
+FolderLock::FolderLock(const fs::path& folder, std::string_view activity, const JobAttempt& attempt)
     : descriptor_(open_lock_file(folder)) {
   // Counted in pauses, so that time spent suspended does not count.
-  for (auto waited = 0 * kPollInterval; !try_lock(descriptor_, folder); waited += kPollInterval) {
+  for (auto waited = 0 * kPollInterval; !try_lock(descriptor_, folder, attempt);
+       waited += kPollInterval) {
     if (waited >= kTimeout) {
       throw UsageError(concat(read_holder(descriptor_.get()), " is ", activity, ' ',
                               folder.string(), "; stop that job, or choose another folder"));

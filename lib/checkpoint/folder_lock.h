@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "lib/base/file_descriptor.h"
+#include "lib/base/job_attempt.h"
 
 namespace xlaunch::store {
 
@@ -11,7 +12,9 @@ namespace xlaunch::store {
 class FolderLock {
  public:
   /// `activity` is for the error if the lock is taken: "pid 12 on node1 is ACTIVITY FOLDER".
-  FolderLock(const std::filesystem::path& folder, std::string_view activity);
+  /// The different attempts of one job do not keep each other out; an AttemptFence does that.
+  FolderLock(const std::filesystem::path& folder, std::string_view activity,
+             const JobAttempt& attempt = {});
 
  private:
   FileDescriptor descriptor_;

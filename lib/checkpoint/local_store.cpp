@@ -1,4 +1,4 @@
-#include "lib/checkpoint/store.h"
+#include "lib/checkpoint/local_store.h"
 
 #include <sys/stat.h>
 
@@ -7,6 +7,7 @@
 
 #include "lib/base/atomic_file.h"
 #include "lib/base/text.h"
+#include "lib/checkpoint/attempt_fence.h"
 #include "lib/checkpoint/folder_lock.h"
 
 namespace xlaunch::store {
@@ -75,12 +76,12 @@ fs::path unused_sibling(std::string_view prefix, const fs::path& path) {
 }
 
 /// A failure is reported, but must not stop training: NFS refuses while a reader has a file open.
-void remove_leftovers(const fs::path& folder, std::string_view prefix) {
+void remove_leftovers(const fs::path& folder, std::string_view prefix, const JobAttempt& attempt) {
   const std::vector<fs::path> paths(fs::directory_iterator{folder}, fs::directory_iterator{});
   for (const fs::path& path : paths) {
     if (!path.filename().native().starts_with(prefix)) continue;
     std::error_code error;
-    fs::remove_all(path, error);
+    fs::remove_all(fenced_path(path, attempt), error);
     if (error) {
       std::cerr << concat("xlaunch: cannot remove the leftover ", path.string(), ": ",
                           error.message(), '\n');
@@ -88,8 +89,19 @@ void remove_leftovers(const fs::path& folder, std::string_view prefix) {
   }
 }
 
+struct LocalLock {
+  LocalLock(const fs::path& folder, const JobAttempt& attempt)
+      : against_other_jobs(folder, "writing checkpoints to", attempt),
+        against_earlier_attempts(folder, attempt) {}
+
+  FolderLock against_other_jobs;
+  AttemptFence against_earlier_attempts;
+};
+
 class LocalStore : public Store {
  public:
+  explicit LocalStore(JobAttempt attempt) : attempt_(std::move(attempt)) {}
+
   std::vector<Child> list(const Location& folder) const override {
     std::vector<Child> children;
     if (!fs::exists(folder)) return children;
@@ -125,9 +137,9 @@ class LocalStore : public Store {
   }
 
   Lock lock(const Location& folder) override {
-    Lock held = std::make_shared<FolderLock>(folder, "writing checkpoints to");
-    remove_leftovers(folder, kSavingPrefix);
-    remove_leftovers(folder, kDeletingPrefix);
+    Lock held = std::make_shared<LocalLock>(folder, attempt_);
+    remove_leftovers(folder, kSavingPrefix, attempt_);
+    remove_leftovers(folder, kDeletingPrefix, attempt_);
     return held;
   }
 
@@ -135,12 +147,12 @@ class LocalStore : public Store {
     // Random, so that a straggler of a killed job cannot write into its successor's save.
     fs::path staged = unused_sibling(
         kSavingPrefix, checkpoint.native() + '-' + std::to_string(std::random_device()()));
-    fs::create_directory(staged);
+    fs::create_directory(fenced_path(staged, attempt_));
     return staged;
   }
 
   Location commit(const Location& staged, const Location& checkpoint) override {
-    fs::rename(staged, checkpoint);
+    fs::rename(fenced_path(staged, attempt_), checkpoint);
     sync_folder(checkpoint.parent_path());
     return checkpoint;
   }
@@ -154,20 +166,28 @@ class LocalStore : public Store {
     bool has_renamed = false;
     for (const std::string& name : names) {
       if (fs::is_symlink(folder / name)) continue;
-      fs::rename(folder / name, unused_sibling(kDeletingPrefix, folder / name));
+      fs::rename(fenced_path(folder / name, attempt_),
+                 unused_sibling(kDeletingPrefix, folder / name));
       has_renamed = true;
     }
     if (has_renamed) sync_folder(folder);  // or a power cut could bring back a name without files
-    remove_leftovers(folder, kDeletingPrefix);
+    remove_leftovers(folder, kDeletingPrefix, attempt_);
   }
 
   Location set_aside(const Location& checkpoint) override {
     return commit(checkpoint, unused_sibling("damaged-", checkpoint));
   }
+
+ private:
+  JobAttempt attempt_;
 };
 
 }  // namespace
 
-std::shared_ptr<Store> make_local_store() { return std::make_shared<LocalStore>(); }
+std::shared_ptr<Store> make_local_store() { return make_local_store(StoreOptions()); }
+
+std::shared_ptr<Store> make_local_store(const StoreOptions& options) {
+  return std::make_shared<LocalStore>(options.attempt);
+}
 
 }  // namespace xlaunch::store

@@ -1,0 +1,68 @@
+#include "lib/checkpoint/attempt_fence.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <vector>
+
+#include "lib/base/crc32c.h"
+#include "lib/base/text.h"
+
+namespace xlaunch::store {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::string_view kAttemptPrefix = ".xlaunch-attempt-";
+
+std::string prefix_of_job(const JobAttempt& attempt) {
+  return concat(kAttemptPrefix, crc32c(attempt.job.data(), attempt.job.size()), '-');
+}
+
+fs::path fence_in(const fs::path& folder, const JobAttempt& attempt) {
+  return folder / concat(prefix_of_job(attempt), attempt.generation);
+}
+
+[[noreturn]] void throw_superseded(const fs::path& folder) {
+  throw std::runtime_error(concat("a later start of this job has taken ", folder.string(),
+                                  " over, so this one may no longer change it"));
+}
+
+}  // namespace
+
+AttemptFence::AttemptFence(const fs::path& folder, const JobAttempt& attempt) : owner_(getpid()) {
+  const fs::path own = fence_in(folder, attempt);
+  // Made before the listing, so that of two attempts that race, at least one sees the other.
+  if (!attempt.job.empty()) fs::create_directory(own);
+  const std::string prefix = prefix_of_job(attempt);
+  std::vector<fs::path> earlier;
+  for (const fs::path& path : fs::directory_iterator(folder)) {
+    const std::string name = path.filename();
+    if (!name.starts_with(kAttemptPrefix) || path == own) continue;
+    if (name.starts_with(prefix) &&
+        parse_integer(name.substr(prefix.size())) > attempt.generation) {
+      rmdir(own.c_str());
+      throw_superseded(folder);
+    }
+    earlier.push_back(path);
+  }
+  for (const fs::path& path : earlier) fs::remove_all(path);
+  // That of any other attempt stays, to keep out an earlier one that wakes after its end.
+  if (attempt.generation == 0) to_remove_ = own;
+}
+
+AttemptFence::~AttemptFence() {
+  if (owner_ == getpid() && !to_remove_.empty()) rmdir(to_remove_.c_str());
+}
+
+fs::path fenced_path(const fs::path& entry, const JobAttempt& attempt) {
+  if (attempt.job.empty()) return entry;
+  const fs::path fence = fence_in(entry.parent_path(), attempt);
+  // A change, as NFS may answer a mere look from its cache.
+  if (utimensat(AT_FDCWD, fence.c_str(), nullptr, 0) != 0 && (errno == ENOENT || errno == ESTALE))
+    throw_superseded(entry.parent_path());
+  return fence / ".." / entry.filename();
+}
+
+}  // namespace xlaunch::store
