@@ -14,6 +14,7 @@ namespace {
 struct Options {
   std::filesystem::path data;
   std::filesystem::path out = "out";
+  std::filesystem::path checkpoints;
   std::int64_t steps = 300;
   std::int64_t batch_size = 16;
   std::int64_t context = 64;
@@ -56,8 +57,8 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
                 optimizer.is_fused() ? "fused " : "", "AdamW");
   runtime.open_log(options.out, {.total_updates = options.steps});
   auto checkpoints = runtime.checkpoints(
-      options.out / "checkpoints", {.every_updates = options.save_every, .take_new_rates = true},
-      model, optimizer, loader);
+      options.checkpoints, {.every_updates = options.save_every, .take_new_rates = true}, model,
+      optimizer, loader);
   checkpoints.resume();
   if (optimizer.updates() > options.steps)
     throw std::runtime_error("this run is already past --steps; raise that, or use another --out");
@@ -91,6 +92,8 @@ int main(int argc, char** argv) {
       ->required()
       ->check(CLI::ExistingPath);
   app.add_option("--out", options.out, "The folder for the results; a run resumes from it");
+  app.add_option("--checkpoints", options.checkpoints,
+                 "Another folder for the checkpoints, or a URL such as s3://bucket/run");
   app.add_option("--steps", options.steps, "Updates in all")->check(CLI::Range(0, INT_MAX));
   app.add_option("--batch-size", options.batch_size, "Samples in an update, over all ranks")
       ->check(from_one);
@@ -109,5 +112,6 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  if (options.checkpoints.empty()) options.checkpoints = options.out / "checkpoints";
   return xlaunch::run([&](xlaunch::Runtime& runtime) { train(runtime, options); });
 }

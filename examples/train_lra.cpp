@@ -17,6 +17,7 @@ struct Options {
   std::string task = "listops";
   std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
   std::filesystem::path out = "out";
+  std::filesystem::path checkpoints;
   listops::Options listops;
   std::int64_t pool = 2;
   EncoderOptions encoder;
@@ -70,9 +71,9 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
 
   // Both attentions have the same parameters, so a checkpoint would fit the wrong one.
   std::string attention = options.encoder.attention;
-  auto checkpoints = runtime.checkpoints(options.out / "checkpoints",
-                                         {.higher_is_better = true, .take_new_rates = true}, model,
-                                         optimizer, loader);
+  auto checkpoints =
+      runtime.checkpoints(options.checkpoints, {.higher_is_better = true, .take_new_rates = true},
+                          model, optimizer, loader);
   checkpoints.keep("attention", attention);
   checkpoints.resume();
   if (attention != options.encoder.attention)
@@ -116,6 +117,8 @@ void add_options(CLI::App& app, Options& options) {
   const CLI::Range from_one(1, 1 << 20);
   app.add_option("--task", options.task)->check(CLI::IsMember({"listops", "pixel"}));
   app.add_option("--out", options.out, "The folder for the results; a run resumes from it");
+  app.add_option("--checkpoints", options.checkpoints,
+                 "Another folder for the checkpoints, or a URL such as s3://bucket/run");
   app.add_option("--steps", options.steps, "Updates in all")->check(from_one);
   app.add_option("--warmup", options.warmup,
                  "Updates in which the rate rises, before it falls to 0")
@@ -165,6 +168,7 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  if (options.checkpoints.empty()) options.checkpoints = options.out / "checkpoints";
   return xlaunch::run([&](xlaunch::Runtime& runtime) {
     if (options.prints_test_set) {
       print_test_set(runtime, options);

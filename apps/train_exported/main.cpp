@@ -18,6 +18,7 @@ struct Options {
   std::filesystem::path data;
   std::filesystem::path eval_data;
   std::filesystem::path out = "out";
+  std::filesystem::path checkpoints;
   std::int64_t steps = 100;
   std::int64_t batch_size = 8;
   std::int64_t save_every = 100;
@@ -104,8 +105,8 @@ void train(Runtime& runtime, const Options& options) {
   }
   runtime.open_log(options.out, {.total_updates = options.steps});
   auto checkpoints = runtime.checkpoints(
-      options.out / "checkpoints", {.every_updates = options.save_every, .take_new_rates = true},
-      model, optimizer, loader);
+      options.checkpoints, {.every_updates = options.save_every, .take_new_rates = true}, model,
+      optimizer, loader);
   checkpoints.resume();
   if (optimizer.updates() > options.steps)
     throw std::runtime_error("this run is already past --steps; raise that, or use another --out");
@@ -153,6 +154,8 @@ int main(int argc, char** argv) {
                  "Another, whose loss is printed before and after")
       ->check(CLI::ExistingFile);
   app.add_option("--out", options.out, "The folder for the results; a run resumes from it");
+  app.add_option("--checkpoints", options.checkpoints,
+                 "Another folder for the checkpoints, or a URL such as s3://bucket/run");
   app.add_option("--steps", options.steps, "Updates in all")->check(CLI::Range(0, INT_MAX));
   app.add_option("--batch-size", options.batch_size, "Samples in an update, over all ranks")
       ->check(CLI::Range(1, 1 << 20));
@@ -172,5 +175,6 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  if (options.checkpoints.empty()) options.checkpoints = options.out / "checkpoints";
   return xlaunch::run([&](xlaunch::Runtime& runtime) { xlaunch::train(runtime, options); });
 }

@@ -1,201 +1,162 @@
 #include "runtime/checkpoint/checkpoint_directory.h"
 
-#include <algorithm>
 #include <iostream>
 
 #include "lib/base/error.h"
 #include "lib/base/text.h"
+#include "lib/checkpoint/local_store.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {
-namespace fs = std::filesystem;
-namespace {
 
-// The first character of what a rank tells the others.
-constexpr char kResult = '=';
-constexpr char kUsageError = '?';
-constexpr char kError = '!';
-
-/// Returns what `action` gives on each rank. Throws with the first rank's error, if any has one.
-std::vector<std::string> together(const Communicator& ranks, const std::string& doing,
-                                  const std::function<std::string()>& action) {
-  std::string mine;
-  try {
-    mine = kResult + action();
-  } catch (const UsageError& error) {
-    mine = concat(kUsageError, error.what());
-  } catch (const std::exception& error) {
-    mine = concat(kError, doing, " failed on rank ", ranks.rank(), ": ", error.what());
-  }
-  auto all = ranks.gather_texts("checkpoints", mine);
-  for (std::string& text : all) {
-    const char kind = text.front();
-    text.erase(0, 1);
-    if (kind == kUsageError) throw UsageError(text);
-    if (kind == kError) throw std::runtime_error(text);
-  }
-  return all;
-}
-
-}  // namespace
-
-CheckpointDirectory::CheckpointDirectory(std::shared_ptr<Communicator> world, StatusPage status,
-                                         fs::path folder, store::Retention retention)
-    : world_(std::move(world)),
-      savers_(world_->side_group()),
-      status_(std::move(status)),
-      folder_(std::move(folder)),
-      retention_(retention) {
-  const auto findings = together(*world_, "the opening of " + folder_.string(), [this] {
-    store_ = store::open_store(folder_);
+CheckpointDirectory::CheckpointDirectory(std::shared_ptr<Communicator> world,
+                                         const StatusPage& status, const store::Location& folder,
+                                         store::Retention retention,
+                                         store::StoreOptions store_options)
+    : world_(std::move(world)), at_{folder, retention}, saver_(*world_, status, at_) {
+  store_options.caches_reads = true;
+  const auto findings = on_all("the opening of " + folder.string(), [&] {
+    at_.store = is_remote() ? store::open_store(folder, store_options)
+                            : store::make_local_store(store_options);
     if (world_->rank() != 0) return "";
-    writer_.emplace(store_, folder_);
-    return store::list_checkpoints(*store_, folder_).empty() ? "empty" : "";
+    at_.writer.emplace(at_.store, folder);
+    return store::list_checkpoints(*at_.store, folder).empty() ? "empty" : "";
   });
   is_empty_or_resumed_ = findings.front() == "empty";
-  require_shared_folder();
+  require_same_store();
 }
 
-CheckpointDirectory::~CheckpointDirectory() {
-  if (is_busy()) status_.wait_after_error("the save", [this] { save_.wait(); });
+void CheckpointDirectory::with_store(const std::function<void()>& work) {
+  is_remote() ? world_->long_work(work) : work();
 }
 
-std::string CheckpointDirectory::on_rank_0(const std::string& doing,
-                                           const std::function<std::string()>& action) const {
-  return together(*world_, doing, [&] { return world_->rank() == 0 ? action() : ""; }).front();
+std::vector<std::string> CheckpointDirectory::on_all(const std::string& doing,
+                                                     const RankAction& action) {
+  std::packaged_task<std::string()> task(action);
+  with_store([&] { task(); });
+  return together(*world_, doing, [&] { return task.get_future().get(); });
 }
 
-void CheckpointDirectory::require_shared_folder() {
+std::string CheckpointDirectory::on_rank_0(const std::string& doing, const RankAction& action) {
+  return on_all(doing, [&] { return world_->rank() == 0 ? action() : ""; }).front();
+}
+
+void CheckpointDirectory::require_same_store() {
   if (world_->size() == 1) return;
-  const fs::path probe = on_rank_0("writing to " + folder_.string(),
-                                   [this] { return writer_->begin(0).filename().string(); });
-  const auto sees = together(*world_, "looking into " + folder_.string(),
-                             [&] { return store_->stat(folder_ / probe).exists ? "yes" : ""; });
-  if (writer_) writer_->abandon(folder_ / probe);
+  const std::string name = folder();
+  const store::Location probe =
+      folder() / on_rank_0("writing to " + name, [&] { return at_.writer->begin(0).filename(); });
+  const auto sees =
+      on_all("looking into " + name, [&] { return at_.store->stat(probe).exists ? "yes" : ""; });
+  on_rank_0("writing to " + name, [&] {
+    at_.writer->abandon(probe);
+    return "";
+  });
   std::vector<int> blind;
   for (int rank = 0; rank < world_->size(); ++rank) {
     if (sees[rank].empty()) blind.push_back(rank);
   }
   if (blind.empty()) return;
-  throw UsageError(concat(name_ranks(blind), " cannot see what rank 0 writes in ", folder_.string(),
-                          "; keep checkpoints in a folder that all nodes share"));
+  throw UsageError(concat(
+      name_ranks(blind), " cannot see what rank 0 writes in ", name,
+      is_remote() ? "; give all nodes the same endpoint and account"
+                  : "; keep checkpoints in a folder that all nodes share, or in an object store"));
 }
 
-std::string CheckpointDirectory::find_damage(const fs::path& path) const {
-  const auto findings = together(*world_, "the checking of " + path.string(), [&]() -> std::string {
+std::vector<std::string> CheckpointDirectory::check_on_all(const store::Location& path,
+                                                           const RankAction& action) {
+  constexpr char kWhole = '+';
+  auto findings = on_all("the checking of " + path.string(), [&] {
     try {
-      const store::Checkpoint checkpoint(store_, path);
-      const auto& files = checkpoint.manifest().files;
-      for (std::size_t i = world_->rank(); i < files.size(); i += world_->size())
-        checkpoint.verify(files[i]);
-      return "";
+      return kWhole + action();
     } catch (const store::DamagedError& error) {
-      return error.what();
+      return concat('-', error.what());
     }
   });
-  const auto damage = std::ranges::find_if_not(findings, &std::string::empty);
-  return damage == findings.end() ? "" : *damage;
+  for (std::string& finding : findings) {
+    if (finding.front() != kWhole) throw store::DamagedError(finding.substr(1));
+    finding.erase(0, 1);
+  }
+  return findings;
 }
 
-std::optional<store::Checkpoint> CheckpointDirectory::newest() {
+store::Checkpoint CheckpointDirectory::verified(const store::Location& path, const Wants& wants) {
+  std::optional<store::Checkpoint> checkpoint;
+  if (!is_remote()) {
+    check_on_all(path, [&] {
+      const auto& files = checkpoint.emplace(at_.store, path).manifest().files;
+      for (std::size_t i = world_->rank(); i < files.size(); i += world_->size())
+        checkpoint->verify(files[i]);
+      return "";
+    });
+    return checkpoint.value();
+  }
+  std::optional<FetchPlan> plan;
+  const auto ranges = check_on_all(path, [&] {
+    const auto runs = wants(checkpoint.emplace(at_.store, path));
+    return plan.emplace(*at_.store, *checkpoint, world_->rank()).locate(runs);
+  });
+  plan.value().verify(check_on_all(path, [&] { return plan.value().fetch(ranges); }));
+  return checkpoint.value();
+}
+
+std::optional<store::Checkpoint> CheckpointDirectory::newest(const Wants& wants) {
   finish();
-  const std::string listing = on_rank_0("the listing of " + folder_.string(), [this] {
+  const std::string listing = on_rank_0("the listing of " + folder().string(), [this] {
     std::vector<std::string> listed;
-    for (const auto& entry : store::list_checkpoints(*store_, folder_))
+    for (const auto& entry : store::list_checkpoints(*at_.store, folder()))
       listed.push_back(entry.name());
     return join(listed, "/");
   });
   const auto names = split(listing, '/');
-  std::vector<std::string> damages;
-  while (damages.size() < names.size()) {
-    const std::string damage = find_damage(folder_ / names[damages.size()]);
-    if (damage.empty()) break;
-    damages.push_back(damage);
-  }
   if (names.empty()) return std::nullopt;
-  if (damages.size() == names.size()) {
-    throw UsageError(concat("no checkpoint in ", folder_.string(),
+  std::optional<store::Checkpoint> whole;
+  std::vector<std::string> damages;
+  while (!whole && damages.size() < names.size()) {
+    try {
+      whole = verified(folder() / names[damages.size()], wants);
+    } catch (const store::DamagedError& error) {
+      damages.emplace_back(error.what());
+    }
+  }
+  if (!whole) {
+    throw UsageError(concat("no checkpoint in ", folder().string(),
                             " is whole; restore one, or move the folder away to start afresh:\n  ",
                             join(damages, "\n  ")));
   }
   on_rank_0("the setting aside of a damaged checkpoint", [&] {
     for (std::size_t i = 0; i < damages.size(); ++i) {
       std::cerr << concat("xlaunch: passing over a damaged checkpoint: ", damages[i],
-                          "; it is now ", writer_->set_aside(folder_ / names[i]).string(), '\n');
+                          "; it is now ", at_.writer->set_aside(folder() / names[i]).string(),
+                          '\n');
     }
     return "";
   });
-  return store::Checkpoint(store_, folder_ / names[damages.size()]);
+  return whole;
 }
 
-std::optional<store::Checkpoint> CheckpointDirectory::best() {
+std::optional<store::Checkpoint> CheckpointDirectory::best(const Wants& wants) {
   finish();
-  const std::string name = on_rank_0("the listing of " + folder_.string(), [this] {
-    const auto best = store::best_checkpoint(store_, folder_, retention_.higher_is_better);
+  const std::string name = on_rank_0("the listing of " + folder().string(), [this] {
+    const auto best = store::best_checkpoint(at_.store, folder(), at_.retention.higher_is_better);
     return best ? best->name() : "";
   });
   if (name.empty()) return std::nullopt;
-  if (const std::string damage = find_damage(folder_ / name); !damage.empty())
-    throw store::DamagedError(damage);
-  return store::Checkpoint(store_, folder_ / name);
+  return verified(folder() / name, wants);
 }
 
 void CheckpointDirectory::require_empty_or_resumed() const {
   if (is_empty_or_resumed_) return;
   throw UsageError(concat(
-      folder_.string(),
+      folder().string(),
       " holds the checkpoints of an earlier run; call resume() first, or use another folder"));
 }
 
-void CheckpointDirectory::begin_save(Snapshot snapshot, std::int64_t step,
-                                     std::optional<double> metric) {
-  snapshot.manifest.state[store::kHigherIsBetterKey] = retention_.higher_is_better;
+void CheckpointDirectory::begin_save(Snapshot snapshot, std::shared_ptr<store::InputFile> log) {
+  snapshot.manifest.state[store::kHigherIsBetterKey] = at_.retention.higher_is_better;
   finish();
   require_empty_or_resumed();
-  const fs::path staged = folder_ / on_rank_0(concat("the save at step ", step), [&] {
-                            return writer_->begin(step).filename().string();
-                          });
-  snapshot.manifest.step = step;
-  snapshot.manifest.metric = metric;
-  world_->device().flush();
-  snapshot.freeze(staging_, world_->device());
-  save_ = std::async(std::launch::async, [this, snapshot = std::move(snapshot), staged]() mutable {
-    write_and_commit(snapshot, staged);
-  });
-}
-
-void CheckpointDirectory::write_and_commit(Snapshot& snapshot, const fs::path& staged) {
-  const std::string doing = concat("the save at step ", snapshot.manifest.step);
-  try {
-    const auto parts = together(*savers_, doing, [&] {
-      snapshot.write(*store_, staged);
-      return snapshot.describe_part();
-    });
-    together(*savers_, doing, [&] {
-      if (!writer_) return std::string();
-      store::Manifest manifest = Snapshot::merge(parts);
-      manifest.step = snapshot.manifest.step;
-      manifest.metric = snapshot.manifest.metric;
-      return writer_->commit(staged, std::move(manifest), retention_).string();
-    });
-  } catch (const PeerError&) {
-    throw;  // others may still be writing; the next run clears up
-  } catch (const std::exception& error) {
-    if (writer_) writer_->abandon(staged);
-    throw std::runtime_error(
-        concat(error.what(), "; the earlier checkpoints in ", folder_.string(), " are untouched"));
-  }
-}
-
-bool CheckpointDirectory::is_busy() const {
-  return save_.valid() && save_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-}
-
-void CheckpointDirectory::finish() {
-  if (!save_.valid()) return;
-  status_.enter_collective("the save");
-  save_.get();
-  status_.leave_collective();
+  saver_.begin(std::move(snapshot), std::move(log));
 }
 
 }  // namespace xlaunch::detail

@@ -10,25 +10,30 @@
 namespace xlaunch::detail {
 namespace {
 
-store::Retention checked_retention(const CheckpointOptions& options, const Communicator& world) {
+store::Retention checked_retention(const CheckpointOptions& options, const store::Location& folder,
+                                   const Communicator& world) {
   if (options.every_updates < 0 || std::isnan(options.every_minutes) || options.every_minutes < 0 ||
       options.keep_last < 1 || options.keep_best < 0) {
     throw std::invalid_argument(
         "in CheckpointOptions, keep_last must be 1 or more, and the other numbers 0 or more");
   }
-  world.require_same("checkpoint options", {concat("every_updates ", options.every_updates),
-                                            concat("in_background ", options.in_background)});
+  world.require_same("checkpoint options",
+                     {concat("every_updates ", options.every_updates),
+                      concat("in_background ", options.in_background),
+                      store::is_url(folder) ? "an object store" : "a folder"});
   return {options.keep_last, options.keep_best, options.higher_is_better};
 }
 
 }  // namespace
 
-CheckpointManager::CheckpointManager(Registry& registry, const StatusPage& status,
-                                     const std::filesystem::path& folder,
-                                     const CheckpointOptions& options)
+CheckpointManager::CheckpointManager(Registry& registry, MetricLog& log, const StatusPage& status,
+                                     const store::Location& folder,
+                                     const CheckpointOptions& options,
+                                     const store::StoreOptions& store_options)
     : directory(registry.layout.world, status, folder,
-                checked_retention(options, *registry.layout.world)),
+                checked_retention(options, folder, *registry.layout.world), store_options),
       registry_(registry),
+      log_(log),
       world_(*registry.layout.world) {}
 
 std::size_t CheckpointManager::count(const std::string& kind) const {
@@ -74,18 +79,49 @@ void CheckpointManager::begin_save(std::int64_t step, std::optional<double> metr
     item.save(snapshot);
     snapshot.manifest.state["parts"].push_back(item.name);
   }
-  directory.begin_save(std::move(snapshot), step, metric);
+  snapshot.manifest.step = step;
+  snapshot.manifest.metric = metric;
+  directory.begin_save(std::move(snapshot), log_to_copy());
   saved_step_ = step;
+}
+
+std::shared_ptr<store::InputFile> CheckpointManager::log_to_copy() {
+  if (!directory.is_remote() || !std::filesystem::is_regular_file(log_.file())) return nullptr;
+  log_.trim();
+  return store::open_store(log_.file())->read(log_.file());  // as long as it is now
+}
+
+void CheckpointManager::restore_log(const store::Checkpoint& checkpoint) {
+  if (world_.rank() != 0) return;
+  try {
+    if (auto text = read_log_copy(checkpoint, directory.store(), log_.file()))
+      log_.restore(std::move(*text));
+  } catch (const store::DamagedError& error) {
+    std::cerr << concat("xlaunch: metrics.jsonl cannot be restored: ", error.what(), '\n');
+  }
+}
+
+CheckpointDirectory::Wants CheckpointManager::wants(bool only_weights) {
+  if (directory.is_remote()) list_model_tensors("the loading of a checkpoint");
+  return [this, only_weights](const store::Checkpoint& checkpoint) {
+    std::vector<WantedRun> runs;
+    for (const Stateful& item : items_) {
+      if (item.want) item.want(CheckpointReader(checkpoint), only_weights, runs);
+    }
+    return runs;
+  };
 }
 
 void CheckpointManager::load(const CheckpointReader& stored, Phase check, Phase take) {
   const at::NoGradGuard no_grad;
   list_model_tensors("the loading of a checkpoint");
-  for (const Phase phase : {check, take}) {
-    for (const Stateful& item : items_) {
-      if (item.*phase) (item.*phase)(stored);
+  directory.with_store([&] {
+    for (const Phase phase : {check, take}) {
+      for (const Stateful& item : items_) {
+        if (item.*phase) (item.*phase)(stored);
+      }
     }
-  }
+  });
   for (const auto& set : registry_.sets()) {
     for (const auto& bucket : set->buckets) bucket->share_shard();
   }
@@ -93,7 +129,7 @@ void CheckpointManager::load(const CheckpointReader& stored, Phase check, Phase 
 }
 
 bool CheckpointManager::resume() {
-  const auto checkpoint = directory.newest();
+  const auto checkpoint = directory.newest(wants(/*only_weights=*/false));
   if (!checkpoint) return false;
   const CheckpointReader stored(*checkpoint);
   const auto refuse_state = [&](const std::exception& error) {
@@ -109,6 +145,7 @@ bool CheckpointManager::resume() {
       std::cerr << concat("xlaunch: the checkpoint's ", name, " is not used by this program\n");
     }
     load(stored, &Stateful::check, &Stateful::load);
+    directory.with_store([&] { restore_log(*checkpoint); });
   } catch (const json::Error& error) {
     refuse_state(error);
   } catch (const json::Value::exception& error) {
@@ -123,7 +160,7 @@ bool CheckpointManager::resume() {
 }
 
 bool CheckpointManager::load_best_weights() {
-  const auto checkpoint = directory.best();
+  const auto checkpoint = directory.best(wants(/*only_weights=*/true));
   if (checkpoint)
     load(CheckpointReader(*checkpoint), &Stateful::check_weights, &Stateful::load_weights);
   return checkpoint.has_value();

@@ -11,8 +11,9 @@ namespace xlaunch::detail {
 /// Saves and loads a list of stateful things, as all ranks together. It does not know when to.
 class CheckpointManager {
  public:
-  CheckpointManager(Registry& registry, const StatusPage& status,
-                    const std::filesystem::path& folder, const CheckpointOptions& options);
+  CheckpointManager(Registry& registry, MetricLog& log, const StatusPage& status,
+                    const store::Location& folder, const CheckpointOptions& options,
+                    const store::StoreOptions& store_options);
 
   /// "model0", then "model1".
   [[nodiscard]] std::string next_name(const std::string& kind) const;
@@ -36,8 +37,13 @@ class CheckpointManager {
  private:
   using Phase = Stateful::Load Stateful::*;
   void load(const CheckpointReader& stored, Phase check, Phase take);
+  [[nodiscard]] CheckpointDirectory::Wants wants(bool only_weights);
+  /// Null unless this rank has a log that must travel with the checkpoints.
+  std::shared_ptr<store::InputFile> log_to_copy();
+  void restore_log(const store::Checkpoint& checkpoint);
 
   Registry& registry_;
+  MetricLog& log_;
   const Communicator& world_;
   std::vector<Stateful> items_;
   std::vector<std::function<NamedTensors()>> models_;

@@ -75,6 +75,11 @@ void load_piece(const CheckpointReader& stored, const std::string& name, const P
   in_memory_order(piece).copy_(stored.run(name, parameter.tensor, start, count));
 }
 
+WantedRun wanted_piece(const std::string& name, const Parameter& parameter) {
+  const auto [start, count] = parameter.bucket->owned_range(parameter);
+  return {name, start, count};
+}
+
 void save_values(Snapshot& snapshot, const std::string& name, const Parameter& parameter) {
   save_piece(snapshot, name, parameter, parameter.piece);
   if (std::isfinite(parameter.first_sum.read())) snapshot.require_finite(name);
@@ -125,7 +130,16 @@ Stateful model_state(const std::string& name, Registry& registry,
     for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct)
       load_tensor(stored, full_name, tensor, registry);
   };
-  return {name, save, check, load, check, load};
+  const auto want = [&registry, name, tensors](const CheckpointReader& /*stored*/,
+                                               bool /*only_weights*/,
+                                               std::vector<WantedRun>& runs) {
+    for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
+      const Parameter* parameter = registry.find(tensor);
+      runs.push_back(parameter ? wanted_piece(full_name, *parameter)
+                               : WantedRun{full_name, 0, tensor.numel()});
+    }
+  };
+  return {name, save, check, load, check, load, want};
 }
 
 }  // namespace xlaunch::detail

@@ -84,6 +84,18 @@ class OptimizerSerializer {
     }
   }
 
+  void want(const CheckpointReader& stored, bool only_weights, std::vector<WantedRun>& runs) const {
+    for (const auto& [name, parameter] : own_weights())
+      runs.push_back(wanted_piece(name, *parameter));
+    if (only_weights) return;
+    std::size_t position = 0;
+    for (const Parameter* parameter : optimizer_.parameters) {
+      const std::string prefix = concat(name_, '/', position++, '/');
+      for (const std::string& key : stored.names_under(prefix))
+        runs.push_back(wanted_piece(prefix + key, *parameter));
+    }
+  }
+
   void check_weights(const CheckpointReader& stored) const {
     for (const auto& [name, parameter] : own_weights())
       stored.require_like(name, parameter->tensor);
@@ -194,7 +206,8 @@ Stateful optimizer_state(const std::string& name, PreparedOptimizer& optimizer,
           std::bind_front(&OptimizerSerializer::check, serializer),
           std::bind_front(&OptimizerSerializer::load, serializer),
           std::bind_front(&OptimizerSerializer::check_weights, serializer),
-          std::bind_front(&OptimizerSerializer::load_weights, serializer)};
+          std::bind_front(&OptimizerSerializer::load_weights, serializer),
+          std::bind_front(&OptimizerSerializer::want, serializer)};
 }
 
 }  // namespace xlaunch::detail

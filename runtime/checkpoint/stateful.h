@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/checkpoint/checkpoint_reader.h"
+#include "runtime/checkpoint/fetch_plan.h"
 #include "runtime/checkpoint/snapshot.h"
 #include "runtime/data/loader_state.h"
 #include "runtime/optim/prepared_optimizer.h"
@@ -22,6 +23,8 @@ struct Stateful {
   /// What `load_best_weights` does in place of the two above.
   Load check_weights;
   Load load_weights;
+  /// Adds the bulk of what `load` or `load_weights` will read, so that it is fetched in long runs.
+  std::function<void(const CheckpointReader&, bool only_weights, std::vector<WantedRun>&)> want;
 };
 
 /// `tensors` lists them anew each time, as the program may replace a layer.
@@ -51,6 +54,8 @@ void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& pa
                 const at::Tensor& piece);
 /// The parameter's own values, which must be finite if they were when it was prepared.
 void save_values(Snapshot& snapshot, const std::string& name, const Parameter& parameter);
+/// What `load_piece` reads.
+WantedRun wanted_piece(const std::string& name, const Parameter& parameter);
 void load_values(const CheckpointReader& stored, const std::string& name, Parameter& parameter);
 void load_piece(const CheckpointReader& stored, const std::string& name, const Parameter& parameter,
                 const at::Tensor& piece);

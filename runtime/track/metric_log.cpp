@@ -46,10 +46,13 @@ void MetricLog::open(const std::filesystem::path& folder, const LogOptions& opti
     lines_ = 0;
   }
   must_trim_ = true;
+  file_ = nullptr;
   sinks_.clear();
   if (world_->rank() != 0) return;
   std::filesystem::create_directories(folder);
-  sinks_.push_back(open_json_lines(folder / "metrics.jsonl"));
+  auto file = std::make_unique<MetricsFile>(folder / "metrics.jsonl");
+  file_ = file.get();
+  sinks_.push_back(std::move(file));
   if (options.tensorboard) sinks_.push_back(open_tensorboard(folder));
   if (options.progress) sinks_.push_back(open_progress(options.total_updates));
 }
@@ -115,15 +118,25 @@ void MetricLog::rewind(std::int64_t step, std::int64_t lines, const std::string&
   lines_ = lines;
   must_trim_ = true;
   keeps_earlier_ = false;
+  restored_.reset();
   entries_.clear();
   unpack(unwritten_values, entries_);
 }
 
+void MetricLog::restore(std::string text) {
+  lines_ = std::ranges::count(text, '\n');
+  restored_ = std::move(text);
+}
+
+void MetricLog::trim() {
+  if (file_ == nullptr || !std::exchange(must_trim_, false) || keeps_earlier_) return;
+  if (const auto text = std::exchange(restored_, std::nullopt)) file_->restore(*text);
+  for (const auto& sink : sinks_) sink->keep_first(lines_);
+}
+
 void MetricLog::write(const std::vector<std::string>& packed) {
   if (sinks_.empty()) return;
-  if (std::exchange(must_trim_, false) && !keeps_earlier_) {
-    for (const auto& sink : sinks_) sink->keep_first(lines_);
-  }
+  trim();
   std::vector<Entry> entries;
   for (const std::string& values : packed) unpack(values, entries);
   std::map<std::int64_t, std::vector<Mean>> steps;

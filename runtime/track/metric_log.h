@@ -2,11 +2,12 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
-#include "runtime/track/sinks.h"
+#include "runtime/track/metrics_file.h"
 #include "xlaunch/log.h"
 
 namespace xlaunch::detail {
@@ -38,6 +39,12 @@ class MetricLog {
   [[nodiscard]] std::string unwritten() const { return pack(entries_); }
   [[nodiscard]] std::int64_t lines_written() const { return lines_; }
   void rewind(std::int64_t step, std::int64_t lines, const std::string& unwritten_values);
+  /// After `rewind`, on rank 0: the lines that were written, whatever the file has now.
+  void restore(std::string text);
+  /// Where metrics.jsonl is; empty on other ranks than 0, and until `open`.
+  [[nodiscard]] std::filesystem::path file() const { return file_ ? file_->path() : ""; }
+  /// Leaves only this run's lines in the file, which is otherwise put off until the next line.
+  void trim();
 
   /// The log is an earlier run's, which may yet be resumed: lines go after its own until then.
   void keep_earlier_lines() { keeps_earlier_ = true; }
@@ -65,8 +72,10 @@ class MetricLog {
   std::int64_t lines_ = 0;
   bool must_trim_ = false;  // put off until the first line, as a resume may yet come
   bool keeps_earlier_ = false;
+  std::optional<std::string> restored_;  // until `trim`
   std::vector<Entry> entries_;
   std::vector<std::unique_ptr<Sink>> sinks_;
+  MetricsFile* file_ = nullptr;  // one of them
   std::set<std::string> warnings_;
 };
 

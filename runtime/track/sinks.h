@@ -29,7 +29,6 @@ class Sink {
   virtual void clear_line() {}
 };
 
-std::unique_ptr<Sink> open_json_lines(const std::filesystem::path& file);
 std::unique_ptr<Sink> open_tensorboard(const std::filesystem::path& folder);
 std::unique_ptr<Sink> open_progress(std::int64_t total_updates);
 

@@ -175,6 +175,12 @@ bool SavePolicy::save_if_due() {
   is_save_due_ = is_save_due_ || must_stop || gathered.max(kTime) > 0 ||
                  (every > 0 && step / every > before / every);
   if (gathered.max(kHolds) > 0) return false;
+  if (is_save_due_ && !must_stop && gathered.max(kBusy) > 0 && directory.is_remote()) {
+    log_.warn_once(concat("a save is due while the last is still on its way to ",
+                          directory.folder().string(),
+                          "; training goes on, and such saves are put off until it has arrived"));
+    return false;
+  }
   if (std::exchange(is_save_due_, false) && manager_.saved_step() != step) begin_save({});
   if (must_stop || !options_.in_background) directory.finish();
   return must_stop;

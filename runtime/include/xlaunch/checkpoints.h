@@ -19,7 +19,8 @@ struct CheckpointOptions {
   /// Also kept: the best of those that `save` was given a metric for.
   int keep_best = 1;
   bool higher_is_better = false;
-  /// A scheduled save takes a copy, and writes it while training goes on.
+  /// A scheduled save takes a copy, and writes it while training goes on. One that falls due
+  /// during an upload to an object store is put off until that has ended.
   bool in_background = true;
   /// Stop the run when the loss is not finite.
   bool stop_on_nan = true;
@@ -30,7 +31,8 @@ struct CheckpointOptions {
 
 /// Saves a run, and resumes it on any number of processes and under any sharding. While it exists,
 /// SIGTERM, SIGUSR1 and Ctrl-C ask for a save and an exit with code 75. Every rank makes the same
-/// calls.
+/// calls. `folder` is one that all ranks share, or a URL that starts with s3://, gs:// or az://.
+/// There a save is durable once it is uploaded and committed.
 class Checkpoints {
  public:
   Checkpoints(const std::shared_ptr<detail::Job>& job, const std::filesystem::path& folder,

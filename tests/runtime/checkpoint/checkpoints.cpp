@@ -246,12 +246,12 @@ TEST_CASE("a model's file loads under any sharding") {
               R"(lacks the model's "weight")");
 }
 
-TEST_CASE("a URL is refused on every rank, and makes no folder") {
+TEST_CASE("a URL with no store is refused on every rank, and makes no folder") {
   const Bench bench({});
-  CHECK_ERROR(bench.runtime->checkpoints("s3://b/x", bench.model), "s3://b/x");
-  CHECK_ERROR(bench.runtime->open_log("s3://b/x"), "s3://b/x");
-  CHECK_ERROR(bench.model.save("s3://b/x"), "s3://b/x");
-  CHECK_FALSE(fs::exists("s3:"));
+  CHECK_ERROR(bench.runtime->checkpoints("ftp://b/x", bench.model), "ftp://b/x");
+  CHECK_ERROR(bench.runtime->open_log("ftp://b/x"), "ftp://b/x");
+  CHECK_ERROR(bench.model.save("ftp://b/x"), "ftp://b/x");
+  CHECK_FALSE(fs::exists("ftp:"));
 }
 
 TEST_SUITE_END();

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <future>
+
+#include "lib/checkpoint/checkpoint_writer.h"
+#include "runtime/checkpoint/log_copy.h"
+#include "runtime/checkpoint/snapshot.h"
+#include "runtime/checkpoint/together.h"
+
+namespace xlaunch::detail {
+
+/// Where checkpoints go, as one rank sees it.
+struct Destination {
+  [[nodiscard]] bool is_remote() const { return store::is_url(folder); }
+
+  store::Location folder;
+  store::Retention retention;
+  std::shared_ptr<store::Store> store;
+  std::optional<store::CheckpointWriter> writer;  // on rank 0
+};
+
+/// Saves one snapshot at a time. That needs nothing more of the training thread once it has begun:
+/// a thread on each rank writes its file and tells rank 0's, which commits. Every call but
+/// `is_busy` is collective, and an error on any rank is thrown on all.
+class Saver {
+ public:
+  Saver(Communicator& world, StatusPage status, Destination& destination);
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+  ~Saver();
+
+  /// `log` is null unless this rank is to add it to a checkpoint in an object store.
+  void begin(Snapshot snapshot, std::shared_ptr<store::InputFile> log);
+  /// Whether this rank's thread is still at work.
+  [[nodiscard]] bool is_busy() const;
+  void finish();
+
+ private:
+  std::vector<std::string> on_all(const Snapshot& snapshot, const RankAction& action);
+  std::string on_rank_0(const Snapshot& snapshot, const RankAction& action);
+  void write_in_place(Snapshot& snapshot);
+  void write_and_upload(Snapshot& snapshot, const store::InputFile* log);
+
+  Device& device_;
+  std::shared_ptr<Communicator> ranks_;
+  StatusPage status_;
+  Destination& destination_;
+  LogUploader log_uploader_;
+  at::Tensor staging_;
+  std::atomic<std::int64_t> heartbeats_ = 0;
+  std::future<void> save_;
+};
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,70 @@
+#include "runtime/track/metrics_file.h"
+
+#include <cmath>
+#include <iostream>
+
+#include "lib/base/atomic_file.h"
+#include "lib/base/json.h"
+#include "lib/base/utf8.h"
+
+namespace xlaunch::detail {
+namespace {
+
+json::Value json_number(double value) {
+  if (!std::isfinite(value)) return {};
+  const bool is_whole = std::abs(value) < 0x1p53 && value == std::floor(value);
+  return is_whole ? json::Value(static_cast<std::int64_t>(value)) : json::Value(value);
+}
+
+}  // namespace
+
+void MetricsFile::write(const MetricRow& line) {
+  // Not a json::Object, which would sort the names.
+  std::string text = R"({"step":)" + json::write(line.step);
+  for (const auto& [name, value] : line.values)
+    text += ',' + json::write(repair_utf8(name)) + ':' + json::write(json_number(value));
+  file_.append(text + "}\n");
+}
+
+void MetricsFile::keep_first(std::int64_t lines) {
+  if (!std::filesystem::is_regular_file(path())) return;
+  std::ifstream old(path(), std::ios::binary);
+  std::size_t bytes = 0;
+  // A last line with no end was cut short.
+  for (std::string line; lines > 0 && std::getline(old, line) && !old.eof(); --lines)
+    bytes += line.size() + 1;
+  // The frozen rank 0 of an earlier attempt may wake and add a line, so it is left the old file.
+  if (claim()) {
+    std::filesystem::resize_file(path(), bytes);
+  } else {
+    replace(first_bytes(bytes));
+  }
+  if (lines > 0)
+    std::cerr << concat("xlaunch: ", path().string(), " lacks ", lines,
+                        " lines from before the checkpoint\n");
+}
+
+void MetricsFile::restore(std::string_view text) {
+  if (std::filesystem::is_regular_file(path()) && first_bytes(text.size()) != text) replace(text);
+}
+
+std::string MetricsFile::first_bytes(std::size_t count) const {
+  std::string text(count, '\0');
+  std::ifstream file(path(), std::ios::binary);
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  return text;
+}
+
+void MetricsFile::replace(std::string_view text) {
+  replace_file(path(), text);
+  file_ = LogFile(path());
+  claim();
+}
+
+bool MetricsFile::claim() {
+  lock_ = FileDescriptor(open(path().c_str(), O_WRONLY | O_CLOEXEC));
+  const int error = try_lock_file(lock_, F_WRLCK);
+  return error != EAGAIN && error != EACCES;
+}
+
+}  // namespace xlaunch::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "lib/base/file_descriptor.h"
+#include "runtime/track/log_file.h"
+#include "runtime/track/sinks.h"
+
+namespace xlaunch::detail {
+
+/// metrics.jsonl.
+class MetricsFile : public Sink {
+ public:
+  explicit MetricsFile(const std::filesystem::path& file) : file_(file) {}
+
+  void write(const MetricRow& line) override;
+  void keep_first(std::int64_t lines) override;
+  /// Makes the file begin with this text.
+  void restore(std::string_view text);
+  [[nodiscard]] const std::filesystem::path& path() const { return file_.path(); }
+
+ private:
+  [[nodiscard]] std::string first_bytes(std::size_t count) const;
+  void replace(std::string_view text);
+  /// Locks the file. False if another writer has.
+  bool claim();
+
+  LogFile file_;
+  FileDescriptor lock_;
+};
+
+}  // namespace xlaunch::detail
