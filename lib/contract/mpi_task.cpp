@@ -142,10 +142,11 @@ class MpiRank {
   }
 
   [[nodiscard]] std::vector<std::string> allocated_hosts() const {
+    // A Flux job may have any of the nodes of the job around it.
+    if (lookup(environment_, "FLUX_JOB_ID")) return {};
     if (auto allocation = find_allocation(environment_)) return allocation->hosts;
     const auto list = lookup(environment_, "SLURM_JOB_NODELIST");
-    // A Flux job may have any of the nodes of the SLURM job around it.
-    if (!list || lookup(environment_, "FLUX_JOB_ID")) return {};
+    if (!list) return {};
     return expand_hostlist(*list, "SLURM_JOB_NODELIST");
   }
 
@@ -213,7 +214,11 @@ std::optional<SchedulerTask> find_mpi_task(Applicant& applicant) {
   if (lookup(environment, "OMPI_MCA_ess") == "singleton") environment.erase("PMIX_RANK");
   for (const MpiStarter& starter : kMpiStarters) {
     if (first_set(environment, starter.sign).empty()) continue;
-    if (!is_set_by_srun(starter, environment)) {
+    // Only an id tells the submitter's variables from those of a new job of the same shape.
+    const std::string id = first_set(environment, starter.job_id);
+    const bool is_inherited =
+        !id.empty() && are_from_submitter(environment, {id, first_set(environment, starter.rank)});
+    if (!is_inherited && !is_set_by_srun(starter, environment)) {
       return SchedulerTask{std::string(starter.name), MpiRank(starter, applicant).place()};
     }
     environment.erase(first_set(environment, starter.rank));

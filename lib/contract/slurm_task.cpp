@@ -119,25 +119,27 @@ std::optional<SchedulerTask> find_slurm_task(const Applicant& applicant) {
   return SchedulerTask{"srun", place};
 }
 
+bool are_from_submitter(const Environment& environment, const std::vector<std::string>& names) {
+  if (!lookup(environment, "SLURM_TASK_PID")) return false;
+  // A rank may run its own program through srun.
+  if (own_step(environment) && lookup(environment, "SLURM_STEP_NUM_TASKS") == "1") return false;
+  // What the task itself was started with cannot come from a starter inside it.
+  const std::string of_task = '\0' + process_file(task_pid(environment), "environ");
+  return std::ranges::all_of(names, [&](const std::string& name) {
+    const auto text = lookup(environment, name);
+    return !text || of_task.find(concat('\0', name, '=', *text, '\0')) != std::string::npos;
+  });
+}
+
 Environment without_submitting_worker(Environment environment) {
-  if (!lookup(environment, "SLURM_TASK_PID") || !lookup(environment, "TORCHELASTIC_ERROR_FILE")) {
-    return environment;
-  }
-  // A worker may run its one rank through srun.
-  if (own_step(environment) && lookup(environment, "SLURM_STEP_NUM_TASKS") == "1") {
-    return environment;
-  }
+  if (!lookup(environment, "TORCHELASTIC_ERROR_FILE")) return environment;
   Environment place = write_worker_env({}, {});
   for (const SettingSpec& spec : settings_table()) place.erase(spec.variable());
-  // What the task itself was started with cannot come from a launcher inside it.
-  const std::string of_task = '\0' + process_file(task_pid(environment), "environ");
-  for (const auto& entry : place) {
-    const auto text = lookup(environment, entry.first);
-    if (text && of_task.find(concat('\0', entry.first, '=', *text, '\0')) == std::string::npos) {
-      return environment;
-    }
+  std::vector<std::string> names;
+  for (const auto& entry : place) names.push_back(entry.first);
+  if (are_from_submitter(environment, names)) {
+    for (const std::string& name : names) environment.erase(name);
   }
-  for (const auto& entry : place) environment.erase(entry.first);
   return environment;
 }
 

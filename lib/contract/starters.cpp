@@ -14,7 +14,7 @@ std::optional<std::string> stem_of_rank(std::string_view name) {
   constexpr std::array kParts = {"LOCAL", "NODE", "GROUP", "ROLE", "CROSS"};
   for (const std::string_view ending : {"_RANK", "_RANKID", "_PROCID", "_CHILD"}) {
     if (!name.ends_with(ending)) continue;
-    const std::string stem(name.substr(0, name.size() - ending.size()));
+    std::string stem(name.substr(0, name.size() - ending.size()));
     const auto is_part = [&](const char* part) { return stem.ends_with(part); };
     if (stem != "SLURM" && std::ranges::none_of(kParts, is_part)) return stem;
   }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lib/contract/scheduler_task.h"
 
@@ -29,11 +30,15 @@ struct Applicant {
 /// Gives the run its id, and a port made from that.
 void name_job(WorkerPlace& place, std::string id);
 
-/// A rank of an MPI's or PMI's starter. Takes the ranks that srun set out of the environment.
+/// A rank of an MPI's or PMI's starter. Erases the ranks that are srun's, or a submitter's.
 std::optional<SchedulerTask> find_mpi_task(Applicant& applicant);
 
 /// A task of srun, and not a shell that has only inherited the variables of one.
 std::optional<SchedulerTask> find_slurm_task(const Applicant& applicant);
+
+/// Whether those of the variables that are set come from the process that submitted this SLURM job,
+/// or started this step.
+bool are_from_submitter(const Environment& environment, const std::vector<std::string>& names);
 
 /// Without the place of the launcher's worker that submitted this SLURM job or started this step.
 Environment without_submitting_worker(Environment environment);
