@@ -75,7 +75,7 @@ void Connection::advance(const Poller& poller) {
   }
   if (!close_reason_ && timeouts_.idle_timeout && idle_time_ >= *timeouts_.idle_timeout) {
     close_reason_ = concat("nothing was heard from it for ", timeouts_.idle_timeout->count(), " s",
-                           is_trusted_ ? " (--node-timeout)" : "");
+                           is_trusted_ ? concat(" (", timeouts_.idle_setting, ')') : "");
   }
 }
 

@@ -18,6 +18,7 @@ class Connection {
     std::optional<Seconds> idle_timeout;
     /// The peer's idle time-out, within which we send several heartbeats.
     std::optional<Seconds> peer_timeout;
+    const char* idle_setting = "--node-timeout";  // for the message
   };
 
   explicit Connection(FileDescriptor socket);

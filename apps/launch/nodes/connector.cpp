@@ -17,10 +17,12 @@ constexpr Seconds kLongestRetryDelay{1};
 
 }  // namespace
 
-Connector::Connector(const Job& job, Console& console)
+Connector::Connector(const Job& job, std::string host, int port, Console& console)
     : job_(job),
       console_(console),
-      endpoint_(format_endpoint(job.plan.rendezvous.address, job.plan.rendezvous.port)),
+      host_(std::move(host)),
+      port_(port),
+      endpoint_(format_endpoint(host_, port)),
       deadline_(from_now(Seconds(job.plan.settings.number("cluster.join_timeout")))),
       next_notice_(from_now(kFirstNotice)) {}
 
@@ -55,7 +57,8 @@ std::optional<Connector::Admission> Connector::advance(const Poller& poller) {
         "node 0 did not answer at ", endpoint_, " within ",
         job_.plan.settings.text("cluster.join_timeout"), " s (", last_error_, listen_error_,
         ").\nCheck that its launcher runs and that this address and port lead to it, or raise "
-        "--join-timeout."));
+        "--join-timeout.",
+        job_.plan.rendezvous.uses_etcd ? " Each node's --local-addr chooses its address." : ""));
   }
   if (Clock::now() >= next_notice_) {
     next_notice_ = from_now(kRetryNoticeInterval);
@@ -65,15 +68,17 @@ std::optional<Connector::Admission> Connector::advance(const Poller& poller) {
   return std::nullopt;
 }
 
+bool Connector::is_port_closed() const { return last_error_.ends_with(error_text(ECONNREFUSED)); }
+
 // The name is looked up each time: under Kubernetes it appears only once its pod runs.
 void Connector::connect() {
-  const Resolved resolved = resolve(job_.plan.rendezvous.address);
+  const Resolved resolved = resolve(host_);
   if (resolved.addresses.empty()) {
     disconnect(resolved.error);
     return;
   }
   address_ = resolved.addresses[tries_++ % resolved.addresses.size()];
-  FileDescriptor socket = begin_connecting(address_, job_.plan.rendezvous.port);
+  FileDescriptor socket = begin_connecting(address_, port_);
   if (socket.is_open()) {
     connection_.emplace(std::move(socket));
   } else {

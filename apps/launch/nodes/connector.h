@@ -16,7 +16,7 @@ class Connector {
     std::string coordinator_host;
   };
 
-  Connector(const Job& job, Console& console);
+  Connector(const Job& job, std::string host, int port, Console& console);
 
   void prepare(Poller& poller) const;
   /// Throws UsageError when it is refused, and std::runtime_error after --join-timeout.
@@ -27,6 +27,8 @@ class Connector {
   }
   /// Between two tries.
   [[nodiscard]] bool is_idle() const { return !connection_; }
+  /// At the last try the machine answered, but nothing listened.
+  [[nodiscard]] bool is_port_closed() const;
 
  private:
   void connect();
@@ -36,6 +38,8 @@ class Connector {
 
   const Job& job_;
   Console& console_;
+  std::string host_;
+  int port_;
   std::string endpoint_;
   Instant began_ = Clock::now();
   Instant deadline_;

@@ -1,9 +1,9 @@
 #include "apps/launch/nodes/coordinator.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "apps/common/net/network.h"
-#include "apps/common/process/signals.h"
 #include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -11,25 +11,32 @@
 namespace xlaunch {
 namespace {
 
-constexpr Seconds kNoticeInterval{2};
-constexpr Seconds kRepeatInterval{30};
-
-void tell_to_exit(Peer& peer, const std::string& report, int exit_code) {
-  if (std::exchange(peer.was_told_to_exit, true)) return;
-  peer.connection.send(Message("exit").set("text", report).set("code", exit_code));
-}
+// For etcd to record any end but success. A scheduler that has sent SIGTERM will not wait long.
+constexpr Seconds kRecordTimeout{10};
 
 }  // namespace
 
-Coordinator::Coordinator(const Job& job, Console& console, FileDescriptor own_node)
-    : job_(job),
-      rendezvous_(job.plan.rendezvous),
-      console_(console),
-      rendezvous_port_(ReservedPort::exactly(rendezvous_.port)),
-      listener_(std::in_place, job, console) {
+Coordinator::Coordinator(const Job& job, Console& console, FileDescriptor own_node,
+                         Election* election)
+    : job_(job), rendezvous_(job.plan.rendezvous), console_(console), election_(election) {
+  if (election) {
+    const JobRecord& record = election->record();
+    rendezvous_.local_address = rendezvous_.address = record.address;
+    rendezvous_.port = record.port;
+    progress_ = record.progress;
+  } else {
+    rendezvous_port_ = ReservedPort::exactly(rendezvous_.port);
+    const JobAttempt first = rendezvous_.first_attempt.value_or(JobAttempt{random_token()});
+    progress_ = {.job = first.job, .next_generation = first.generation};
+  }
+  listener_.emplace(job, rendezvous_, console);
   peers_.push_back({Connection(std::move(own_node)), NodeInfo::of(job), std::nullopt, true});
   peers_.front().connection.trust({});
-  begin_rendezvous(Seconds(0));
+  if (progress_.is_running || progress_.ended_attempts > 0) {
+    take_over();
+  } else {
+    begin_rendezvous({.wanted = rendezvous_.max_nodes, .last_call = setting("cluster.last_call")});
+  }
 }
 
 Seconds Coordinator::setting(std::string_view key) const {
@@ -39,181 +46,83 @@ Seconds Coordinator::setting(std::string_view key) const {
 void Coordinator::prepare(Poller& poller) const {
   if (listener_) listener_->prepare(poller);
   for (const Peer& peer : peers_) peer.connection.prepare(poller);
-  if (has_ended_) return;
-  if (tracker_) {
+  if (closing_) {
+    if (!is_closed_) poller.wake_at(closing_->deadline);
+  } else if (tracker_) {
     tracker_->prepare(poller);
     poller.wake_at(last_call_);
-  } else if (count() < rendezvous_.min_nodes) {
-    poller.wake_at(std::min(give_up_at_, next_notice_));
-  } else {
-    poller.wake_at(last_call_ == kNever ? not_before_ : std::max(not_before_, last_call_));
+  } else if (round_) {
+    round_->prepare(poller);
+    poller.wake_at(start_deadline_);
   }
 }
 
 void Coordinator::advance(const Poller& poller) {
   for (Peer& peer : peers_) receive_from(peer, poller);
   std::erase_if(peers_, [&](const Peer& peer) {
-    return peer.connection.close_reason() || (peer.was_told_to_exit && !has_ended_);
+    return peer.connection.close_reason() || (peer.was_told_to_exit && !closing_);
   });
-  if (listener_) admit_all(*listener_, poller);
+  if (listener_) {
+    for (Listener::JoinRequest& request : listener_->advance(poller))
+      admit(*listener_, std::move(request));
+  }
   const bool is_suspended = broadcast_suspension();
-  if (has_ended_) {
-    listener_.reset();
+  if (closing_) {
+    advance_closing(*closing_);
+    if (is_closed_) listener_.reset();
   } else if (tracker_) {
     advance_attempt(*tracker_, is_suspended);
-  } else {
-    advance_rendezvous();
+  } else if (round_) {
+    advance_rendezvous(*round_);
   }
 }
 
-// Otherwise the other nodes' ranks would wait for the suspended ones, and time out.
-bool Coordinator::broadcast_suspension() {
-  const auto cause = std::ranges::find_if(peers_, [&](const Peer& peer) {
-    return peer.is_suspended && !peer.was_told_to_exit && (peer.number || !tracker_);
-  });
-  const bool is_suspended = cause != peers_.end();
-  for (Peer& peer : peers_) {
-    if (std::exchange(peer.was_told_to_suspend, is_suspended) == is_suspended) continue;
-    peer.connection.send(is_suspended ? Message("suspend").set("node", cause->name())
-                                      : Message("resume"));
-  }
-  return is_suspended;
-}
-
-void Coordinator::advance_attempt(AttemptTracker& tracker, bool is_suspended) {
-  if (!is_suspended) consider_scaling_up(tracker);
-  tracker.advance();
-  if (tracker.is_over())
-    finish_attempt(evaluate_attempt(tracker.record(), rendezvous_.is_elastic()));
-}
-
-void Coordinator::admit_all(Listener& listener, const Poller& poller) {
-  for (Listener::JoinRequest& request : listener.advance(poller))
-    admit(listener, std::move(request));
-}
-
-void Coordinator::admit(Listener& listener, Listener::JoinRequest request) {
-  const NodeInfo& node = request.node;
-  const bool is_taken =
-      !rendezvous_.is_dynamic && std::ranges::any_of(peers_, [&](const Peer& peer) {
-        return peer.node.node_rank == node.node_rank;
-      });
-  const bool fits = rendezvous_.is_dynamic || node.node_rank < rendezvous_.max_nodes;
-  const std::string differences = node.differences_from(NodeInfo::of(job_));
-  if (has_ended_) {
-    listener.refuse(request.connection, "the job has ended");
-  } else if (is_taken) {
-    listener.refuse(request.connection, concat("the job already has a node ", node.node_rank,
-                                               "; give each node its own --node-rank"));
-  } else if (!differences.empty() || !fits) {
-    const std::string reason = concat("the settings on ", node.host, " differ: ", differences,
-                                      ". Give every node the same");
-    if (fits && attempts_ == 0 && !rendezvous_.is_elastic()) {
-      // The job cannot start without this node, so fail now.
-      request.connection.send(Message("refused").set("reason", reason));
-      end(reason + '.', kExitUsage);
-    } else {
-      listener.refuse(request.connection, reason);
+// The last coordinator counts as any other node that was lost.
+void Coordinator::take_over() {
+  say(concat("the node on ", job_.host, " is node 0 now."));
+  if (std::exchange(progress_.is_running, false)) {
+    ++progress_.ended_attempts;
+    if (!rendezvous_.is_elastic() && progress_.restarts >= max_restarts()) {
+      end("the job has lost a node, and --max-restarts allows no further start.", kExitFailure);
+      return;
     }
-  } else {
-    const Seconds timeout = setting("cluster.node_timeout");
-    request.connection.send(request.welcome);
-    request.connection.trust({timeout, timeout});
-    if (count() >= rendezvous_.max_nodes) {
-      request.connection.send(Message("note").set("text", "the job is full; this node stands by."));
-    }
-    peers_.push_back({std::move(request.connection), node});
+    if (!rendezvous_.is_elastic())
+      say(announce_restart(++progress_.restarts, max_restarts(), Seconds(0)));
+    record_progress();
   }
+  // The other survivors may still be stopping their ranks.
+  begin_rendezvous(
+      {.wanted = progress_.nodes,
+       .last_call = std::min(setting("cluster.last_call"), setting("cluster.node_timeout"))});
 }
 
-void Coordinator::receive_from(Peer& peer, const Poller& poller) {
-  peer.connection.advance(poller);
-  try {
-    while (const auto message = peer.connection.receive()) {
-      if (peer.was_told_to_exit) continue;
-      if (message->is("leaving")) {
-        on_leaving(peer, *message);
-      } else if (message->is("suspended") || message->is("resumed")) {
-        peer.is_suspended = message->is("suspended");
-      } else if (message->is("quit")) {
-        on_peer_lost(peer, concat(peer.name(), " gave up: ", message->text("text")),
-                     message->number("code", 1));
-      } else if (tracker_ && peer.number) {
-        tracker_->on_message(*peer.number, *message, peer.connection.clock_offset_ns());
-      }
-    }
-  } catch (const ProtocolError& error) {
-    peer.connection.reject(error);
-  }
-  if (const auto& close_reason = peer.connection.close_reason();
-      close_reason && !peer.was_told_to_exit) {
-    on_peer_lost(peer, concat(peer.name(), " was lost: ", *close_reason, '.'), kExitFailure);
-  }
-}
-
-void Coordinator::on_leaving(Peer& peer, const Message& message) {
-  const int signal = message.number("signal", 1, NSIG - 1);
-  peer.is_leaving = true;
-  const std::string why =
-      peer.name() + (message.has("error") ? " is stopping on an error of its launcher."
-                                          : concat(" got ", signal_name(signal), '.'));
-  const bool is_needed = peer.is_coordinator || !rendezvous_.is_elastic();
-  const int own_code = signal == SIGUSR1 ? kExitPreempted : exit_code_of_signal(signal);
-  const int exit_code = signal == SIGUSR1 ? own_code : last_exit_code_.value_or(own_code);
-  if (tracker_ && peer.number) {
-    tracker_->stop(signal, why, is_needed);
-  } else if (peer.is_coordinator || (is_needed && !tracker_ && attempts_ > 0)) {
-    end(why, exit_code);
-  } else {
-    tell_to_exit(peer, "", own_code);
-  }
-}
-
-void Coordinator::on_peer_lost(Peer& peer, const std::string& report, int exit_code) {
-  peer.was_told_to_exit = true;
-  if (tracker_ && peer.number) {
-    tracker_->on_node_lost(*peer.number, report, exit_code);
-  } else {
-    say(report);
-  }
-}
-
-void Coordinator::begin_rendezvous(Seconds delay) {
+void Coordinator::begin_rendezvous(const RendezvousRound::Terms& terms) {
   tracker_.reset();
   for (Peer& peer : peers_) peer.number.reset();
-  not_before_ = from_now(delay);
-  give_up_at_ = from_now(delay + setting("cluster.join_timeout"));
-  next_notice_ = from_now(kNoticeInterval);
-  last_notice_.clear();
-  last_call_ = kNever;
+  round_.emplace(rendezvous_, terms, setting("cluster.join_timeout"));
 }
 
-void Coordinator::advance_rendezvous() {
-  const Instant now = Clock::now();
-  if (count() >= rendezvous_.min_nodes) {
-    // A restart begins with the nodes that are here, and scales up later.
-    if (attempts_ > 0 || count() >= rendezvous_.max_nodes) {
-      last_call_ = not_before_;
-    } else if (last_call_ == kNever) {
-      last_call_ = from_now(setting("cluster.last_call"));
-    }
-    if (now >= std::max(not_before_, last_call_)) start();
+void Coordinator::advance_rendezvous(RendezvousRound& round) {
+  const RendezvousRound::Status status = round.advance(peers_);
+  if (status.has_timed_out) {
+    end(status.text, kExitFailure);
     return;
   }
-  last_call_ = kNever;
-  if (!listener_) listener_.emplace(job_, console_);
-  const std::string missing = concat(name_missing(peers_, rendezvous_), " to join at ",
-                                     format_endpoint(rendezvous_.address, rendezvous_.port));
-  if (now >= give_up_at_) {
-    end(concat("gave up waiting for ", missing, " after ", setting("cluster.join_timeout").count(),
-               " s.\nCheck that every launcher runs and can reach that port, or raise "
-               "--join-timeout."),
+  if (!status.text.empty()) say(status.text);
+  if (count() < rendezvous_.min_nodes && !listener_) listener_.emplace(job_, rendezvous_, console_);
+  if (progress_.is_running != status.is_complete) {
+    progress_.is_running = status.is_complete;
+    progress_.nodes = count() - 1;
+    if (status.is_complete) ++progress_.next_generation;
+    start_deadline_ = status.is_complete ? from_now(setting("cluster.join_timeout")) : kNever;
+    record_progress();
+  }
+  if (status.is_complete && is_recorded()) {
+    start();
+  } else if (Clock::now() >= start_deadline_) {
+    end(concat("gave up waiting for ", election_->describe_etcd(), " after ",
+               setting("cluster.join_timeout").count(), " s; no start is possible without it."),
         kExitFailure);
-  } else if (now >= next_notice_) {
-    next_notice_ = from_now(kNoticeInterval);
-    if (std::exchange(last_notice_, missing) == missing && now < repeat_notice_at_) return;
-    repeat_notice_at_ = from_now(kRepeatInterval);
-    say(concat("waiting for ", missing, '.'));
   }
 }
 
@@ -231,24 +140,32 @@ void Coordinator::start() {
   if (rendezvous_.is_elastic()) {
     say(concat("starting ", world_size, " rank(s) on ", nodes.size(), " node(s)."));
   }
-  Message start_message("start");
-  start_message.set("nodes", std::ssize(nodes)).set("world_size", world_size).set("port", port);
-  start_message.set("address", external_address(nodes)).set("attempt", attempts_++);
-  start_message.set("restarts", restarts_);
+  Message order("start");
+  order.set("nodes", std::ssize(nodes)).set("world_size", world_size).set("port", port);
+  order.set("address", external_address(nodes));
+  if (rendezvous_.local_address) order.set("master", *rendezvous_.local_address);
+  order.set("attempt", progress_.ended_attempts).set("restarts", progress_.restarts);
+  order.set("job", progress_.job).set("generation", progress_.next_generation - 1);
   int node_rank = 0;
   int first_rank = 0;
   for (Peer* peer : nodes) {
-    peer->connection.send(
-        start_message.set("node_rank", node_rank++).set("first_rank", first_rank));
+    peer->connection.send(order.set("node_rank", node_rank++).set("first_rank", first_rank));
     first_rank += peer->node.processes;
   }
   started_at_ = Clock::now();
-  last_call_ = kNever;
+  last_call_ = start_deadline_ = kNever;
   tracker_.emplace(node_rank, world_size, job_.plan.settings, [this](const Message& message) {
     for (Peer& peer : peers_) {
       if (peer.number) peer.connection.send(message);
     }
   });
+}
+
+void Coordinator::advance_attempt(AttemptTracker& tracker, bool is_suspended) {
+  if (!is_suspended) consider_scaling_up(tracker);
+  tracker.advance();
+  if (tracker.is_over())
+    finish_attempt(evaluate_attempt(tracker.record(), rendezvous_.is_elastic()));
 }
 
 void Coordinator::consider_scaling_up(AttemptTracker& tracker) {
@@ -267,9 +184,10 @@ void Coordinator::consider_scaling_up(AttemptTracker& tracker) {
 
 void Coordinator::finish_attempt(const AttemptResult& result) {
   using enum AttemptResult::Next;
-  const int max_restarts = job_.plan.workers.front().place.max_restarts;
+  progress_.is_running = false;
+  ++progress_.ended_attempts;
   if (!result.report.empty()) say(result.report);
-  if (result.next == kEnd || (result.next == kRestart && restarts_ == max_restarts)) {
+  if (result.next == kEnd || (result.next == kRestart && progress_.restarts >= max_restarts())) {
     end(result.exit_message, result.exit_code);
     return;
   }
@@ -278,7 +196,8 @@ void Coordinator::finish_attempt(const AttemptResult& result) {
     return;
   }
   for (Peer& peer : peers_) {
-    if (peer.is_leaving) tell_to_exit(peer, result.exit_message, result.exit_code);
+    if (peer.is_leaving && !peer.is_coordinator)
+      peer.tell_to_exit(result.exit_message, result.exit_code);
   }
   std::erase_if(peers_, [](const Peer& peer) { return peer.was_told_to_exit; });
   last_exit_code_ = result.exit_code;
@@ -286,21 +205,70 @@ void Coordinator::finish_attempt(const AttemptResult& result) {
   if (result.next == kRestart) {
     quick_failures_ = Clock::now() - started_at_ < kQuickFailure ? quick_failures_ + 1 : 0;
     delay = restart_delay(quick_failures_);
-    say(announce_restart(++restarts_, max_restarts, delay));
+    say(announce_restart(++progress_.restarts, max_restarts(), delay));
   }
-  begin_rendezvous(delay);
-  advance_rendezvous();
+  if (std::ranges::any_of(peers_, &Peer::is_leaving)) {
+    hand_over(result.exit_message, result.exit_code);
+    return;
+  }
+  record_progress();
+  // A restart begins with the nodes that are here, and scales up later.
+  begin_rendezvous({.delay = delay});
 }
 
-void Coordinator::say(const std::string& text) {
-  for (Peer& peer : peers_) {
-    if (!peer.was_told_to_exit) peer.connection.send(Message("say").set("text", text));
-  }
+void Coordinator::record_progress() {
+  if (election_) election_->write(progress_);
+}
+
+Instant Coordinator::close_deadline() const {
+  return from_now(Seconds(rendezvous_.close_timeout.value_or(kRecordTimeout.count())));
 }
 
 void Coordinator::end(const std::string& report, int exit_code) {
-  has_ended_ = true;
-  for (Peer& peer : peers_) tell_to_exit(peer, report, exit_code);
+  if (closing_) return;
+  progress_.exit_code = exit_code;
+  progress_.report = report;
+  record_progress();
+  const Instant deadline =
+      exit_code == 0 ? from_now(setting("cluster.join_timeout")) : close_deadline();
+  advance_closing(closing_.emplace(Closing{report, exit_code, true, deadline}));
+}
+
+void Coordinator::hand_over(const std::string& report, int exit_code) {
+  const auto staying = std::ranges::count_if(peers_, [](const Peer& peer) {
+    return !peer.is_coordinator && !peer.is_leaving && !peer.was_told_to_exit;
+  });
+  if (!election_ || staying == 0) {
+    end(report, exit_code);
+    return;
+  }
+  progress_.nodes = static_cast<int>(staying);
+  election_->resign(progress_);
+  closing_ = {report, exit_code, false, close_deadline()};
+}
+
+void Coordinator::abandon(const std::string& report, int exit_code) {
+  if (closing_) return;
+  if (election_) say(report);
+  hand_over(election_ ? "" : report, exit_code);
+}
+
+void Coordinator::advance_closing(Closing& closing) {
+  if (is_closed_ || (!is_recorded() && Clock::now() < closing.deadline)) return;
+  is_closed_ = true;
+  if (!is_recorded() && closing.exit_code == 0) {
+    closing.exit_code = kExitFailure;
+    closing.report = concat("every rank has finished, but ", election_->describe_etcd(),
+                            " has not recorded that.\nAnother node may have taken the job over, ",
+                            "so this is not a success.");
+  }
+  for (Peer& peer : peers_) {
+    if (closing.ends_job || peer.is_coordinator) {
+      peer.tell_to_exit(closing.report, closing.exit_code);
+    } else if (!std::exchange(peer.was_told_to_exit, true)) {
+      peer.connection.send(Message("elect"));
+    }
+  }
 }
 
 }  // namespace xlaunch

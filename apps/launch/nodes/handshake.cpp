@@ -32,6 +32,7 @@ NodeInfo NodeInfo::of(const Job& job) {
                                  ? concat(rendezvous.min_nodes, ':', rendezvous.max_nodes)
                                  : concat(rendezvous.max_nodes);
   own.settings["--rdzv-backend"] = rendezvous.is_dynamic ? "c10d" : "static";
+  if (rendezvous.uses_etcd) own.settings["--rdzv-backend"] = "etcd-v2";
   return own;
 }
 

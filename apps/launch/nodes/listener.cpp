@@ -14,10 +14,10 @@ constexpr Seconds kAcceptRetryDelay{0.1};
 
 }  // namespace
 
-Listener::Listener(const Job& job, Console& console)
+Listener::Listener(const Job& job, const Rendezvous& rendezvous, Console& console)
     : job_(job),
       console_(console),
-      socket_(listen_for_nodes(job.plan.rendezvous.address, job.plan.rendezvous.port)) {}
+      socket_(listen_for_nodes(rendezvous.address, rendezvous.port)) {}
 
 void Listener::prepare(Poller& poller) const {
   if (Clock::now() >= resumes_at_) {

@@ -19,7 +19,7 @@ class Listener {
   };
 
   /// Throws UsageError when the port is taken.
-  Listener(const Job& job, Console& console);
+  Listener(const Job& job, const Rendezvous& rendezvous, Console& console);
 
   void prepare(Poller& poller) const;
   std::vector<JoinRequest> advance(const Poller& poller);

@@ -37,6 +37,11 @@ std::string Peer::name() const {
   return number ? concat("node ", *number, " (", node.host, ')') : "the node on " + node.host;
 }
 
+void Peer::tell_to_exit(const std::string& report, int exit_code) {
+  if (std::exchange(was_told_to_exit, true)) return;
+  connection.send(Message("exit").set("text", report).set("code", exit_code));
+}
+
 std::string name_missing(const PeerList& peers, const Rendezvous& rendezvous) {
   if (rendezvous.shares_port()) return name_missing_ranks(peers, rendezvous.max_nodes);
   std::vector<std::string> hosts;

@@ -21,6 +21,8 @@ struct Peer {
 
   /// "node 1 (host)".
   [[nodiscard]] std::string name() const;
+  /// Only the first call counts.
+  void tell_to_exit(const std::string& report, int exit_code);
 };
 
 /// The coordinator's own node comes first.
