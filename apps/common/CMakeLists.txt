@@ -18,7 +18,10 @@ target_link_libraries(xlaunch_hardware PRIVATE ${CMAKE_DL_LIBS})
 xlaunch_layer(xlaunch_config FOLDER config USES xlaunch_contract xlaunch_text)
 target_link_libraries(xlaunch_config PRIVATE tomlplusplus::tomlplusplus)
 
-xlaunch_layer(xlaunch_options FOLDER options USES xlaunch_config xlaunch_net xlaunch_process)
+xlaunch_layer(xlaunch_import FOLDER import USES xlaunch_config xlaunch_hardware)
+target_link_libraries(xlaunch_import PRIVATE yaml-cpp::yaml-cpp)
+
+xlaunch_layer(xlaunch_options FOLDER options USES xlaunch_import xlaunch_net xlaunch_process)
 target_link_libraries(xlaunch_options PRIVATE xlaunch_cli11)
 
 xlaunch_layer(xlaunch_plan FOLDER plan USES xlaunch_options xlaunch_hardware)

@@ -9,7 +9,7 @@
 
 #include "apps/common/config/config_file.h"
 #include "apps/common/config/settings_toml.h"
-#include "apps/config/import/accelerate.h"
+#include "apps/common/import/accelerate.h"
 #include "apps/config/output_file.h"
 #include "apps/config/wizard.h"
 #include "lib/base/error.h"
@@ -101,10 +101,15 @@ Settings import_settings(const Options& options, const Environment& environment,
                          std::ostream& report) {
   const fs::path file =
       options.import_from ? *options.import_from : default_accelerate_config(environment);
+  if (std::error_code unreadable; !options.import_from && !fs::exists(file, unreadable)) {
+    throw UsageError(concat("accelerate has no config at ", file.string(),
+                            "; name one, as in `xlaunch config --import FILE`"));
+  }
   if (std::error_code missing; fs::equivalent(file, destination(options, environment), missing)) {
     throw UsageError(concat("this would overwrite ", file.string(), "; choose another --output"));
   }
-  Imported imported = import_accelerate_config(file);
+  Conversion imported = convert_accelerate_fields(read_accelerate_fields(file), file);
+  imported.throw_refusals(file.string() + " cannot be converted, so nothing was written");
   report << "Converted " << file.string() << (imported.notes.empty() ? ".\n" : ". To note:\n");
   for (const std::string& note : imported.notes) report << "  " << note << '\n';
   return std::move(imported.settings);

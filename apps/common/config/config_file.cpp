@@ -109,10 +109,18 @@ class ConfigReader {
 Settings read_config_file(const fs::path& file) { return ConfigReader(file).read(); }
 
 Settings load_settings(const std::optional<fs::path>& config_flag, const Environment& environment) {
+  return apply_variables(read_chosen_config(config_flag, environment), environment);
+}
+
+Settings read_chosen_config(const std::optional<fs::path>& config_flag,
+                            const Environment& environment) {
   if (config_flag && config_flag->empty()) throw UsageError("--config needs the name of a file");
-  refuse_misspelt_variables(environment);
   const auto file = config_flag ? config_flag : find_config_file(environment);
-  const Settings written = file ? read_config_file(*file) : Settings{};
+  return file ? read_config_file(*file) : Settings{};
+}
+
+Settings apply_variables(const Settings& written, const Environment& environment) {
+  refuse_misspelt_variables(environment);
   Settings settings = filter_settings(written, [&](const SettingSpec& spec, const std::string&) {
     return written.text(spec.key) != spec.default_value;
   });

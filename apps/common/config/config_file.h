@@ -16,6 +16,11 @@ inline constexpr int kConfigVersion = 1;
 Settings load_settings(const std::optional<std::filesystem::path>& config_flag,
                        const Environment& environment);
 
+/// The two halves of load_settings.
+Settings read_chosen_config(const std::optional<std::filesystem::path>& config_flag,
+                            const Environment& environment);
+Settings apply_variables(const Settings& written, const Environment& environment);
+
 /// Exactly what one file says.
 Settings read_config_file(const std::filesystem::path& file);
 

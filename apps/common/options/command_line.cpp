@@ -2,8 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <iterator>
 
 #include "apps/common/config/config_names.h"
+#include "apps/common/options/other_flags.h"
+#include "apps/common/options/translation.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/contract/settings.h"
@@ -61,21 +64,51 @@ void declare_flags(CLI::App& app, const Syntax& syntax) {
   }
 }
 
-const CLI::Option* find_option(const CLI::App& app, const std::string& written) {
+/// One of the two is set.
+struct KnownFlag {
+  const CLI::Option* ours = nullptr;
+  const OtherFlag* other = nullptr;
+};
+
+/// The flags of ours that a prefix may stand for.
+std::vector<std::string> own_names(const CLI::App& app) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app.get_options())
+    names.push_back(long_name(option->get_single_name()));
+  for (const RunFlag& flag : run_flags()) {
+    if (flag.needs_full_name) std::erase(names, long_name(flag.name));
+  }
+  return names;
+}
+
+/// A prefix of ours goes before a prefix of deepspeed's, so that no flag of another tool changes
+/// what a line of ours means. accelerate takes no prefixes.
+KnownFlag find_flag(const CLI::App& app, const std::string& written, std::string_view next_word) {
   std::string name = written;
   std::ranges::replace(name, '_', '-');
-  if (const CLI::Option* exact = app.get_option_no_throw(name)) return exact;
+  if (const CLI::Option* exact = app.get_option_no_throw(name)) return {.ours = exact};
   for (const SettingSpec& spec : settings_table()) {
     if (long_name(spec.flag) == name) throw UsageError(written + " is a flag of `xlaunch slurm`");
   }
 
-  std::vector<std::string> names;
+  std::vector<std::string> names = own_names(app);
   std::vector<std::string> completions;
-  for (const CLI::Option* option : app.get_options()) {
-    names.push_back(long_name(option->get_single_name()));
-    if (names.back().starts_with(name)) completions.push_back(names.back());
+  std::ranges::copy_if(names, std::back_inserter(completions),
+                       [&](const std::string& own) { return own.starts_with(name); });
+  // `--cpu 4` is short for --cpus-per-task or --cpus-per-process; accelerate's takes no value.
+  const bool has_count = parse_number(next_word) || to_lower(next_word) == "auto";
+  const OtherFlag* other = find_other_flag(name);
+  if (other != nullptr && (completions.size() != 1 || !has_count)) return {.other = other};
+  if (completions.size() == 1) return {.ours = app.get_option(completions.front())};
+  if (completions.empty()) {
+    for (const OtherFlag& flag : other_flags()) {
+      names.push_back(spell_with_underscores(flag.name));
+      if (flag.tool != Tool::kDeepSpeed || !long_name(flag.name).starts_with(name)) continue;
+      completions.push_back(names.back());
+      other = &flag;
+    }
+    if (completions.size() == 1) return {.other = other};
   }
-  if (completions.size() == 1) return app.get_option(completions.front());
   if (completions.size() > 1) {
     throw UsageError(concat(written, " could be ", join(completions, " or "), "; write it out"));
   }
@@ -91,8 +124,15 @@ bool is_flag(std::string_view word) { return word.size() > 1 && word.starts_with
 /// Our flags, normalised for CLI11, and the program's words, which CLI11 must never see.
 struct SplitWords {
   std::vector<std::string> ours;
+  std::vector<GivenFlag> others;
   std::vector<std::string> program;
 };
+
+bool is_on(const FlagValue& value) {
+  const auto word = SettingSpec{.type = SettingType::kBoolean}.canonical(value.text);
+  if (!word) value.refuse("it takes 1 or 0");
+  return *word == "true";
+}
 
 SplitWords split_at_program(const CLI::App& app, const std::vector<std::string>& words) {
   SplitWords parts;
@@ -101,29 +141,43 @@ SplitWords split_at_program(const CLI::App& app, const std::vector<std::string>&
     const std::string& word = *next++;
     if (word == "--") break;
     const std::size_t name_end = word.starts_with("--") ? word.find('=') : 2;
-    const CLI::Option* option = find_option(app, word.substr(0, name_end));
-    const std::string name = long_name(option->get_single_name());
+    const std::string written = word.substr(0, name_end);
     std::optional<std::string> value;
     if (name_end < word.size()) value = word.substr(name_end + (word[name_end] == '=' ? 1 : 0));
+    const auto take_value = [&](const std::string& name, std::string_view kind) {
+      if (!value && (next == words.end() || next->starts_with("--"))) {
+        throw UsageError(concat(name, " needs a value: ", name, ' ', kind));
+      }
+      return value ? *value : *next++;
+    };
 
-    if (option->get_items_expected_max() == 0) {
+    const auto [ours, other] =
+        find_flag(app, written, value.value_or(next == words.end() ? "" : *next));
+    if (other != nullptr) {
+      const std::string name =
+          spell_with_underscores(other->is_family() ? written.substr(2) : other->name);
+      if (other->implies.empty()) {
+        parts.others.push_back({other, {take_value(name, "VALUE"), name}});
+      } else if (!value || is_on({*value, name})) {
+        parts.others.push_back({other, {std::string(other->implies), name}});
+      }
+    } else if (const std::string name = long_name(ours->get_single_name());
+               ours->get_items_expected_max() == 0) {
       parts.ours.push_back(value ? concat(name, '=', *value) : name);
-      continue;
+    } else {
+      parts.ours.insert(parts.ours.end(), {name, take_value(name, ours->get_type_name())});
     }
-    if (!value && (next == words.end() || next->starts_with("--"))) {
-      throw UsageError(concat(name, " needs a value: ", name, ' ', option->get_type_name()));
-    }
-    parts.ours.push_back(name);
-    parts.ours.push_back(value ? *value : *next++);
   }
   parts.program.assign(next, words.end());
   return parts;
 }
 
-bool is_on(const FlagValue& value) {
-  const auto word = SettingSpec{.type = SettingType::kBoolean}.canonical(value.text);
-  if (!word) value.refuse("it takes 1 or 0");
-  return *word == "true";
+/// Old versions of accelerate took --config for --config_file.
+void take_accelerate_file(CommandLine& line, std::vector<GivenFlag>& others) {
+  const auto file = line.find("config");
+  if (!file || (!file->text.ends_with(".yaml") && !file->text.ends_with(".yml"))) return;
+  others.insert(others.begin(), {find_other_flag("--config-file"), *file});
+  line.flags.erase("config");
 }
 
 void resolve_run_flag(const RunFlag& flag, const Environment& environment, CommandLine& line) {
@@ -188,6 +242,12 @@ CommandLine parse_command_line(const std::vector<std::string>& words,
   if (line.has("help")) return line;
   for (const RunFlag& flag : run_flags()) resolve_run_flag(flag, environment, line);
   for (const RunFlag& flag : syntax.flags) resolve_run_flag(flag, environment, line);
+  take_accelerate_file(line, parts.others);
+  if (parts.others.empty()) {
+    note_missing_local_rank(line);
+  } else {
+    translate(parts.others, environment, syntax.command, line);
+  }
   return line;
 }
 

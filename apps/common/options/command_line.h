@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "apps/common/options/run_flags.h"
-#include "lib/base/environment.h"
+#include "lib/contract/settings.h"
 
 namespace xlaunch {
 
@@ -23,6 +23,8 @@ struct CommandLine {
   std::map<std::string, FlagValue, std::less<>> flags;  // by name; a switch that is off is absent
   std::vector<std::string> program;                     // with its arguments, untouched
   std::vector<FlagValue> repeated;  // of the flags that may be given again, in their order
+  /// In place of the config file, when the line has flags of another tool.
+  std::optional<Settings> config;
 
   [[nodiscard]] bool has(std::string_view flag) const { return flags.contains(flag); }
   [[nodiscard]] std::optional<FlagValue> find(std::string_view flag) const;
@@ -38,7 +40,8 @@ struct Syntax {
 };
 
 /// Accepts - or _ in a name, and prefixes as torchrun does. PET_* variables stand in for absent
-/// flags of run_flags(). Throws UsageError for an unknown or a refused flag.
+/// flags of run_flags(). The flags of accelerate and deepspeed become ours, with notes on standard
+/// error. Throws UsageError for an unknown or a refused flag.
 CommandLine parse_command_line(const std::vector<std::string>& words,
                                const Environment& environment, const Syntax& syntax = {});
 

@@ -92,19 +92,6 @@ Route OutputOptions::route(const WorkerPlace& place, int stream, std::string_vie
           .prefix = expand(prefix_template.value_or(usual_prefix), place, host)};
 }
 
-void OutputOptions::check_ranks(int processes) const {
-  const auto check = [&](std::string_view flag, int rank) {
-    if (rank < processes) return;
-    throw UsageError(concat(flag, " names local rank ", rank,
-                            ", but this node's are numbered from 0 to ", processes - 1));
-  };
-  for (const int rank : shown_local_ranks.value_or(std::set<int>{})) {
-    check("--local-ranks-filter", rank);
-  }
-  for (const auto& entry : redirects.by_local_rank) check("--redirects", entry.first);
-  for (const auto& entry : tee.by_local_rank) check("--tee", entry.first);
-}
-
 OutputOptions read_output_options(const CommandLine& line, const Environment& environment) {
   OutputOptions options{
       .prefix_template = lookup(environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"),

@@ -67,6 +67,10 @@ const std::vector<RunFlag>& run_flags() {
       {.name = "event-log-handler", .value_name = "null", .group = kTorchrun,
        .help = "No event log is kept", .in_torchrun = true},
 
+      // What a line of deepspeed's asks for, in the form that is passed on to other nodes.
+      {.name = "pass-local-rank", .needs_full_name = true},
+      {.name = "gpus-of-nodes", .value_name = "LIST@LIST...", .needs_full_name = true},
+
       {.name = "logs-specs", .value_name = "TEXT",
        .refusal = "it names a Python plug-in; use --log-dir, --redirects and --tee"},
       {.name = "duplicate-stdout-filters", .value_name = "LIST",

@@ -15,6 +15,7 @@ struct RunFlag {
   std::string_view refusal;  // for a flag of torchrun's that cannot be honoured: what to do instead
   bool in_torchrun = false;  // PET_<NAME> sets it too
   bool repeats = false;
+  bool needs_full_name = false;  // so that it takes no prefix from an older flag
 };
 
 /// The flags that are not rows of the settings table: they describe one launch, not a set-up.

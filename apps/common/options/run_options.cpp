@@ -14,19 +14,20 @@ namespace xlaunch {
 namespace {
 
 void read_settings(const CommandLine& line, const Environment& environment, RunOptions& options) {
-  std::optional<std::filesystem::path> file;
-  if (const auto flag = line.find("config")) file = flag->text;
   Settings& settings = options.settings;
-  settings = load_settings(file, environment);
-  for (const SettingSpec& spec : settings_table()) {
-    const auto flag = line.find(spec.flag);
-    if (flag) settings.set_as_typed(spec.key, flag->text, flag->origin);
-  }
+  settings = merge_settings(line, environment);
   options.rendezvous = read_rendezvous_options(line, environment, settings);
   if (settings.worker_variables.contains(kSecretVariable)) {
     throw UsageError(concat("env.", kSecretVariable, " would reach the workers and not the ",
                             "launcher; remove it from the config file, and export it"));
   }
+}
+
+void choose_own_gpus(const FlagValue& flag, Settings& settings) {
+  const std::vector<std::string> lists = split(flag.text, '@');
+  const auto node = static_cast<std::size_t>(settings.integer("cluster.node_rank"));
+  if (node >= lists.size()) flag.refuse(concat("it has no list for node ", node));
+  settings.set("hardware.gpus", lists[node], flag.origin);
 }
 
 void check_signals(const FlagValue& flag) {
@@ -60,13 +61,10 @@ void read_program(const CommandLine& line, const Environment& environment, RunOp
   if (is_module && (line.has("no-python") || line.has("run-path"))) {
     throw UsageError("--module cannot go with --no-python or --run-path; keep one of them");
   }
-  const std::string& name = line.program.front();
-  if (!is_module &&
-      (line.has("run-path") || (to_lower(name).ends_with(".py") && !line.has("no-python")))) {
-    options.python_script = name;
-  }
-  if (is_module || options.python_script) options.argv = {python_interpreter(environment), "-u"};
+  if (runs_python(line) && !is_module) options.python_script = line.program.front();
+  if (runs_python(line)) options.argv = {python_interpreter(environment), "-u"};
   if (is_module) options.argv.emplace_back("-m");
+  if (line.has("pass-local-rank")) options.local_rank_index = std::ssize(options.argv) + 1;
   options.argv.insert(options.argv.end(), line.program.begin(), line.program.end());
 }
 
@@ -78,11 +76,29 @@ RunOptions read_run_options(const CommandLine& line, const Environment& environm
   options.output = read_output_options(line, environment);
   if (options.prints_json && !options.is_dry_run) throw UsageError("--json needs --dry-run");
   options.run_id = apply_allocation(environment, options.settings);
+  if (const auto flag = line.find("gpus-of-nodes")) choose_own_gpus(*flag, options.settings);
   check_fixed_behaviour(line);
   if (const auto flag = line.find("role")) options.role = flag->text;
   if (const auto flag = line.find("rdzv-id")) options.run_id = flag->text;
   read_program(line, with_env_table(environment, options.settings), options);
   return options;
+}
+
+Settings merge_settings(const CommandLine& line, const Environment& environment) {
+  std::optional<std::filesystem::path> file;
+  if (const auto flag = line.find("config")) file = flag->text;
+  Settings settings =
+      line.config ? apply_variables(*line.config, environment) : load_settings(file, environment);
+  for (const SettingSpec& spec : settings_table()) {
+    const auto flag = line.find(spec.flag);
+    if (flag) settings.set_as_typed(spec.key, flag->text, flag->origin);
+  }
+  return settings;
+}
+
+bool runs_python(const CommandLine& line) {
+  const bool has_suffix = !line.program.empty() && to_lower(line.program.front()).ends_with(".py");
+  return line.has("module") || line.has("run-path") || (has_suffix && !line.has("no-python"));
 }
 
 Environment with_env_table(const Environment& inherited, const Settings& settings) {

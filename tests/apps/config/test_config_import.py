@@ -146,13 +146,29 @@ def test_single_keys(convert, text, settings):
         (fsdp(fsdp_version=2, fsdp_sharding_strategy="NO_SHARD"), "zero3"),
         (fsdp(fsdp_version=2) + mesh(dp_replicate=4, dp_shard=1), "ddp"),
         (fsdp(fsdp_version=2) + mesh(dp_shard=4), "zero3"),
-        (DEEPSPEED, "zero2"),
-        (DEEPSPEED + "deepspeed_config: {zero_stage: 0}", "ddp"),
-        (DEEPSPEED + "deepspeed_config: {zero_stage: 3, gradient_clipping: auto}", "zero3"),
     ],
 )
 def test_sharding(convert, text, sharding):
     assert written(convert(text)) == CUDA | {"sharding": sharding}
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer", "settings"),
+    [
+        ("", "", {}),
+        ("zero_stage: 0", "", {"sharding": "ddp"}),
+        ("zero_stage: 3, gradient_clipping: auto", "", {"sharding": "zero3"}),
+        ("train_batch_size: auto, steps_per_print: 10", "", {}),
+        ("gradient_clipping: 0", "", {"max_grad_norm": 0}),
+        ("bf16: {enabled: auto}", "mixed_precision: bf16", {"precision": "bf16"}),
+        ("bf16: {enabled: auto}", "mixed_precision: fp16", {"precision": "fp16"}),
+        ("fp16: {enabled: auto, loss_scale: 0}, bf16: {enabled: auto}", "", {}),
+        ("bf16: {enabled: true}", "mixed_precision: 'no'", {"precision": "fp32"}),
+    ],
+)
+def test_deepspeed_has_accelerates_defaults(convert, inner, outer, settings):
+    result = convert(f"{DEEPSPEED}deepspeed_config: {{{inner}}}\n{outer}")
+    assert written(result) == CUDA | {"sharding": "zero2", "max_grad_norm": 1} | settings
 
 
 @pytest.mark.parametrize(
@@ -241,6 +257,12 @@ def test_deepspeeds_own_file(with_deepspeed_file):
     settings = {"precision": "bf16", "accumulation_steps": 5, "max_grad_norm": 0.25}
     assert written(result) == CUDA | settings | {"sharding": "zero3"}
     assert "optimizer: the program chooses this" in result.stdout
+
+
+@pytest.mark.parametrize("clipping", [{}, {"gradient_clipping": "auto"}])
+def test_clipping_that_deepspeeds_own_file_leaves_open(with_deepspeed_file, clipping):
+    result = with_deepspeed_file({"zero_optimization": {"stage": 1}} | clipping)
+    assert written(result) == CUDA | {"sharding": "zero1", "max_grad_norm": 1}
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_spellings(launcher, flags):
         ("--device cpu --backend nccl true", "needs the device cuda"),
         ("--device cpu --gpus 0 true", "needs the device cuda"),
         ("--tee 4 true", "--tee cannot be"),
-        ("--local-ranks-filter 2 -n 2 true", "from 0 to 1"),
+        ("--local-ranks-filter one true", "it takes local ranks"),
         ("--log-line-prefix-template ${rnk} true", "${rnk}"),
         ("--log-dir /dev/null/logs true", "another --log-dir"),
         ("--log-dir s3://b/x true", "s3://b/x is a URL"),

@@ -56,6 +56,12 @@ def test_prefixes_and_filter(launcher):
     assert launcher.run(*template, *BOTH).stderr == "critic/0: err0\n"
 
 
+def test_ranks_that_the_node_lacks_are_passed_over(launcher):
+    flags = ["--local-ranks-filter", "0,1,7", "--redirects", "0:1,5:3", "--log-dir", "logs"]
+    result = launcher.run("-n", 3, *flags, "--tee", "4:3", *BOTH)
+    assert (result.returncode, result.stdout) == (0, "out1\n")
+
+
 def test_report_quotes_a_hidden_rank(launcher):
     result = launcher.run("-n", 2, "--local-ranks-filter", 0, *sh("echo said$RANK; exit $RANK"))
     assert "said1" not in result.stdout

@@ -1,4 +1,4 @@
-#include "apps/config/import/yaml_fields.h"
+#include "apps/common/import/yaml_fields.h"
 
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>

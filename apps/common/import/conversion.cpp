@@ -1,26 +1,29 @@
-#include "apps/config/import/conversion.h"
+#include "apps/common/import/conversion.h"
 
 #include <algorithm>
 #include <utility>
 
+#include "lib/base/error.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
 namespace {
 
 constexpr std::size_t kMostSuggestions = 20;
+constexpr std::size_t kMostRefusalsShown = 20;
 
 std::optional<std::string> as_boolean(const Field& field) {
   return SettingSpec{.type = SettingType::kBoolean}.canonical(field.text);
 }
 
-bool is_null(const Field& field) { return field.text.empty() || to_lower(field.text) == "none"; }
-
 std::string describe(const Field& field, std::string_view what) {
+  if (field.is_flag()) return concat(field.location, ": ", what);
   return concat(field.location, ": ", field.key, " is ", quote(field.text), ": ", what);
 }
 
 }  // namespace
+
+bool is_null(const Field& field) { return field.text.empty() || to_lower(field.text) == "none"; }
 
 bool is_off(const Field& field) { return is_null(field) || as_boolean(field) == "false"; }
 
@@ -62,6 +65,16 @@ bool Conversion::is_on(const std::optional<Field>& field) {
   return field && boolean(*field).value_or(false);
 }
 
+void Conversion::throw_refusals(std::string_view heading) const {
+  if (refusals.empty()) return;
+  std::vector<std::string> shown = refusals;
+  if (shown.size() > kMostRefusalsShown) {
+    shown.resize(kMostRefusalsShown);
+    shown.push_back(concat("and ", refusals.size() - kMostRefusalsShown, " more"));
+  }
+  throw UsageError(concat(heading, ":\n  ", join(shown, "\n  ")));
+}
+
 std::optional<Field> Source::take(std::string_view key) {
   known_keys_.emplace(key);
   const auto found = std::ranges::find(fields_, key, &Field::key);
@@ -80,12 +93,14 @@ void Source::leave_out(std::initializer_list<std::string_view> keys, std::string
     const auto belongs = [&](const Field& field) {
       return field.key == key || field.key.starts_with(key + '.');
     };
-    const auto first = std::ranges::find_if(
-        fields_, [&](const Field& field) { return belongs(field) && !is_off(field); });
-    if (first != fields_.end() && first->key == key) {
-      conversion_.note(*first, why);
-    } else if (first != fields_.end()) {
-      conversion_.notes.push_back(concat(first->location, ": ", key, ": ", why));
+    bool is_noted = false;  // a section of a file gets one note
+    for (const Field& field : fields_) {
+      if (!belongs(field) || is_off(field)) continue;
+      if (field.key == key || field.is_flag()) {
+        conversion_.note(field, why);
+      } else if (!std::exchange(is_noted, true)) {
+        conversion_.notes.push_back(concat(field.location, ": ", key, ": ", why));
+      }
     }
     std::erase_if(fields_, belongs);
   }

@@ -10,7 +10,9 @@ namespace xlaunch {
 struct Field {
   std::string key;       // with the keys above it: "fsdp_config.fsdp_version"
   std::string text;      // a list's items joined by commas; empty for null, [] and {}
-  std::string location;  // "file:line"
+  std::string location;  // "file:line", or the flag that stands for the key
+
+  [[nodiscard]] bool is_flag() const { return location.starts_with("--"); }
 };
 
 /// The values of a file that holds one mapping, in their order, with aliases and merge keys

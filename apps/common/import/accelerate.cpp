@@ -1,29 +1,16 @@
-#include "apps/config/import/accelerate.h"
+#include "apps/common/import/accelerate.h"
 
 #include <algorithm>
 #include <cctype>
 
 #include "apps/common/hardware/hardware.h"
-#include "apps/config/import/sharding.h"
+#include "apps/common/import/sharding.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;
 namespace {
-
-constexpr std::size_t kMostRefusalsShown = 20;
-
-/// accelerate takes an FSDP key with or without its prefix, and old files have none.
-std::vector<Field> with_fsdp_prefixes(std::vector<Field> fields) {
-  constexpr std::string_view kSection = "fsdp_config.";
-  for (Field& field : fields) {
-    if (field.key.starts_with(kSection) && !field.key.starts_with("fsdp_config.fsdp_")) {
-      field.key.insert(kSection.size(), "fsdp_");
-    }
-  }
-  return fields;
-}
 
 bool is_host(std::string_view text) {
   return std::ranges::all_of(text, [](char c) {
@@ -34,8 +21,8 @@ bool is_host(std::string_view text) {
 
 class Importer {
  public:
-  explicit Importer(const fs::path& file)
-      : file_(file), source_(with_fsdp_prefixes(read_yaml_fields(file)), conversion_) {}
+  Importer(std::vector<Field> fields, fs::path file)
+      : file_(std::move(file)), source_(std::move(fields), conversion_) {}
 
   Conversion convert() && {
     const auto compute_environment = source_.take("compute_environment");
@@ -43,16 +30,10 @@ class Importer {
       conversion_.refuse(*compute_environment, "only a LOCAL_MACHINE config can be converted");
       return std::move(conversion_);
     }
-    const auto type = source_.take("distributed_type");
-    if (!type) {
-      throw UsageError(concat(file_.string(),
-                              ": there is no distributed_type, which every "
-                              "accelerate config has; is it the right file?"));
+    if (const auto type = source_.take("distributed_type")) {
+      type_ = *type;
+      kind_ = accelerate_kind(type_);
     }
-    type_ = *type;
-    // A YAML tool that has read an unquoted NO writes it back as false.
-    kind_ = is_off(type_) ? "no" : to_lower(type_.text);
-    if (kind_ == "tpu") kind_ = "xla";
 
     convert_device();
     if (!conversion_.refusals.empty()) return std::move(conversion_);  // the rest depends on it
@@ -80,7 +61,7 @@ class Importer {
       conversion_.set("hardware.device", on_cpu ? "cpu" : "cuda", type_);
     } else if (kind_ == "xla") {
       conversion_.set("hardware.device", "tpu", type_);
-    } else if (kind_ != "no") {
+    } else if (kind_ != "no" && !kind_.empty()) {
       conversion_.refuse(type_, "xlaunch has NO, MULTI_CPU, MULTI_GPU, FSDP, DEEPSPEED and XLA");
     }
   }
@@ -210,9 +191,9 @@ class Importer {
   }
 
   void skip_harmless_keys() {
-    const std::string unused = concat("it does nothing under ", quote(type_.text));
+    constexpr std::string_view kNoFsdp = "it does nothing without FSDP";
     if (kind_ != "fsdp") {
-      source_.leave_out({"fsdp_config"}, unused);
+      source_.leave_out({"fsdp_config"}, kNoFsdp);
       // accelerate may act on a mesh without FSDP too, so one is never dropped.
       for (const Field& field : std::vector(source_.rest())) {
         if (!field.key.starts_with("parallelism_config.") || !field.key.ends_with("_size") ||
@@ -222,19 +203,21 @@ class Importer {
         source_.take(field.key);
         conversion_.refuse(field, "xlaunch converts it only under FSDP; remove it");
       }
-      source_.leave_out({"parallelism_config"}, unused);
+      source_.leave_out({"parallelism_config"}, kNoFsdp);
     }
-    if (kind_ != "deepspeed") source_.leave_out({"deepspeed_config"}, unused);
-    source_.leave_out({"megatron_lm_config", "downcast_bf16", "tpu_use_cluster", "tpu_name",
-                       "tpu_zone", "tpu_vm", "tpu_use_sudo", "tpu_env"},
-                      unused);
+    if (kind_ != "deepspeed")
+      source_.leave_out({"deepspeed_config"}, "it does nothing without DeepSpeed");
+    source_.leave_out({"megatron_lm_config"}, "it does nothing without Megatron-LM");
+    source_.leave_out({"downcast_bf16", "tpu_use_cluster", "tpu_name", "tpu_zone", "tpu_vm",
+                       "tpu_use_sudo", "tpu_env"},
+                      "it does nothing without a TPU");
     source_.leave_out({"commands", "command_file"}, "it is for `accelerate tpu-config`");
     source_.leave_out({"fp8_config"}, "fp8 is off");
-    source_.leave_out({"dynamo_backend", "dynamo_config"}, "torch.compile is the program's choice");
-    source_.leave_out({"same_network"}, "launchers meet at node 0");
+    source_.leave_out({"dynamo_config"}, "torch.compile is the program's choice");
+    source_.leave_out({"same_network"}, "launchers meet at node 0 on any network");
     source_.leave_out({"main_training_function"}, "the whole program is run");
     source_.leave_out({"debug"}, "the runtime always compares the ranks' collectives");
-    source_.leave_out({"enable_cpu_affinity"}, "processes are not pinned to cores");
+    source_.leave_out({"enable_cpu_affinity"}, "hardware.numa_binding binds a rank near its GPU");
     source_.leave_out({"ipex_config", "mpirun_config.mpirun_ccl"}, "it only tunes Intel's kernels");
     source_.leave_out({"mpirun_config.mpirun_hostfile"}, "give it to `xlaunch run --hostfile`");
   }
@@ -243,7 +226,7 @@ class Importer {
   Conversion conversion_;
   Source source_;
   Field type_;
-  std::string kind_;
+  std::string kind_;  // empty if a command line leaves it open
   std::optional<std::int64_t> world_size_;
 };
 
@@ -255,27 +238,40 @@ fs::path default_accelerate_config(const Environment& environment) {
   if (const auto home = lookup(environment, "HOME"); home && folder.starts_with("~/")) {
     folder.replace(0, 1, *home);
   }
-  const fs::path file = fs::path(folder) / "accelerate" / "default_config.yaml";
-  if (std::error_code unreadable; !fs::exists(file, unreadable)) {
-    throw UsageError(concat("accelerate has no config at ", file.string(),
-                            "; name one, as in `xlaunch config --import FILE`"));
-  }
-  return file;
+  return fs::path(folder) / "accelerate" / "default_config.yaml";
 }
 
-Imported import_accelerate_config(const fs::path& file) {
+std::vector<Field> read_accelerate_fields(const fs::path& file) {
   if (std::error_code unreadable; !fs::exists(file, unreadable) && !unreadable) {
-    throw UsageError(concat(file.string(), ": there is no such file to import; check the path"));
+    throw UsageError(concat(file.string(), ": there is no such file; check the path"));
   }
-  Conversion conversion = Importer(file).convert();
-  std::vector<std::string>& refusals = conversion.refusals;
-  if (refusals.empty()) return {std::move(conversion.settings), std::move(conversion.notes)};
-  if (const std::size_t count = refusals.size(); count > kMostRefusalsShown) {
-    refusals.resize(kMostRefusalsShown);
-    refusals.push_back(concat("and ", count - kMostRefusalsShown, " more"));
+  std::vector<Field> fields = read_yaml_fields(file);
+  const auto type = std::ranges::find(fields, "distributed_type", &Field::key);
+  if (type == fields.end() || is_null(*type)) {
+    throw UsageError(concat(file.string(),
+                            ": there is no distributed_type, which every "
+                            "accelerate config has; is it the right file?"));
   }
-  throw UsageError(concat(file.string(), " cannot be converted, so nothing was written:\n  ",
-                          join(refusals, "\n  ")));
+  // accelerate takes these keys with or without their prefix, and old files have none.
+  for (Field& field : fields) {
+    for (const std::string prefix : {"fsdp_", "dynamo_"}) {
+      const std::string section = prefix + "config.";
+      if (field.key.starts_with(section) && !field.key.starts_with(section + prefix))
+        field.key.insert(section.size(), prefix);
+    }
+    if (field.key == "dynamo_backend") field.key.insert(0, "dynamo_config.");
+  }
+  return fields;
+}
+
+std::string accelerate_kind(const Field& type) {
+  // A YAML tool that has read an unquoted NO writes it back as false.
+  const std::string kind = is_off(type) ? "no" : to_lower(type.text);
+  return kind == "tpu" ? "xla" : kind;
+}
+
+Conversion convert_accelerate_fields(std::vector<Field> fields, const fs::path& file) {
+  return Importer(std::move(fields), file).convert();
 }
 
 }  // namespace xlaunch

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "apps/config/import/sharding.h"
+#include "apps/common/import/sharding.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
@@ -99,6 +99,7 @@ void convert_fsdp(Source& source, const Field& type, std::optional<std::int64_t>
   };
   refuse_if_on("offload_params", kNoOffload);
   refuse_if_on("activation_checkpointing", kNoRecomputeSetting);
+  refuse_if_on("activation_checkpointing_offload", kNoOffload);
   if (const auto modules = source.take(concat(kFsdp, "ignored_modules"))) {
     conversion.refuse(*modules, "every parameter of a prepared model is sharded; remove it");
   }

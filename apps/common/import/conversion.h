@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "apps/config/import/yaml_fields.h"
+#include "apps/common/import/yaml_fields.h"
 #include "lib/contract/settings.h"
 
 namespace xlaunch {
@@ -24,6 +24,9 @@ struct Conversion {
   std::optional<bool> boolean(const Field& field);
   std::optional<std::int64_t> integer(const Field& field, std::int64_t least);
   bool is_on(const std::optional<Field>& field);
+
+  /// Throws a UsageError that lists the refusals under the heading, if there are any.
+  void throw_refusals(std::string_view heading) const;
 };
 
 /// The fields of one file. Each must be taken or left out, or else it is refused as unknown.
@@ -48,7 +51,9 @@ class Source {
   Conversion& conversion_;
 };
 
-/// Null, Python's None, or a spelling of false.
+/// Null, or Python's None.
+bool is_null(const Field& field);
+/// Null, or a spelling of false.
 bool is_off(const Field& field);
 
 }  // namespace xlaunch

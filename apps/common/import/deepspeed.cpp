@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "apps/config/import/sharding.h"
+#include "apps/common/import/sharding.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {
@@ -40,14 +40,13 @@ class DeepSpeed {
   void convert(const Field& type) {
     convert_stage(type);
     convert_precision();
+    check_inline_precision();
     if (const auto steps = either("gradient_accumulation_steps", "gradient_accumulation_steps")) {
       if (conversion_.integer(*steps, 1)) {
         conversion_.set("training.accumulation_steps", steps->text, *steps);
       }
     }
-    if (const auto norm = either("gradient_clipping", "gradient_clipping")) {
-      conversion_.set("training.max_grad_norm", norm->text, *norm);
-    }
+    convert_clipping(type);
     if (const auto sent = unless_auto(file_.take("communication_data_type"))) {
       conversion_.set("ddp.compression", sent->text == "fp32" ? "none" : sent->text, *sent);
     }
@@ -79,6 +78,30 @@ class DeepSpeed {
       conversion_.refuse(*field, "the stages are 0 to 3");
     } else {
       conversion_.set("training.sharding", stage == 0 ? "ddp" : concat("zero", stage), *field);
+    }
+  }
+
+  void convert_clipping(const Field& type) {
+    // Old versions of accelerate take the word none for no clipping.
+    const bool is_none = std::ranges::any_of(accelerate_.rest(), [](const Field& field) {
+      return field.key == concat(kSection, "gradient_clipping") && to_lower(field.text) == "none";
+    });
+    if (const auto norm = either("gradient_clipping", "gradient_clipping")) {
+      conversion_.set("training.max_grad_norm", norm->text, *norm);
+    } else if (!is_none) {
+      conversion_.set("training.max_grad_norm", "1", type);  // accelerate's default
+    }
+  }
+
+  /// In its own file accelerate passes over these sections, and follows mixed_precision.
+  void check_inline_precision() {
+    const std::string chosen = conversion_.settings.text("training.precision");
+    for (const std::string_view precision : {"fp16", "bf16"}) {
+      const auto enabled = unless_auto(accelerate_.take(concat(kSection, precision, ".enabled")));
+      if (enabled && conversion_.is_on(enabled) != (chosen == precision)) {
+        conversion_.note(*enabled, concat("as in accelerate, mixed_precision decides: ", chosen));
+      }
+      accelerate_.leave_out({precision}, "mixed_precision decides", kSection);
     }
   }
 
@@ -135,9 +158,16 @@ class DeepSpeed {
     file_.leave_out(
         {"stage3_gather_16bit_weights_on_model_save", "stage3_gather_fp16_weights_on_model_save"},
         kSaving, "zero_optimization.");
-    file_.leave_out({"optimizer", "scheduler", "train_batch_size", "train_micro_batch_size_per_gpu",
-                     "activation_checkpointing"},
-                    "the program chooses this; check that it agrees");
+    // People write these into accelerate's file too, where it passes over them.
+    for (const auto& [source, prefix] : {std::pair(&accelerate_, kSection), {&file_, ""}}) {
+      source->leave_out({"optimizer", "scheduler", "train_batch_size",
+                         "train_micro_batch_size_per_gpu", "activation_checkpointing"},
+                        "the program chooses this; check that it agrees", prefix);
+      source->leave_out(
+          {"steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state",
+           "flops_profiler", "comms_logger", "tensorboard", "wandb", "csv_monitor"},
+          "it is DeepSpeed's reporting", prefix);
+    }
     file_.leave_out(
         {"allgather_partitions", "allgather_bucket_size", "overlap_comm", "reduce_scatter",
          "reduce_bucket_size", "contiguous_gradients", "round_robin_gradients", "sub_group_size",
@@ -148,9 +178,6 @@ class DeepSpeed {
     file_.leave_out({"zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer",
                      "prescale_gradients", "gradient_predivide_factor", "aio"},
                     "it only tunes DeepSpeed");
-    file_.leave_out({"steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state",
-                     "flops_profiler", "comms_logger", "tensorboard", "wandb", "csv_monitor"},
-                    "it is DeepSpeed's reporting");
     // DeepSpeed has many more features; one that is switched off needs no equivalent.
     for (const Field& field : std::vector(file_.rest())) {
       if (!is_off(field)) continue;

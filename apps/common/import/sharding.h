@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "apps/config/import/conversion.h"
+#include "apps/common/import/conversion.h"
 
 // accelerate's two ways to shard.
 namespace xlaunch {
