@@ -42,7 +42,7 @@ class Relay:
     """An endpoint of the server. `env` holds the variables that lead a client to it.
 
     `on_request`, if set, is called with each request's method and target before the server sees it,
-    and may block.
+    and may block. With `cut_after`, one connection is broken once that many bytes have been served.
     """
 
     def __init__(self, server_socket, host=None):
@@ -50,6 +50,7 @@ class Relay:
         self.bytes_served = 0
         self.bytes_received = 0
         self.on_request = None
+        self.cut_after = None
         self.counting = threading.Lock()
         self.listener = listen_on(host)
         self.endpoint = "http://{}:{}".format(*self.listener.getsockname())
@@ -86,6 +87,9 @@ class Relay:
                         self.bytes_received += len(data)
                     else:
                         self.bytes_served += len(data)
+                if self.cut_after is not None and self.bytes_served > self.cut_after:
+                    self.cut_after = None
+                    break
                 words = data[:4096].partition(b"\r\n")[0].split(b" ")
                 if is_request and words[2:] == [b"HTTP/1.1"] and (hook := self.on_request):
                     hook(words[0].decode(), words[1].decode())

@@ -14,14 +14,22 @@ int checkpoint_command(const std::vector<std::string>& arguments) {
   std::string output;
   std::string best;
   int model = 0;
+  double timeout = 60;
   CLI::App app("Describes, checks and exports checkpoints.", "xlaunch checkpoint");
   app.require_subcommand(1);
   std::vector<std::string> actions;
   const auto add_action = [&](const char* name, const char* help) {
     actions.emplace_back(name);
     CLI::App* action = app.add_subcommand(name, help);
-    action->add_option("PATH", path, "A checkpoint, a folder of them, or one with checkpoints/")
+    action
+        ->add_option("PATH", path,
+                     "A checkpoint, a folder of them, or one with checkpoints/; also in s3://, "
+                     "gs:// or az://")
         ->required();
+    action
+        ->add_option("--store-timeout", timeout,
+                     "Seconds that an object store may make no progress")
+        ->capture_default_str();
     return action;
   };
   const CLI::App* info = add_action("info", "List a folder's checkpoints, or one's tensors");
@@ -47,7 +55,11 @@ int checkpoint_command(const std::vector<std::string>& arguments) {
     throw UsageError(concat(error.what(), "; see `xlaunch checkpoint --help`"));
   }
 
-  const Selection selection = select_checkpoints(path);
+  if (!(timeout > 0)) throw UsageError(concat("--store-timeout must be above 0, not ", timeout));
+
+  const Selection selection = select_checkpoints(
+      path,
+      {.timeout = std::chrono::duration<double>(timeout), .caches_reads = exporting->parsed()});
   if (info->parsed()) {
     print_info(selection);
   } else if (verify->parsed()) {

@@ -9,8 +9,8 @@
 
 namespace xlaunch {
 
-Selection select_checkpoints(const store::Location& path) {
-  const auto source = store::open_store(path);
+Selection select_checkpoints(const store::Location& path, const store::StoreOptions& options) {
+  const auto source = store::open_store(path, options);
   const char* advice = "; give a checkpoint (such as step-000000040) or the folder that holds it";
   const store::Store::Status status = source->stat(path);
   if (!status.is_folder) {

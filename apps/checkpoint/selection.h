@@ -12,7 +12,7 @@ struct Selection {
 };
 
 /// Throws UsageError if there is none.
-Selection select_checkpoints(const store::Location& path);
+Selection select_checkpoints(const store::Location& path, const store::StoreOptions& options);
 
 /// The one with the best metric. `best` is "lowest", "highest", or "saved" for what the program
 /// took to be better. Throws UsageError if there is none.

@@ -84,8 +84,8 @@ void require_local_path(const std::filesystem::path& path) {
   const std::size_t colon = text.find("://");
   if (colon == std::string::npos || text.find('/') < colon) return;
   throw UsageError(concat(text,
-                          " is a URL, and object stores are not supported; give a path in a local "
-                          "or mounted folder"));
+                          " is a URL, which only a folder of checkpoints can be; give a path in a "
+                          "local or mounted folder"));
 }
 
 }  // namespace xlaunch

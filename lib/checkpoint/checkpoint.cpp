@@ -19,12 +19,11 @@ Manifest read_manifest(const Store& store, const Location& location) {
   return Manifest::parse(text, location);
 }
 
-std::uint32_t checksum_of(const InputFile& file) {
-  constexpr std::uint64_t kChunkBytes = 1U << 20U;
-  std::vector<char> chunk(std::min(file.bytes(), kChunkBytes));
+std::uint32_t checksum_of(const InputFile& file, std::uint64_t chunk_bytes) {
+  std::vector<char> chunk(std::min(file.bytes(), chunk_bytes));
   std::uint32_t crc = 0;
-  for (std::uint64_t offset = 0; offset < file.bytes(); offset += kChunkBytes) {
-    const std::uint64_t count = std::min(file.bytes() - offset, kChunkBytes);
+  for (std::uint64_t offset = 0; offset < file.bytes(); offset += chunk_bytes) {
+    const std::uint64_t count = std::min(file.bytes() - offset, chunk_bytes);
     file.read(offset, count, chunk.data());
     crc = crc32c(chunk.data(), count, crc);
   }
@@ -130,7 +129,10 @@ void Checkpoint::verify_sizes() const {
 
 void Checkpoint::verify(const FileInfo& file) const {
   const auto input = contents_->open(file);
-  if (checksum_of(*input) != file.crc32c) input->damaged("it does not match its checksum");
+  // Each read of an object costs a round trip.
+  const std::uint64_t chunk_bytes = (is_url(path()) ? 32U : 1U) << 20U;
+  if (checksum_of(*input, chunk_bytes) != file.crc32c)
+    input->damaged("it does not match its checksum");
   contents_->index(file.name, *input);
 }
 

@@ -10,7 +10,7 @@ class CheckpointWriter {
  public:
   CheckpointWriter(std::shared_ptr<Store> store, Location folder);
   explicit CheckpointWriter(const Location& folder)
-      : CheckpointWriter(open_store(folder), folder) {}
+      : CheckpointWriter(open_local_store(folder), folder) {}
 
   /// A new, empty staging folder for the files of a checkpoint.
   Location begin(std::int64_t step);

@@ -25,7 +25,7 @@ class SafetensorsWriter {
   SafetensorsWriter(Store& store, const Location& path, const Tensors& tensors,
                     const Aliases& aliases = {});
   SafetensorsWriter(const Location& path, const Tensors& tensors, const Aliases& aliases = {})
-      : SafetensorsWriter(*open_store(path), path, tensors, aliases) {}
+      : SafetensorsWriter(*open_local_store(path), path, tensors, aliases) {}
 
   /// The tensors' bytes, in the order given to the constructor, in any number of calls.
   void append(const void* data, std::size_t bytes);
@@ -61,7 +61,7 @@ class SafetensorsIndex {
 class SafetensorsReader {
  public:
   explicit SafetensorsReader(const Location& path)
-      : file_(open_store(path)->read(path)), index_(*file_) {}
+      : file_(open_local_store(path)->read(path)), index_(*file_) {}
 
   [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const {
     return index_.tensors();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/base/atomic_file.h"
+#include "lib/checkpoint/object/object_store.h"
 
 namespace xlaunch::store {
 
@@ -23,8 +24,12 @@ bool is_url(const Location& location) {
   return colon != std::string::npos && location.native().find('/') > colon;
 }
 
-std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& /*options*/) {
-  require_local_path(location);
+std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& options) {
+  return is_url(location) ? make_object_store(location, options) : make_local_store();
+}
+
+std::shared_ptr<Store> open_local_store(const Location& path) {
+  require_local_path(path);
   return make_local_store();
 }
 

@@ -122,5 +122,7 @@ bool is_url(const Location& location);
 std::shared_ptr<Store> make_local_store();
 /// The store that serves this location. Throws UsageError for a kind of URL that has none.
 std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& options = {});
+/// For what takes no URL. Throws UsageError for one.
+std::shared_ptr<Store> open_local_store(const Location& path);
 
 }  // namespace xlaunch::store

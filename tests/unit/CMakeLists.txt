@@ -9,6 +9,11 @@ target_link_libraries(unit_tests PRIVATE
   xlaunch_doctest_main xlaunch_config_command xlaunch_launch_command xlaunch_store)
 add_test(NAME unit COMMAND unit_tests)
 
+# Lets a test in Python make each call of a store.
+add_executable(store_driver store_driver.cpp)
+xlaunch_target(store_driver)
+target_link_libraries(store_driver PRIVATE xlaunch_store)
+
 # Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.
 add_library(mock_nvml SHARED mock_nvml/nvml.cpp)
 xlaunch_target(mock_nvml)

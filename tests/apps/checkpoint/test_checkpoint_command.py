@@ -1,6 +1,5 @@
 """`xlaunch checkpoint`, on checkpoints that Python builds from the documented format."""
 
-import json
 import os
 import resource
 import shutil
@@ -11,60 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors import deserialize, safe_open
-from safetensors.numpy import load_file, save
-
-
-def table_entry(crc):
-    for _ in range(8):
-        crc = (crc >> 1) ^ (0x82F63B78 * (crc & 1))
-    return crc
-
-
-CRC_TABLE = [table_entry(byte) for byte in range(256)]
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = (crc >> 8) ^ CRC_TABLE[(crc ^ byte) & 0xFF]
-    return crc ^ 0xFFFFFFFF
-
-
-def shard_name(rank):
-    return f"rank-{rank:05}.safetensors"
-
-
-def write_checkpoint(folder, shards, tensors, **members):
-    folder.mkdir(parents=True)
-    files = []
-    for rank, data in enumerate(shards):
-        (folder / shard_name(rank)).write_bytes(data)
-        files.append({"name": shard_name(rank), "bytes": len(data), "crc32c": crc32c(data)})
-    manifest = {"version": 1, "step": 1, "world_size": len(shards), "metric": None, "state": {}}
-    manifest |= {"files": files, "tensors": tensors, "aliases": {}} | members
-    rest = json.dumps(manifest).encode()[1:]
-    (folder / "manifest.json").write_bytes(b'{"crc32c":"%08x",\n' % crc32c(rest) + rest)
-    return folder
-
-
-def build(folder, arrays, step=1, ranks=3, **members):
-    """Cuts each array over the ranks, in the order in which it lies in memory."""
-    shards = [{} for _ in range(ranks)]
-    tensors = {}
-    for name, array in arrays.items():
-        [(_, described)] = deserialize(save({"x": np.zeros(1, array.dtype)}))
-        entry = tensors[name] = {"dtype": described["dtype"], "shape": array.shape, "pieces": []}
-        if not array.flags.c_contiguous:
-            entry["strides"] = [stride // array.itemsize for stride in array.strides]
-        start = 0
-        for rank, part in enumerate(np.array_split(array.ravel(order="K"), ranks)):
-            if part.size:
-                shards[rank][name] = part
-                entry["pieces"].insert(0, [shard_name(rank), start, part.size])
-                start += part.size
-    path = Path(folder) / f"step-{step:09}"
-    return write_checkpoint(path, [save(s) for s in shards], tensors, step=step, **members)
+from checkpoint_files import build, shard_name, write_checkpoint
+from safetensors import safe_open
+from safetensors.numpy import load_file
 
 
 def weights(value):
@@ -309,7 +257,7 @@ def test_many_files_need_few_descriptors(command):
         (["export", "out", "a", "--best"], "checkpoints.save(metric)"),
         (["export", "out", "a", "--best=last"], "lowest or highest"),
         (["export", "out/step-000000001", "a", "--best"], "give the folder"),
-        (["info", "s3://b/x"], "s3://b/x is a URL"),
+        (["info", "ftp://b/x"], "starts with s3://, gs:// or az://"),
         (["export", "out", "gs://b/model"], "local or mounted folder"),
         (["export", "out", "out"], "name a regular file"),
         (["export", "out", f"out/step-000000001/{shard_name(0)}"], "inside a checkpoint"),

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "lib/base/environment.h"
 #include "lib/base/error.h"
 #include "tests/lib/checkpoint/memory_store.h"
 #include "tests/lib/checkpoint/samples.h"
@@ -68,7 +69,17 @@ struct InMemory : StoreFixture {
   InMemory() : StoreFixture{std::make_shared<MemoryStore>(), "memory://bucket/run"} {}
 };
 
-#define EVERY_STORE OnDisk, InMemory
+/// tests/cluster/store/test_object_store.py runs these again with the URL of a real server.
+struct OnDiskOrAtUrl : OnDisk {
+  OnDiskOrAtUrl() {
+    const auto url = lookup(current_environment(), "TEST_STORE_URL");
+    if (!url) return;
+    folder = *url / scratch.path().filename() / "run";
+    store = open_store(folder);
+  }
+};
+
+#define EVERY_STORE OnDiskOrAtUrl, InMemory
 
 TEST_CASE_TEMPLATE("store: a file appears whole, once it is committed", Fixture, EVERY_STORE) {
   const Fixture at;
