@@ -2,10 +2,9 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <iterator>
 
 #include "apps/common/config/config_names.h"
-#include "apps/common/options/other_flags.h"
+#include "apps/common/options/split_words.h"
 #include "apps/common/options/translation.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -13,8 +12,6 @@
 
 namespace xlaunch {
 namespace {
-
-std::string long_name(std::string_view name) { return "--" + std::string(name); }
 
 std::string value_name(const SettingSpec& spec) {
   switch (spec.type) {
@@ -64,114 +61,6 @@ void declare_flags(CLI::App& app, const Syntax& syntax) {
   }
 }
 
-/// One of the two is set.
-struct KnownFlag {
-  const CLI::Option* ours = nullptr;
-  const OtherFlag* other = nullptr;
-};
-
-/// The flags of ours that a prefix may stand for.
-std::vector<std::string> own_names(const CLI::App& app) {
-  std::vector<std::string> names;
-  for (const CLI::Option* option : app.get_options())
-    names.push_back(long_name(option->get_single_name()));
-  for (const RunFlag& flag : run_flags()) {
-    if (flag.needs_full_name) std::erase(names, long_name(flag.name));
-  }
-  return names;
-}
-
-/// A prefix of ours goes before a prefix of deepspeed's, so that no flag of another tool changes
-/// what a line of ours means. accelerate takes no prefixes.
-KnownFlag find_flag(const CLI::App& app, const std::string& written, std::string_view next_word) {
-  std::string name = written;
-  std::ranges::replace(name, '_', '-');
-  if (const CLI::Option* exact = app.get_option_no_throw(name)) return {.ours = exact};
-  for (const SettingSpec& spec : settings_table()) {
-    if (long_name(spec.flag) == name) throw UsageError(written + " is a flag of `xlaunch slurm`");
-  }
-
-  std::vector<std::string> names = own_names(app);
-  std::vector<std::string> completions;
-  std::ranges::copy_if(names, std::back_inserter(completions),
-                       [&](const std::string& own) { return own.starts_with(name); });
-  // `--cpu 4` is short for --cpus-per-task or --cpus-per-process; accelerate's takes no value.
-  const bool has_count = parse_number(next_word) || to_lower(next_word) == "auto";
-  const OtherFlag* other = find_other_flag(name);
-  if (other != nullptr && (completions.size() != 1 || !has_count)) return {.other = other};
-  if (completions.size() == 1) return {.ours = app.get_option(completions.front())};
-  if (completions.empty()) {
-    for (const OtherFlag& flag : other_flags()) {
-      names.push_back(spell_with_underscores(flag.name));
-      if (flag.tool != Tool::kDeepSpeed || !long_name(flag.name).starts_with(name)) continue;
-      completions.push_back(names.back());
-      other = &flag;
-    }
-    if (completions.size() == 1) return {.other = other};
-  }
-  if (completions.size() > 1) {
-    throw UsageError(concat(written, " could be ", join(completions, " or "), "; write it out"));
-  }
-  const std::string guess = did_you_mean(name, names);
-  throw UsageError(concat("unknown flag ", quote(written),
-                          guess.empty() ? "; the program's own flags go after its name, and "
-                                          "--help lists ours"
-                                        : guess));
-}
-
-bool is_flag(std::string_view word) { return word.size() > 1 && word.starts_with('-'); }
-
-/// Our flags, normalised for CLI11, and the program's words, which CLI11 must never see.
-struct SplitWords {
-  std::vector<std::string> ours;
-  std::vector<GivenFlag> others;
-  std::vector<std::string> program;
-};
-
-bool is_on(const FlagValue& value) {
-  const auto word = SettingSpec{.type = SettingType::kBoolean}.canonical(value.text);
-  if (!word) value.refuse("it takes 1 or 0");
-  return *word == "true";
-}
-
-SplitWords split_at_program(const CLI::App& app, const std::vector<std::string>& words) {
-  SplitWords parts;
-  auto next = words.begin();
-  while (next != words.end() && is_flag(*next)) {
-    const std::string& word = *next++;
-    if (word == "--") break;
-    const std::size_t name_end = word.starts_with("--") ? word.find('=') : 2;
-    const std::string written = word.substr(0, name_end);
-    std::optional<std::string> value;
-    if (name_end < word.size()) value = word.substr(name_end + (word[name_end] == '=' ? 1 : 0));
-    const auto take_value = [&](const std::string& name, std::string_view kind) {
-      if (!value && (next == words.end() || next->starts_with("--"))) {
-        throw UsageError(concat(name, " needs a value: ", name, ' ', kind));
-      }
-      return value ? *value : *next++;
-    };
-
-    const auto [ours, other] =
-        find_flag(app, written, value.value_or(next == words.end() ? "" : *next));
-    if (other != nullptr) {
-      const std::string name =
-          spell_with_underscores(other->is_family() ? written.substr(2) : other->name);
-      if (other->implies.empty()) {
-        parts.others.push_back({other, {take_value(name, "VALUE"), name}});
-      } else if (!value || is_on({*value, name})) {
-        parts.others.push_back({other, {std::string(other->implies), name}});
-      }
-    } else if (const std::string name = long_name(ours->get_single_name());
-               ours->get_items_expected_max() == 0) {
-      parts.ours.push_back(value ? concat(name, '=', *value) : name);
-    } else {
-      parts.ours.insert(parts.ours.end(), {name, take_value(name, ours->get_type_name())});
-    }
-  }
-  parts.program.assign(next, words.end());
-  return parts;
-}
-
 /// Old versions of accelerate took --config for --config_file.
 void take_accelerate_file(CommandLine& line, std::vector<GivenFlag>& others) {
   const auto file = line.find("config");
@@ -190,7 +79,7 @@ void resolve_run_flag(const RunFlag& flag, const Environment& environment, Comma
   if (!value) return;
   // As in torchrun, an empty value is the same as none; only --config must name something.
   const bool is_blank = value->text.empty() && flag.in_torchrun;
-  if (flag.value_name.empty() ? !is_on(*value) : is_blank) {
+  if (flag.value_name.empty() ? !value->is_on() : is_blank) {
     line.flags.erase(name);
   } else if (!flag.refusal.empty()) {
     throw UsageError(
@@ -202,6 +91,12 @@ void resolve_run_flag(const RunFlag& flag, const Environment& environment, Comma
 
 void FlagValue::refuse(std::string_view remedy) const {
   throw UsageError(concat(origin, " cannot be ", quote(text), "; ", remedy));
+}
+
+bool FlagValue::is_on() const {
+  const auto word = SettingSpec{.type = SettingType::kBoolean}.canonical(text);
+  if (!word) refuse("it takes 1 or 0");
+  return *word == "true";
 }
 
 std::optional<FlagValue> CommandLine::find(std::string_view flag) const {

@@ -16,6 +16,8 @@ struct FlagValue {
 
   /// Throws a UsageError that names the flag and its value.
   [[noreturn]] void refuse(std::string_view remedy) const;
+  /// A switch's value. Throws UsageError if it is not a truth value.
+  [[nodiscard]] bool is_on() const;
 };
 
 /// The words after `xlaunch run`, split at the program.

@@ -68,6 +68,10 @@ void translate_hosts(Translation& translation) {
   if (nodes && !choice.hostfile) translation.set("cluster.nodes", nodes->text, nodes->origin);
   if (!choose_hosts(choice, translation)) {
     if (choice.hostfile) translation.set("cluster.hosts", "none", "--hostfile");
+    for (const char* name : {"launcher", "launcher-args"}) {
+      if (const auto flag = unless_open(translation.find(name)))
+        translation.notes.push_back(flag->origin + ": no other host is started from here");
+    }
     return;
   }
   // deepspeed numbers the hosts itself, and reads the flag only with --no_ssh.

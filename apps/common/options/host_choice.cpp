@@ -148,8 +148,9 @@ void run_through_ssh(const std::vector<HostSlots>& hosts, const HostChoice& choi
 }  // namespace
 
 bool choose_hosts(const HostChoice& choice, Translation& translation) {
-  if (!choice.hostfile && !choice.filter) return false;
-  const std::string origin = (choice.hostfile ? choice.hostfile : choice.filter)->origin;
+  const auto& source = choice.hostfile ? choice.hostfile : choice.filter;
+  if (!source) return false;
+  const std::string& origin = source->origin;
   std::vector<HostSlots> hosts = read_pool(choice, translation.environment);
   if (choice.filter) hosts = apply_filter(*choice.filter, choice.filter_excludes, hosts);
   if (choice.nodes && *choice.nodes > std::ssize(hosts)) {
