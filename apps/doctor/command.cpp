@@ -8,9 +8,9 @@
 #include "apps/common/plan/ssh_plan.h"
 #include "apps/common/plan/xla_files.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/signals.h"
 #include "apps/doctor/machine.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 #include "lib/contract/config_path.h"
 

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "apps/common/process/child_process.h"
-#include "apps/common/process/signals.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::slurm {

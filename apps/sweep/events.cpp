@@ -6,8 +6,8 @@
 #include <future>
 #include <thread>
 
-#include "apps/common/process/signals.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::sweep {

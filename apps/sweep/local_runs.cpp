@@ -5,12 +5,12 @@
 
 #include "apps/common/config/settings_toml.h"
 #include "apps/common/process/child_process.h"
-#include "apps/common/process/process_tree.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/signals.h"
 #include "apps/common/text/quoting.h"
 #include "apps/sweep/events.h"
 #include "lib/base/error.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::sweep {

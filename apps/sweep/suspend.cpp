@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "apps/common/process/signals.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::sweep {

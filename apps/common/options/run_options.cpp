@@ -5,8 +5,8 @@
 #include "apps/common/config/config_file.h"
 #include "apps/common/net/network.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/signals.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 #include "lib/contract/scheduler_task.h"
 

@@ -3,13 +3,13 @@
 #include <csignal>
 #include <memory>
 
-#include "apps/common/process/process_tree.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/signals.h"
 #include "apps/launch/nodes/join.h"
 #include "apps/launch/nodes/node_attempt.h"
 #include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "apps/common/process/signals.h"
 #include "apps/launch/nodes/rank_codec.h"
 #include "apps/launch/supervise/hang_report.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

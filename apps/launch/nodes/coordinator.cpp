@@ -6,6 +6,7 @@
 #include "apps/common/net/network.h"
 #include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -7,7 +7,7 @@
 #include "apps/launch/nodes/listener.h"
 #include "apps/launch/nodes/peers.h"
 #include "apps/launch/nodes/rendezvous_round.h"
-#include "apps/launch/supervise/reserved_port.h"
+#include "lib/base/reserved_port.h"
 
 namespace xlaunch {
 

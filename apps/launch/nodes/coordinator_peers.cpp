@@ -1,9 +1,9 @@
 // The part of Coordinator that deals with launchers that come and go.
 #include <algorithm>
 
-#include "apps/common/process/signals.h"
 #include "apps/launch/nodes/coordinator.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "apps/launch/nodes/job_keys.h"
-#include "apps/launch/supervise/reserved_port.h"
+#include "lib/base/reserved_port.h"
 
 namespace xlaunch {
 

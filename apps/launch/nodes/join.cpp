@@ -4,9 +4,9 @@
 #include <csignal>
 
 #include "apps/common/net/network.h"
-#include "apps/common/process/signals.h"
 #include "apps/launch/nodes/connector.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -7,13 +7,13 @@
 #include "apps/common/console/console_writer.h"
 #include "apps/common/plan/ssh_plan.h"
 #include "apps/common/process/child_process.h"
-#include "apps/common/process/process_tree.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/signals.h"
 #include "apps/launch/nodes/connection.h"
 #include "apps/launch/nodes/handshake.h"
 #include "apps/launch/ssh/completion_marker.h"
 #include "lib/base/error.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

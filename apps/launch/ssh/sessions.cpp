@@ -6,13 +6,13 @@
 #include <list>
 
 #include "apps/common/net/network.h"
-#include "apps/common/process/process_tree.h"
 #include "apps/common/process/program.h"
-#include "apps/common/process/signals.h"
 #include "apps/launch/nodes/connection.h"
 #include "apps/launch/ssh/completion_marker.h"
 #include "apps/launch/ssh/remote_node.h"
 #include "lib/base/error.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <thread>
 
-#include "apps/common/process/process_tree.h"
-#include "apps/common/process/signals.h"
 #include "apps/launch/supervise/watchdog.h"
 #include "lib/base/error.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

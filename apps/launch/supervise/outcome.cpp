@@ -5,8 +5,8 @@
 #include <csignal>
 #include <utility>
 
-#include "apps/common/process/signals.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 
 namespace xlaunch {
 namespace {

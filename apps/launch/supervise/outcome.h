@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "apps/common/process/clock.h"
-#include "apps/common/process/process_tree.h"
 #include "apps/launch/supervise/oom_kills.h"
+#include "lib/base/process_tree.h"
 #include "lib/contract/status_page.h"
 
 // How the workers ended, and which of them is to blame.

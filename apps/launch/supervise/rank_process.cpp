@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <ranges>
 
-#include "apps/common/process/signals.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

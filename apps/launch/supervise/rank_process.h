@@ -5,7 +5,7 @@
 
 #include "apps/common/process/child_process.h"
 #include "apps/common/process/poller.h"
-#include "apps/common/process/process_tree.h"
+#include "lib/base/process_tree.h"
 #include "lib/contract/status_page.h"
 
 namespace xlaunch {

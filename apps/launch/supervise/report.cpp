@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <boost/nowide/utf/utf.hpp>
 
-#include "apps/common/process/signals.h"
 #include "lib/base/error.h"
+#include "lib/base/signals.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

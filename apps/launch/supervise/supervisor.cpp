@@ -6,12 +6,12 @@
 #include <cstdlib>
 
 #include "apps/common/net/network.h"
-#include "apps/common/process/process_tree.h"
 #include "apps/common/process/program.h"
 #include "apps/launch/supervise/report.h"
-#include "apps/launch/supervise/reserved_port.h"
 #include "apps/launch/supervise/watchdog.h"
 #include "lib/base/error.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/reserved_port.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "apps/common/process/process_tree.h"
 #include "lib/base/error.h"
+#include "lib/base/process_tree.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

@@ -6,10 +6,10 @@
 
 #include <iostream>
 
-#include "apps/common/process/process_tree.h"
-#include "apps/common/process/signals.h"
 #include "lib/base/error.h"
 #include "lib/base/file_descriptor.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/signals.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <csignal>
 
-#include "apps/common/process/signals.h"
+#include "lib/base/signals.h"
 
 namespace xlaunch {
 namespace fs = std::filesystem;

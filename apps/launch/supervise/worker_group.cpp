@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "apps/common/process/process_tree.h"
 #include "apps/launch/supervise/hang_report.h"
+#include "lib/base/process_tree.h"
 #include "lib/base/text.h"
 
 namespace xlaunch {

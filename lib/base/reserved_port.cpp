@@ -1,4 +1,4 @@
-#include "apps/launch/supervise/reserved_port.h"
+#include "lib/base/reserved_port.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>

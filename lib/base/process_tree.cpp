@@ -1,4 +1,4 @@
-#include "apps/common/process/process_tree.h"
+#include "lib/base/process_tree.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -9,7 +9,6 @@
 #include <map>
 #include <thread>
 
-#include "apps/common/process/clock.h"
 #include "lib/base/file_descriptor.h"
 #include "lib/base/text.h"
 
@@ -128,15 +127,16 @@ ProcessState process_state(pid_t pid, pid_t session) {
 }
 
 void kill_descendants(const std::set<pid_t>& spared) {
-  const Instant deadline = from_now(Seconds(5));
-  while (Clock::now() < deadline) {
+  // Counted in pauses, so that time spent suspended does not count.
+  constexpr std::chrono::milliseconds kPause(2);
+  for (auto waited = 0 * kPause; waited < std::chrono::seconds(5); waited += kPause) {
     const auto living = descendants(spared);
     for (const Descendant& process : living) kill(process.pid, SIGKILL);
     bool has_reaped = false;
     while (reap_child()) has_reaped = true;
     // One that forked and died during the search may have left a child that the search missed.
     if (living.empty() && !has_reaped) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    std::this_thread::sleep_for(kPause);
   }
 }
 

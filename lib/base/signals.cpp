@@ -1,4 +1,4 @@
-#include "apps/common/process/signals.h"
+#include "lib/base/signals.h"
 
 #include <sys/signalfd.h>
 
