@@ -4,6 +4,7 @@ xlaunch_program(train_gpt SOURCES train_gpt.cpp LIBRARIES CLI11::CLI11 XLA)
 xlaunch_program(actor_critic SOURCES actor_critic.cpp)
 xlaunch_program(tutorial_plain SOURCES tutorial/plain.cpp UNOPTIMIZED)
 xlaunch_program(tutorial_prepared SOURCES tutorial/prepared.cpp UNOPTIMIZED)
+xlaunch_program(tutorial_spawned SOURCES tutorial/spawned.cpp UNOPTIMIZED)
 xlaunch_program(tutorial_resumable SOURCES tutorial/resumable.cpp LIBRARIES CLI11::CLI11 UNOPTIMIZED)
 
 # outside/ is a project of its own. This target shows its source to editors and linters.

@@ -8,6 +8,7 @@
 #include <torch/optim/adamw.h>
 #include <unistd.h>
 #include <xlaunch/runtime.h>
+#include <xlaunch/spawn.h>
 
 #include <csignal>
 #include <filesystem>
@@ -289,6 +290,7 @@ int main(int argc, char** argv) {
       {"work_on_alone", work_on_alone},
       {"fork_children", fork_children},
       {"run_a_child", run_a_child},
+      {"spawn_late", [](Runtime& /*runtime*/) { xlaunch::spawn(2); }},
       {"fail", [](Runtime& /*runtime*/) { throw std::runtime_error("the child's own error"); }},
       {"write_to_a_closed_socket",
        [](Runtime& runtime) {

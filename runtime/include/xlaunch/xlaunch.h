@@ -2,4 +2,5 @@
 
 #include "xlaunch/recompute.h"
 #include "xlaunch/runtime.h"
+#include "xlaunch/spawn.h"
 #include "xlaunch/sync_batch_norm.h"
