@@ -36,7 +36,7 @@ std::string plan_as_text(const LaunchPlan& plan) {
       if (!shared.contains(name)) text << name << '=' << shell_word(value) << ' ';
     }
     if (!worker.cpus.empty()) text << "taskset -c " << cpu_list(worker.cpus) << ' ';
-    text << shell_words(plan.argv) << '\n';
+    text << shell_words(plan.arguments(worker.place)) << '\n';
   }
   return text.str();
 }
@@ -47,7 +47,7 @@ std::string plan_as_json(const std::vector<LaunchPlan>& nodes) {
   for (const LaunchPlan& plan : nodes) {
     for (const WorkerPlan& worker : plan.workers) {
       workers.push_back({{"rank", worker.place.rank},
-                         {"argv", plan.argv},
+                         {"argv", plan.arguments(worker.place)},
                          {"env", plan.variables(worker.place)}});
       if (!worker.cpus.empty()) workers.back()["cpus"] = cpu_list(worker.cpus);
     }

@@ -3,9 +3,9 @@
 #include <iostream>
 
 #include "apps/common/options/host_choice.h"
+#include "apps/common/options/host_list.h"
 #include "apps/common/options/run_options.h"
 #include "apps/common/options/translation.h"
-#include "apps/common/plan/host_list.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

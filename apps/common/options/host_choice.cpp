@@ -5,7 +5,7 @@
 #include <set>
 
 #include "apps/common/hardware/hardware.h"
-#include "apps/common/plan/host_list.h"
+#include "apps/common/options/host_list.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

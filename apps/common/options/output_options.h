@@ -38,8 +38,6 @@ struct OutputOptions {
   [[nodiscard]] bool writes_files() const;
   /// `stream` is STDOUT_FILENO or STDERR_FILENO.
   [[nodiscard]] Route route(const WorkerPlace& place, int stream, std::string_view host) const;
-  /// As in torchrun, a local rank that this node does not have is passed over.
-  void check_ranks(int /*processes*/) const {}
 };
 
 OutputOptions read_output_options(const CommandLine& line, const Environment& environment);

@@ -82,6 +82,13 @@ void LaunchPlan::assign(const NodeAssignment& assignment) {
   }
 }
 
+std::vector<std::string> LaunchPlan::arguments(const WorkerPlace& place) const {
+  std::vector<std::string> words = argv;
+  if (local_rank_index)
+    words.insert(words.begin() + *local_rank_index, concat("--local_rank=", place.local_rank));
+  return words;
+}
+
 Environment LaunchPlan::variables(const WorkerPlace& place) const {
   Environment all = write_worker_env(place, settings);
   const Environment& further = workers.at(place.local_rank).variables;
@@ -93,9 +100,10 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
                      const Environment& inherited) {
   const Environment environment = with_env_table(inherited, options.settings);
   const Devices devices = choose_devices(options.settings, hardware, environment);
-  options.output.check_ranks(devices.processes);
 
-  LaunchPlan plan{.settings = options.settings, .argv = options.argv};
+  LaunchPlan plan{.settings = options.settings,
+                  .argv = options.argv,
+                  .local_rank_index = options.local_rank_index};
   plan.settings.set("hardware.device", devices.kind, origin_of(plan.settings, "hardware.device"));
   resolve_xla_paths(plan.settings);
   if (devices.blocker) plan.blockers.push_back(*devices.blocker);

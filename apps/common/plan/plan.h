@@ -29,6 +29,7 @@ struct WorkerPlan {
 struct LaunchPlan {
   Settings settings;  // with the device resolved
   std::vector<std::string> argv;
+  std::optional<std::ptrdiff_t> local_rank_index;  // where --local_rank=N goes into argv
   std::vector<WorkerPlan> workers;
   Rendezvous rendezvous;
   bool picks_port = false;    // each attempt takes a free one
@@ -40,6 +41,7 @@ struct LaunchPlan {
   [[nodiscard]] bool has_other_nodes() const { return rendezvous.max_nodes > 1; }
   /// Until this is called, the plan assumes that all nodes join and are like this one.
   void assign(const NodeAssignment& assignment);
+  [[nodiscard]] std::vector<std::string> arguments(const WorkerPlace& place) const;
   /// What is set on top of the launcher's own environment for that worker.
   [[nodiscard]] Environment variables(const WorkerPlace& place) const;
 };

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/common/plan/host_list.h"
+#include "apps/common/options/host_list.h"
 #include "apps/common/plan/plan.h"
 
 namespace xlaunch {

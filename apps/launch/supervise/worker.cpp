@@ -60,7 +60,7 @@ RankProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace pl
   const FileDescriptor errors = errors_.take_write_end();
   const ScopedAffinity affinity(job.plan.workers.at(place.local_rank).cpus);
   return RankProcess({.executable = job.executable,
-                      .argv = job.plan.argv,
+                      .argv = job.plan.arguments(place),
                       .environment = std::move(environment),
                       .input = input,
                       .output = output.get(),

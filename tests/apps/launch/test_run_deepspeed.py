@@ -1,6 +1,7 @@
 """`xlaunch run` with the flags of `deepspeed`."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,27 @@ def test_what_other_hosts_are_given(launcher):
     assert launcher.plan(*flags, "train.py")[-1]["env"]["PYTHONPATH"].startswith(os.getcwd())
     Path(".deepspeed_env").write_text("A=1\n")
     assert ".deepspeed_env is not read" in launcher.run("--dry-run", *flags, "prog").stderr
+
+
+def test_a_script_gets_its_local_rank_as_its_first_argument(launcher):
+    Path("train.py").write_text("import os, sys; os.write(1, f'{sys.argv[1:]}\\n'.encode())")
+    result = launcher.run("--num_gpus", 2, "train.py", "x", env={"PYTHON_EXEC": sys.executable})
+    assert sorted(result.stdout.splitlines()) == [f"['--local_rank={n}', 'x']" for n in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("words", "ending"),
+    [
+        ("--num_gpus 2 --module train x", "-m train --local_rank=1 x"),
+        ("-H hosts train.py x", "train.py --local_rank=1 x"),
+        ("--num_gpus 2 --no_local_rank train.py x", "train.py x"),
+        ("--num_gpus 2 ./train x", "./train x"),
+        ("-n 2 train.py x", "train.py x"),
+        ("-n 2 --pass-local-rank ./train x", "./train --local_rank=1 x"),
+    ],
+)
+def test_who_gets_the_local_rank(launcher, words, ending):
+    assert " ".join(launcher.plan(*words.split())[-1]["argv"]).endswith(ending)
 
 
 def test_each_rank_logs_to_a_file(launcher):

@@ -1,4 +1,4 @@
-#include "apps/common/plan/host_list.h"
+#include "apps/common/options/host_list.h"
 
 #include <algorithm>
 #include <cctype>
