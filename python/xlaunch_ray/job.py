@@ -17,12 +17,15 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from . import node
 from .placement import Resources, Share, choose_share, why_waiting
-from .plan import EXIT_FAILURE, EXIT_PREEMPTED, LaunchError, Plan
+from .plan import EXIT_FAILURE, EXIT_PREEMPTED, EXIT_USAGE, LaunchError, Plan
 
 KEPT_OUTPUT = 1 << 20
 QUIET_WAIT_SECONDS = 2
 ACTOR_START_SECONDS = 300
 REPORT_SECONDS = 5  # for a launcher to tell what happened, beyond its workers' grace period
+GENERATIONS_PER_PLACEMENT = 1 << 32  # the launchers number their own restarts within these
+# From any one launcher, these mean that new nodes would not help.
+FINAL_EXIT_CODES = frozenset({0, EXIT_USAGE, EXIT_PREEMPTED, 126, 127})
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,9 @@ class Transcript:
 
 
 class NodeLost(Exception):
-    pass
+    def __init__(self, message: str, exit_code: int = EXIT_FAILURE) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
 
 
 def living_nodes() -> list[Resources]:
@@ -83,6 +88,7 @@ class Job:
         self.is_stopping = False
         self.actors: list[Any] = []
         self.hosts: list[str] = []
+        self.token = secrets.token_hex(32)
 
     def send_signal(self, number: int) -> None:
         """Passes it on to every launcher. Safe in a signal handler."""
@@ -105,7 +111,7 @@ class Job:
                         restarts -= 1
                         self.say(f"starting again on new actors; {restarts} restart(s) are left")
                         continue
-                    exit_code = EXIT_FAILURE
+                    exit_code = loss.exit_code
                 metrics, checkpoint = self.read_results()
                 return Result(exit_code, str(self.output), str(self.errors), metrics, checkpoint)
             finally:
@@ -179,6 +185,9 @@ class Job:
             flags += ["--report-once", f"--rdzv-id=ray-{secrets.token_hex(6)}"]
         variables = {"OMP_NUM_THREADS": str(plan.cpus_per_process)} | plan.variables
         variables["XLAUNCH_JOB_SECRET"] = secrets.token_hex(32)
+        # With it, a checkpoint store shuts out the ranks of a node that only seemed lost.
+        generation = (plan.max_restarts - restarts) * GENERATIONS_PER_PLACEMENT
+        variables["XLAUNCH_ATTEMPT"] = f"{self.token},{generation}"
 
         self.stop_if_signalled()
         starts = [
@@ -204,7 +213,7 @@ class Job:
     def follow(self) -> int:
         """Relays output and signals until the launchers have ended, and returns the exit code."""
         polls = {actor.poll.remote(): rank for rank, actor in enumerate(self.actors)}
-        failures: list[int] = []
+        exit_codes: list[int] = []
         deadline = float("inf")
         while polls and time.monotonic() < deadline:
             while self.signals:
@@ -216,15 +225,20 @@ class Job:
                 exit_code = self.relay(rank, answer)
                 if exit_code is None:
                     polls[self.actors[rank].poll.remote()] = rank
-                elif exit_code != 0:
-                    failures.append(exit_code)
+                    continue
+                exit_codes.append(exit_code)
+                if exit_code != 0:
                     patience = self.plan.grace_period + REPORT_SECONDS
                     deadline = min(deadline, time.monotonic() + patience)
         for rank in sorted(polls.values()):
             self.say(f"{self.describe(rank)} did not end with the others, and is killed")
-            failures.append(128 + signal.SIGKILL)
+            exit_codes.append(128 + signal.SIGKILL)
         # The state is saved only if no node failed.
-        return min(failures, key=lambda code: code == EXIT_PREEMPTED, default=0)
+        worst = min(exit_codes, key=lambda code: (code == 0, code == EXIT_PREEMPTED))
+        # Launchers that hear each other agree, and they notice a silent node before Ray does.
+        if (polls or len(set(exit_codes)) > 1) and FINAL_EXIT_CODES.isdisjoint(exit_codes):
+            raise NodeLost("the launchers lost one of their nodes", worst)
+        return worst
 
     def relay(self, rank: int, answer: Any) -> int | None:
         exit_code: int | None
@@ -234,7 +248,9 @@ class Job:
             raise NodeLost(f"Ray lost {self.describe(rank)}. It says: {error}") from error
         self.output.write(output)
         self.errors.write(errors)
-        return exit_code
+        if exit_code == -signal.SIGKILL:
+            raise NodeLost(f"the launcher of {self.describe(rank)} was killed", 128 - exit_code)
+        return 128 - exit_code if exit_code is not None and exit_code < 0 else exit_code
 
     def read_results(self) -> tuple[dict[str, float | None], Path | None]:
         """Node 0 writes the log. If it is lost, another may see the same folder."""

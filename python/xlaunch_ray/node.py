@@ -94,7 +94,7 @@ class Node:
         return None
 
     def poll(self) -> tuple[bytes, bytes, int | None]:
-        """New output and errors, and with the last of them the launcher's exit code."""
+        """New output and errors, and with the last of them the launcher's `returncode`."""
         pipes = [stream.pipe for stream in self.streams if stream.is_open]
         watch = select.poll()
         for pipe in pipes:
@@ -102,9 +102,7 @@ class Node:
         status = self.launcher.poll()
         ready = {pipe for pipe, _ in watch.poll(POLL_SECONDS * 1000 if status is None else 0)}
         output, errors = (stream.read(flush=stream.pipe not in ready) for stream in self.streams)
-        if status is None or ready:
-            return output, errors, None
-        return output, errors, 128 - status if status < 0 else status
+        return output, errors, None if ready else status
 
     def send_signal(self, number: int) -> None:
         self.launcher.send_signal(number)

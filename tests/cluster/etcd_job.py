@@ -1,6 +1,5 @@
 """A job whose launchers meet through etcd, and whose ranks tell what they were started with."""
 
-import base64
 import os
 import signal
 from dataclasses import dataclass
@@ -101,7 +100,3 @@ class EtcdJob:
 
     def thaw(self, node):
         self.signal_launcher(node, signal.SIGCONT)
-
-    def record(self):
-        answer = self.etcd.control("get", "/xlaunch/job/job") or {}
-        return base64.b64decode(answer.get("kvs", [{}])[0].get("value", ""))

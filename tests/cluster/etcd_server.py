@@ -4,6 +4,7 @@ with Etcd(servers_dir, tmp_path / "etcd", host) as etcd:
     launcher.start(*etcd.flags("job"), "--nnodes", "2:3", ...)
 """
 
+import base64
 import json
 import signal
 import subprocess
@@ -62,6 +63,11 @@ class Etcd:
             [*self.through, *etcdctl, *arguments], capture_output=True, timeout=PATIENCE
         )
         return json.loads(result.stdout) if result.returncode == 0 else None
+
+    def value(self, key):
+        """Empty if there is no such key."""
+        answer = self.control("get", key) or {}
+        return base64.b64decode(answer.get("kvs", [{}])[0].get("value", ""))
 
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)

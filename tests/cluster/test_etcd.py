@@ -172,7 +172,7 @@ def test_ranks_run_on_while_etcd_is_down(launcher, etcd, outage):
     (etcd.resume if outage == "pause" else etcd.start)()
     for node in first.nodes:
         node.wait_to_say("answers again")
-    wait_for(job.record)
+    wait_for(lambda: etcd.value("/xlaunch/job/job"))
     assert len(job.starts()) == 1
     first.nodes[0].process.kill()
     second = job.next_start(1)
@@ -219,8 +219,8 @@ def test_the_secret_is_checked_and_stays_out_of_etcd(launcher, etcd):
     assert exit_codes([stranger]) == [2]
     assert "the job's secret differs" in stranger.text
     finish([first, job.add(XLAUNCH_JOB_SECRET="the-right-one")])
-    assert etcd.control("get", "/team/job/job")["kvs"]
-    assert not job.record()
+    assert etcd.value("/team/job/job")
+    assert not etcd.value("/xlaunch/job/job")
     for file in (etcd.folder / "data/member/snap").iterdir():
         assert b"the-right-one" not in file.read_bytes()
 

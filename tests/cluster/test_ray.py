@@ -1,5 +1,6 @@
 """`xlaunch ray` on a real Ray of two nodes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -78,6 +79,14 @@ def sleepers():
 
 def wait_until_gone(pids, cluster):
     wait_for(lambda: not {*pids} & {*cluster.host.processes()})
+
+
+def ancestors_to_actor(rank):
+    """Its supervisor, the launcher's first process, and the actor."""
+    pids = [rank]
+    while not Path(f"/proc/{pids[-1]}/cmdline").read_bytes().startswith(b"ray::Node"):
+        pids.append(int(status_fields(pids[-1])[1]))
+    return pids[1:]
 
 
 def test_preempted_training_ends_as_an_undisturbed_run(submit, launcher, xlaunch):
@@ -159,12 +168,37 @@ def test_a_lost_node_is_replaced_while_restarts_last(submit, cluster):
         pids = sleepers()
         for rank in (0, 1):
             Path(f"ready.{rank}").unlink()
-        actor = pids[2]
-        while not Path(f"/proc/{actor}/cmdline").read_bytes().startswith(b"ray::Node"):
-            actor = int(status_fields(actor)[1])
-        os.kill(actor, signal.SIGKILL)
+        os.kill(ancestors_to_actor(pids[2])[-1], signal.SIGKILL)
         wait_until_gone(pids, cluster)
     assert finish(job, 1)[1].count("Ray lost node 1") == 2
+
+
+def test_losing_node_0_in_any_way_is_a_restart_of_the_same_job(submit, cluster):
+    flags = [*TWO_NODES, "--max-restarts", "3", "--node-timeout", "5", "--grace-period", "0"]
+    job = submit(*flags, *sh("echo $XLAUNCH_ATTEMPT >>attempts.$RANK; " + SLEEPER[-1]))
+    for fault in ("actor", "launcher", "silence", "supervisor"):
+        pids = sleepers()
+        for rank in (0, 1):
+            Path(f"ready.{rank}").unlink()
+        supervisor, launcher, actor = ancestors_to_actor(pids[0])
+        if fault == "silence":  # as when a machine vanishes, and Ray has not yet noticed
+            os.kill(supervisor, signal.SIGSTOP)
+            wait_for_files("ready.0", "ready.1")
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(supervisor, signal.SIGCONT)
+        else:
+            victims = {"actor": actor, "launcher": launcher, "supervisor": supervisor}
+            os.kill(victims[fault], signal.SIGKILL)
+        wait_until_gone(pids, cluster)
+    errors = job.communicate(timeout=PATIENCE)[1]
+    assert job.returncode in (1, 137), errors  # whichever launcher ends first
+    assert errors.count("starting again on new actors") == 3
+    assert Path("attempts.0").read_text() == Path("attempts.1").read_text()
+    attempts = [line.split(",") for line in Path("attempts.0").read_text().splitlines()]
+    assert len({token for token, _ in attempts}) == 1
+    generations = [int(generation) for _, generation in attempts]
+    assert len(generations) == 4
+    assert generations == sorted(set(generations))
 
 
 def test_a_closed_pipe_ends_the_job_after_its_save(submit):
