@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobs import sh, wait_for
-from several_nodes import NEVER, Node
+from several_nodes import NEVER, Node, exit_codes
+
+SHORT = ("--node-timeout", 4)
 
 # Saves on SIGTERM, as far as a launcher can tell. The file `fail` fails rank 0 once.
 WORK = """
@@ -17,6 +19,16 @@ until [ -e go ]; do
   sleep 0.05
 done
 """
+
+
+def finish(nodes):
+    Path("go").touch()
+    assert exit_codes(nodes) == [0] * len(nodes)
+
+
+def assert_follows(later, earlier):
+    assert later.token == earlier.token
+    assert later.generation > earlier.generation
 
 
 @dataclass

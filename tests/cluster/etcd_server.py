@@ -19,7 +19,8 @@ class Etcd:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True)
         self.through = host.through if host else []
-        self.endpoint = f"{host.address if host else '127.0.0.1'}:{free_port()}"
+        self.port = free_port()
+        self.endpoint = f"{host.address if host else '127.0.0.1'}:{self.port}"
         self.peer_url = f"http://127.0.0.1:{free_port()}"
         self.process = None
 
@@ -36,7 +37,7 @@ class Etcd:
         """With the data that it had, if any."""
         options = {
             "data-dir": self.folder / "data",
-            "listen-client-urls": f"http://{self.endpoint}",
+            "listen-client-urls": f"http://{'0.0.0.0' if self.through else '127.0.0.1'}:{self.port}",
             "advertise-client-urls": f"http://{self.endpoint}",
             "listen-peer-urls": self.peer_url,
             "initial-advertise-peer-urls": self.peer_url,

@@ -6,28 +6,16 @@ import signal
 from pathlib import Path
 
 import pytest
-from etcd_job import EtcdJob
+from etcd_job import SHORT, EtcdJob, assert_follows, finish
 from etcd_server import Etcd
 from jobs import wait_for, wait_for_state
 from several_nodes import exit_codes
-
-SHORT = ("--node-timeout", 4)
 
 
 @pytest.fixture
 def etcd(servers_dir):
     with Etcd(servers_dir, "etcd") as etcd:
         yield etcd
-
-
-def finish(nodes):
-    Path("go").touch()
-    assert exit_codes(nodes) == [0] * len(nodes)
-
-
-def assert_follows(later, earlier):
-    assert later.token == earlier.token
-    assert later.generation > earlier.generation
 
 
 def test_it_outlives_two_coordinators_and_keeps_its_restart_count(launcher, etcd):
@@ -237,50 +225,3 @@ def test_without_an_answer_from_etcd_it_gives_up_or_can_be_stopped(launcher, etc
     impatient = job.add("--join-timeout", 2)
     assert exit_codes([impatient]) == [1]
     assert f"through etcd at {etcd.endpoint} (Connection refused) within 2 s" in impatient.text
-
-
-def test_a_coordinator_that_is_cut_off_is_replaced_and_leaves(network, launcher, servers_dir):
-    server, *hosts = network(4, own_name_is_loopback=True)
-    with Etcd(servers_dir, "etcd", server) as etcd:
-        job = EtcdJob(launcher, etcd, "1:3", *SHORT)
-        for host in hosts:
-            job.add(host=host)
-        first = job.next_start(3)
-        old = first.nodes[0]
-        assert first.master == old.host.address
-        old.host.cut()
-        second = job.next_start(2)
-        assert_follows(second, first)
-        assert second.master == second.nodes[0].host.address
-        first.wait_until_gone(0, 1, 2)
-        old.wait_to_say("waiting for etcd")
-        old.host.mend()
-        assert exit_codes([old]) == [1]
-        assert f"the node at {second.master} was elected in its place" in old.text
-
-        # A follower that was cut off comes back by itself.
-        second.nodes[1].host.cut()
-        job.next_start(1)
-        second.nodes[1].wait_to_say("was lost", 2)
-        second.nodes[1].host.mend()
-        job.add(host=old.host)
-        finish(job.next_start(3).nodes)
-        assert len(job.starts()) == 4
-
-
-def test_a_coordinator_that_loses_only_etcd_is_replaced(network, launcher, servers_dir):
-    server, *hosts = network(3)
-    with Etcd(servers_dir, "etcd", server) as etcd:
-        job = EtcdJob(launcher, etcd, "1:2", *SHORT)
-        for host in hosts:
-            job.add(f"--local-addr={host.name}", host=host)
-        first = job.next_start(2)
-        old, survivor = first.nodes
-        assert first.master == old.host.name
-        old.host.run("ip", "route", "add", "blackhole", server.address)
-        second = job.next_start(1)
-        assert second.nodes == [survivor]
-        assert "it holds no lease in etcd" in survivor.text
-        finish([survivor])
-        old.host.run("ip", "route", "del", "blackhole", server.address)
-        assert exit_codes([old]) == [1]

@@ -8,8 +8,8 @@
 namespace xlaunch {
 
 inline constexpr const char* kNoTls =
-    "the launcher links no TLS library, so it reaches etcd by http only; `etcd grpc-proxy` on "
-    "each node can add TLS";
+    "the launcher links no TLS library, so it reaches etcd by http only; a TLS tunnel on each "
+    "node, such as stunnel, can carry that";
 
 /// Reads --rdzv-conf into `options`, whose backend is known. Returns new values for settings, by
 /// key. Throws UsageError.
