@@ -24,6 +24,15 @@ from jobs import wait_for
 KEY_ID = "test-key-id-7f3a"
 SECRET = "test-secret-91c4e7"
 
+# The parts of a server find each other by sockets with fixed names in /tmp, so each has its own.
+# With more than one volume at a time, it would stall for 15 s after it starts.
+START = """
+cd "$1"
+mount --bind "$2" /tmp
+shift 2
+WEED_MASTER_VOLUME_GROWTH_COPY_1=1 exec ./weed "$@"
+"""
+
 
 def listen_on(host):
     if host is None:
@@ -42,7 +51,7 @@ class Relay:
     """An endpoint of the server. `env` holds the variables that lead a client to it.
 
     `on_request`, if set, is called with each request's method and target before the server sees it,
-    and may block. With `cut_after`, one connection is broken once that many bytes have been served.
+    and may block. `on_answer` maps each piece of an answer to what is sent; None hangs up.
     """
 
     def __init__(self, server_socket, host=None):
@@ -50,7 +59,7 @@ class Relay:
         self.bytes_served = 0
         self.bytes_received = 0
         self.on_request = None
-        self.cut_after = None
+        self.on_answer = lambda data: data
         self.counting = threading.Lock()
         self.listener = listen_on(host)
         self.endpoint = "http://{}:{}".format(*self.listener.getsockname())
@@ -87,8 +96,7 @@ class Relay:
                         self.bytes_received += len(data)
                     else:
                         self.bytes_served += len(data)
-                if self.cut_after is not None and self.bytes_served > self.cut_after:
-                    self.cut_after = None
+                if not is_request and (data := self.on_answer(data)) is None:
                     break
                 words = data[:4096].partition(b"\r\n")[0].split(b" ")
                 if is_request and words[2:] == [b"HTTP/1.1"] and (hook := self.on_request):
@@ -121,24 +129,22 @@ class S3Server(Relay):
             self.namespaces.run("ip", "link", "set", "lo", "up")
             with open(self.folder / "log", "w") as log:
                 self.process = self.namespaces.start(
-                    Path(servers_dir) / "weed",
-                    f"-logdir={self.folder}",
+                    *("sh", "-ec", START, "-", servers_dir, self.folder),
+                    "-logdir=/tmp",
                     "server",
-                    f"-dir={self.folder}",
+                    "-dir=/tmp",
                     "-ip=127.0.0.1",
                     "-master.telemetry=false",
                     "-master.peers=none",
                     "-master.volumeSizeLimitMB=1024",
                     "-volume.max=100",
                     "-volume.minFreeSpace=0",
-                    f"-filer.localSocket={self.folder}/filer.sock",
                     "-s3",
-                    f"-s3.config={self.folder}/users.json",
-                    f"-s3.localSocket={self.server_socket}",
+                    "-s3.config=/tmp/users.json",
+                    "-s3.localSocket=/tmp/s3.sock",
                     "-s3.port.iceberg=0",
                     stdout=log,
                     stderr=log,
-                    cwd=self.folder,
                 )
             wait_for(self.is_listening)
             self.request("PUT", "")

@@ -142,11 +142,11 @@ RecordListing BucketLock::confirm() const {
   for (int looks = 0; looks < kMostLooks; ++looks) {
     RecordListing listing(*client_, folder_);
     if (listing.recorded_epoch() > epoch_) break;
-    if (listing.claims().empty() || listing.claims().back() <= epoch_) return listing;
+    if (!listing.has_claim_after(epoch_)) return listing;
     std::this_thread::sleep_for(kLookInterval);
   }
-  throw std::runtime_error(concat("another job, or a later start of this one, has taken over ",
-                                  folder_.string(), ", so this one can save no more"));
+  throw LockLostError(concat("another job, or a later start of this one, has taken over ",
+                             folder_.string(), ", so this one can save no more"));
 }
 
 void BucketLock::update(const std::function<void(UnlistedNames&)>& change) {

@@ -4,6 +4,11 @@
 
 namespace xlaunch::store {
 
+class LockLostError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// The lock on a folder in a bucket. It needs no compare-and-swap and no clock for its safety:
 /// a new holder announces itself before it reads the record, and a holder looks for a successor
 /// after it has written one. So whatever `update` has returned from, every successor knows.
@@ -17,7 +22,7 @@ class BucketLock {
 
   /// At first, what the last holder left.
   [[nodiscard]] UnlistedNames unlisted() const;
-  /// Changes the record. Throws std::runtime_error if the lock is lost; then the change may or may
+  /// Changes the record. After a LockLostError or any other, the change may or may
   /// not count, and the caller must not act on it.
   void update(const std::function<void(UnlistedNames&)>& change);
 

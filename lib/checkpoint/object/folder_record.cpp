@@ -104,6 +104,10 @@ std::vector<std::string> RecordListing::claims() const {
   return epochs;
 }
 
+bool RecordListing::has_claim_after(const std::string& epoch) const {
+  return !heartbeats.empty() && epoch_of(heartbeats.back()) > epoch;
+}
+
 std::string RecordListing::new_epoch() const {
   const std::string highest = claims().empty() ? recorded_epoch() : claims().back();
   std::random_device random;

@@ -51,6 +51,7 @@ struct RecordListing {
   [[nodiscard]] std::string recorded_epoch() const;
   /// The epochs with a heartbeat that no record has superseded.
   [[nodiscard]] std::vector<std::string> claims() const;
+  [[nodiscard]] bool has_claim_after(const std::string& epoch) const;
   /// A name above all that are here.
   [[nodiscard]] std::string new_epoch() const;
 

@@ -43,10 +43,10 @@ struct TemporaryText {
 
 }  // namespace
 
-ObjectClient::ObjectClient(Cloud cloud, StallTimer::Duration timeout)
-    : cloud_(cloud),
+ObjectClient::ObjectClient(BucketUrl url, StallTimer::Duration timeout)
+    : url_(std::move(url)),
       timeout_(timeout),
-      environment_(rclone_environment(cloud, current_environment())),
+      environment_(rclone_environment(url_.cloud, current_environment())),
       server_(environment_, RcloneServer::Priority::kNormal),
       bulk_server_(environment_, RcloneServer::Priority::kLowest) {}
 
@@ -62,8 +62,32 @@ StallTimer ObjectClient::timer_for(std::string doing, const Optional& optional) 
                      optional});
 }
 
+void ObjectClient::refuse(const StallTimer& timer, const std::string& error) const {
+  throw std::system_error(
+      std::make_error_code(std::errc::io_error),
+      concat("cannot ", timer.doing(), ": ", without_secrets(error, environment_), " (",
+             credentials_advice(url_.cloud), ')'));
+}
+
+/// Without keys, AWS's client asks for the instance's role, and off the cloud it would retry that
+/// until the timeout. So the first request is made once, through a remote of its own.
+void ObjectClient::require_s3_credentials(StallTimer& timer) {
+  const json::Value parameters = {{"fs", ":s3,description=once" + url_.remote.substr(3)},
+                                  {"remote", (Location(url_.key) / "manifest.json").string()},
+                                  {"opt", json::Object{{"filesOnly", true}}},
+                                  {"_config", json::Object{{"LowLevelRetries", 1}}}};
+  const RcloneReply reply = post_request("operations/stat", parameters).send(server_, timer);
+  if (reply.is_whole && reply.status == 500) {
+    const std::string error = json::parse(reply.body).value("error", "");
+    if (error.find("get credentials") != std::string::npos) refuse(timer, error);
+    timer.note_cause(without_secrets(error, environment_));
+  }
+  has_asked_ = true;
+}
+
 std::optional<RcloneReply> ObjectClient::ask(RcloneServer& server, RcloneRequest request,
                                              StallTimer& timer, std::uint64_t offset) try {
+  if (url_.cloud == Cloud::kS3 && !has_asked_) require_s3_credentials(timer);
   const std::string head = request.head;
   for (int failed_opens = 0;; timer.wait_for(-1)) {
     if (!request.range.empty())
@@ -86,11 +110,7 @@ std::optional<RcloneReply> ObjectClient::ask(RcloneServer& server, RcloneRequest
     if (has_cause && reply.status == 404) return std::nullopt;
     const std::string error = has_cause ? json::parse(reply.body).value("error", "")
                                         : "the store has it, but does not give it out";
-    if (was_cut_short(error)) continue;
-    throw std::system_error(
-        std::make_error_code(std::errc::io_error),
-        concat("cannot ", timer.doing(), ": ", without_secrets(error, environment_), " (",
-               credentials_advice(cloud_), ')'));
+    if (!was_cut_short(error)) refuse(timer, error);
   }
 } catch (const std::system_error& error) {
   if (error.code() == std::errc::timed_out && !timer.is_optional())
@@ -112,8 +132,8 @@ std::vector<Store::Child> ObjectClient::list(const Location& folder) {
       call("operations/list", {{"fs", url.remote}, {"remote", url.key}, {"opt", options}},
            timer_for("list " + folder.string()));
   if (!reply) {
-    throw UsageError(
-        concat("there is no bucket ", url.root, "; create it, or ", credentials_advice(cloud_)));
+    throw UsageError(concat("there is no bucket ", url.root, "; create it, or ",
+                            credentials_advice(url_.cloud)));
   }
   std::vector<Store::Child> children;
   for (const json::Value& item : reply->at("list"))
@@ -195,7 +215,7 @@ void ObjectClient::remove_folder(const Location& folder) {
 }
 
 void ObjectClient::abort_uploads(const Location& prefix) {
-  if (cloud_ != Cloud::kS3) return;
+  if (url_.cloud != Cloud::kS3) return;
   const BucketUrl url(prefix);
   const json::Value any_age = {{"max-age", "-24h"}};  // whatever the store's clock says
   call("backend/command",

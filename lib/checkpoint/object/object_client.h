@@ -19,7 +19,7 @@ class ObjectClient {
   /// As in StallTimer. Such a call also gives up soon.
   using Optional = std::optional<std::stop_token>;
 
-  ObjectClient(Cloud cloud, StallTimer::Duration timeout);
+  ObjectClient(BucketUrl url, StallTimer::Duration timeout);
 
   std::vector<Store::Child> list(const Location& folder);
   std::optional<Object> stat(const Location& file);
@@ -39,18 +39,21 @@ class ObjectClient {
 
  private:
   StallTimer timer_for(std::string doing, const Optional& optional = {});
+  [[noreturn]] void refuse(const StallTimer& timer, const std::string& error) const;
+  void require_s3_credentials(StallTimer& timer);
   /// Nothing if what it names is missing. Asks again for what is left if rclone ended or broke off.
   std::optional<RcloneReply> ask(RcloneServer& server, RcloneRequest request, StallTimer& timer,
                                  std::uint64_t offset = 0);
   std::optional<json::Value> call(const char* method, const json::Value& parameters,
                                   StallTimer timer);
 
-  Cloud cloud_;
+  BucketUrl url_;
   StallTimer::Duration timeout_;
   Environment environment_;
   RcloneServer server_;
   RcloneServer bulk_server_;  // for large uploads, which must leave the cores to training
   Spool spool_;
+  std::atomic<bool> has_asked_ = false;
   std::atomic<std::uint64_t> serial_ = 0;
   std::atomic<std::chrono::steady_clock::time_point> is_away_until_{};
 };

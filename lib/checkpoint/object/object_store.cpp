@@ -32,8 +32,8 @@ void clear_leftover(const std::function<void()>& action) {
 
 class ObjectStore : public ObjectFiles, public std::enable_shared_from_this<ObjectStore> {
  public:
-  ObjectStore(Cloud cloud, const StoreOptions& options)
-      : ObjectFiles(std::make_shared<ObjectClient>(cloud, options.timeout), options.caches_reads),
+  ObjectStore(const BucketUrl& url, const StoreOptions& options)
+      : ObjectFiles(std::make_shared<ObjectClient>(url, options.timeout), options.caches_reads),
         attempt_(options.attempt) {}
 
   std::vector<Child> list(const Location& folder) const override {
@@ -74,7 +74,12 @@ class ObjectStore : public ObjectFiles, public std::enable_shared_from_this<Obje
   }
 
   Location commit(const Location& staged, const Location& /*checkpoint*/) override {
-    lock_of(staged.parent_path())->update([&](auto& names) { names.erase(staged.filename()); });
+    try {
+      lock_of(staged.parent_path())->update([&](auto& names) { names.erase(staged.filename()); });
+    } catch (const LockLostError&) {
+      clear_leftover([&] { remove_if_retired(staged); });
+      throw;
+    }
     return staged;
   }
 
@@ -128,6 +133,17 @@ class ObjectStore : public ObjectFiles, public std::enable_shared_from_this<Obje
     });
   }
 
+  /// Or else a copy of the folder would take it for a checkpoint.
+  void remove_if_retired(const Location& staged) {
+    const auto [record, listing] = read_newest_record(*client_, staged.parent_path());
+    const auto found = record.unlisted.find(staged.filename());
+    // A job that is now taking the lock may have read an earlier record.
+    if (found != record.unlisted.end() && found->second == Unlisted::kRetired &&
+        !listing.has_claim_after(listing.recorded_epoch())) {
+      client_->remove_folder(staged);
+    }
+  }
+
   bool has_every_file(const Location& checkpoint) const {
     try {
       Checkpoint(shared_from_this(), checkpoint).verify_sizes();
@@ -177,7 +193,7 @@ class ObjectStore : public ObjectFiles, public std::enable_shared_from_this<Obje
 }  // namespace
 
 std::shared_ptr<Store> make_object_store(const Location& url, const StoreOptions& options) {
-  return std::make_shared<ObjectStore>(BucketUrl(url).cloud, options);
+  return std::make_shared<ObjectStore>(BucketUrl(url), options);
 }
 
 }  // namespace xlaunch::store

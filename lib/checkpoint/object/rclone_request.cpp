@@ -61,17 +61,16 @@ bool StallTimer::wait_for(int descriptor) {
   if (poll(&readable, 1, kStallTick.count()) > 0) return true;
   stalled_ += std::min<Duration>(std::chrono::steady_clock::now() - start, 2 * kStallTick);
   if (stalled_ >= options_.limit || (options_.optional && options_.optional->stop_requested())) {
-    throw std::system_error(
-        std::make_error_code(std::errc::timed_out),
-        concat("cannot ", options_.doing, ": the store made no progress for ",
-               options_.limit.count(), " s (check the network and the endpoint)"));
+    throw std::system_error(std::make_error_code(std::errc::timed_out),
+                            concat("cannot ", options_.doing, ": the store made no progress for ",
+                                   options_.limit.count(), " s (", cause_, ')'));
   }
   if (!options_.optional &&
       stalled_ >= std::max(2 * reported_, std::min(kFirstStallReport, options_.limit / 2))) {
     reported_ = stalled_;
     std::cerr << concat("xlaunch: the store has made no progress for ",
-                        static_cast<int>(stalled_.count()), " s; still trying to ", options_.doing,
-                        ", for up to ", options_.limit.count(), " s\n");
+                        static_cast<int>(stalled_.count()), " s (", cause_, "); still trying to ",
+                        options_.doing, ", for up to ", options_.limit.count(), " s\n");
   }
   return false;
 }

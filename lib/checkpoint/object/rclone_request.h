@@ -24,12 +24,14 @@ class StallTimer {
 
   [[nodiscard]] const std::string& doing() const { return options_.doing; }
   [[nodiscard]] bool is_optional() const { return options_.optional.has_value(); }
+  void note_cause(std::string cause) { cause_ = std::move(cause); }
   void note_progress();
   /// Whether the descriptor became readable within a short while. With -1, it only waits.
   bool wait_for(int descriptor);
 
  private:
   Options options_;
+  std::string cause_ = "check the network and the endpoint";
   Duration stalled_{};
   Duration reported_{};
 };

@@ -47,6 +47,23 @@ def command(xlaunch):
     return run
 
 
+@pytest.fixture
+def check_contract(xlaunch):
+    """Runs tests/lib/checkpoint/store.cpp under a URL."""
+
+    def run(url):
+        done = subprocess.run(
+            [xlaunch.with_name("unit_tests"), "-tc=store:*OnDiskOrAtUrl*"],
+            env=os.environ | {"TEST_STORE_URL": url},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return run
+
+
 class Driver:
     """tests/unit/store_driver.cpp. Calling it gives the result of a command that must succeed."""
 

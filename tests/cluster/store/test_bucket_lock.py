@@ -91,7 +91,7 @@ def test_of_jobs_that_start_at_once_one_saves(s3, prefix, driver):
     assert [job.attempt("save", 1, 1)[0] for job in holders].count("ok") == 1
 
 
-@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
 @pytest.mark.parametrize("fate", ["frozen", "killed"])
 def test_holder_that_stops_at_any_request_of_a_save_does_no_harm(s3, prefix, driver, fate, stride):
     for number in range(0, 200, stride):

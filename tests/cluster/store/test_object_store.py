@@ -35,15 +35,8 @@ def has_ended(pid):
         return True
 
 
-def test_contract_of_every_store(s3, prefix, xlaunch):
-    done = subprocess.run(
-        [xlaunch.with_name("unit_tests"), "-tc=store:*OnDiskOrAtUrl*"],
-        env=os.environ | {"TEST_STORE_URL": s3.url(prefix)},
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_contract_of_every_store(s3, prefix, check_contract):
+    check_contract(s3.url(prefix))
     assert any(key.endswith("step-000000005-3/manifest.json") for key in s3.keys(prefix))
     assert spooled() == []
 
@@ -91,7 +84,7 @@ def test_reads_fetch_only_their_range_and_only_once(s3, prefix, driver, command)
         relay.on_request = lambda *request: requests.append(request)
         for start, count in ranges:
             assert reader("read", "file", start, count) == text[start : start + count]
-        assert relay.bytes_served < 130_000
+        assert relay.bytes_served < 2 * 101_000 + 30_000  # with read-ahead, and headers
         assert len(requests) < len(ranges)
 
     size = sum(file.stat().st_size for file in build("out", weights(0, 100_000)).iterdir())
@@ -147,6 +140,13 @@ def test_credentials_come_from_files_and_are_never_shown(s3, prefix, command, mo
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     errors += [command("info", url, code=1).stderr]
+    with socket.socket() as closed:  # stands in for an instance's service, off the cloud
+        closed.bind(("127.0.0.1", 0))
+        service = {
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "AWS_EC2_METADATA_DISABLED": "false",
+        }
+        errors += [command("info", url, code=1, env=service).stderr]
 
     folder = Path.home() / ".aws"
     folder.mkdir()
@@ -191,7 +191,7 @@ def test_large_upload_is_at_low_priority_and_outlives_its_rclone(s3, prefix, dri
 
     def end_rclone(_, target):
         if "partNumber=" in target and next(parts) == 0:
-            [rclone] = job.rclones()
+            rclone = max(job.rclones(), key=lambda pid: os.getpriority(os.PRIO_PROCESS, pid))
             threads = os.listdir(f"/proc/{rclone}/task")
             priorities.extend(os.getpriority(os.PRIO_PROCESS, int(each)) for each in threads)
             os.kill(rclone, number)
@@ -206,11 +206,24 @@ def test_read_goes_on_where_it_was_broken_off(s3, prefix, driver):
     text = random.Random(0).randbytes(8 * MIB).hex()
     s3.put(f"{prefix}/file", text.encode())
     with s3.relay() as relay:
-        relay.cut_after = MIB
-        assert (
-            driver(s3.url(prefix), env=relay.env)("read", "file", 3, 9 * MIB) == text[3:][: 9 * MIB]
-        )
-        assert relay.cut_after is None
+        cuts = []
+
+        def cut_once(data):
+            return data if cuts or relay.bytes_served < MIB else cuts.append(relay.bytes_served)
+
+        relay.on_answer = cut_once
+        reader = driver(s3.url(prefix), env=relay.env)
+        assert reader("read", "file", 3, 9 * MIB) == text[3:][: 9 * MIB]
+        assert cuts
+
+
+def test_dropped_connections_are_retried(s3, prefix, driver):
+    with s3.relay() as relay:
+        answers = itertools.count(1)
+        relay.on_answer = lambda data: None if next(answers) in (1, 3, 6, 15) else data
+        job = driver(s3.url(prefix), env=relay.env)
+        job("lock")
+        job("verify", job("save", 1, 1))
 
 
 def test_paused_store_is_reported_and_waited_for(s3, prefix, driver):
@@ -263,5 +276,16 @@ def test_next_holder_clears_an_unfinished_upload(s3, prefix, driver):
     first.kill()
     is_killed.set()
     s3.request("POST", f"{prefix}/mine", {"uploads": ""})
-    driver(s3.url(prefix))("lock")
+
+    def add_date(data):
+        """Unlike S3, SeaweedFS gives an upload no date, and rclone leaves such a one alone."""
+        if b"<Upload>" not in data:
+            return data
+        spare = b"<Delimiter></Delimiter><EncodingType></EncodingType>"
+        date = b"<Initiated>2020-01-01T00:00:00Z</Initiated>".ljust(len(spare))
+        return data.replace(spare, b"").replace(b"<Upload>", b"<Upload>" + date, 1)
+
+    with s3.relay() as relay:
+        relay.on_answer = add_date
+        driver(s3.url(prefix), env=relay.env)("lock")
     assert s3.unfinished_uploads(prefix) == [f"{prefix}/mine"]

@@ -69,7 +69,7 @@ struct InMemory : StoreFixture {
   InMemory() : StoreFixture{std::make_shared<MemoryStore>(), "memory://bucket/run"} {}
 };
 
-/// tests/cluster/store/test_object_store.py runs these again with the URL of a real server.
+/// tests/cluster/store/ runs these again with the URL of a server.
 struct OnDiskOrAtUrl : OnDisk {
   OnDiskOrAtUrl() {
     const auto url = lookup(current_environment(), "TEST_STORE_URL");
