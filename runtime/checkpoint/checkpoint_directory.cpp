@@ -44,14 +44,14 @@ std::string CheckpointDirectory::on_rank_0(const std::string& doing, const RankA
 void CheckpointDirectory::require_same_store() {
   if (world_->size() == 1) return;
   const std::string name = folder();
+  // An object store never reuses the name of an abandoned save; there the lock has left its files.
   const store::Location probe =
-      folder() / on_rank_0("writing to " + name, [&] { return at_.writer->begin(0).filename(); });
+      is_remote() ? folder() : folder() / on_rank_0("writing to " + name, [&] {
+                                 return at_.writer->begin(0).filename();
+                               });
   const auto sees =
       on_all("looking into " + name, [&] { return at_.store->stat(probe).exists ? "yes" : ""; });
-  on_rank_0("writing to " + name, [&] {
-    at_.writer->abandon(probe);
-    return "";
-  });
+  if (at_.writer && !is_remote()) at_.writer->abandon(probe);
   std::vector<int> blind;
   for (int rank = 0; rank < world_->size(); ++rank) {
     if (sees[rank].empty()) blind.push_back(rank);
