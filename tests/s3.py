@@ -25,12 +25,11 @@ KEY_ID = "test-key-id-7f3a"
 SECRET = "test-secret-91c4e7"
 
 # The parts of a server find each other by sockets with fixed names in /tmp, so each has its own.
-# With more than one volume at a time, it would stall for 15 s after it starts.
 START = """
 cd "$1"
 mount --bind "$2" /tmp
 shift 2
-WEED_MASTER_VOLUME_GROWTH_COPY_1=1 exec ./weed "$@"
+exec ./weed "$@"
 """
 
 
@@ -111,7 +110,7 @@ class Relay:
 
 
 class S3Server(Relay):
-    """A context manager. It takes some seconds to start, so share one, with a prefix for each test.
+    """A context manager. It takes 15 s to start, so share one, with a prefix for each test.
 
     Its own methods for objects go through curl, and are not counted.
     """
@@ -148,7 +147,8 @@ class S3Server(Relay):
                 )
             wait_for(self.is_listening)
             self.request("PUT", "")
-            self.put("ready", b"x" * 4096)  # waits for the first volume
+            for _ in range(2):  # after the first write, it takes none until it is 15 s old
+                self.put("ready", b"x" * 4096)
         except BaseException:
             self.close()
             raise
