@@ -35,9 +35,10 @@ class Etcd:
 
     def start(self):
         """With the data that it had, if any."""
+        address = "0.0.0.0" if self.through else "127.0.0.1"
         options = {
             "data-dir": self.folder / "data",
-            "listen-client-urls": f"http://{'0.0.0.0' if self.through else '127.0.0.1'}:{self.port}",
+            "listen-client-urls": f"http://{address}:{self.port}",
             "advertise-client-urls": f"http://{self.endpoint}",
             "listen-peer-urls": self.peer_url,
             "initial-advertise-peer-urls": self.peer_url,

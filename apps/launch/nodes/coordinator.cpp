@@ -63,14 +63,11 @@ void Coordinator::advance(const Poller& poller) {
   std::erase_if(peers_, [&](const Peer& peer) {
     return peer.connection.close_reason() || (peer.was_told_to_exit && !closing_);
   });
-  if (listener_) {
-    for (Listener::JoinRequest& request : listener_->advance(poller))
-      admit(*listener_, std::move(request));
-  }
+  if (listener_) admit_all(*listener_, poller);
+  if (is_closed_) listener_.reset();
   const bool is_suspended = broadcast_suspension();
   if (closing_) {
     advance_closing(*closing_);
-    if (is_closed_) listener_.reset();
   } else if (tracker_) {
     advance_attempt(*tracker_, is_suspended);
   } else if (round_) {
@@ -239,7 +236,7 @@ void Coordinator::hand_over(const std::string& report, int exit_code) {
   const auto staying = std::ranges::count_if(peers_, [](const Peer& peer) {
     return !peer.is_coordinator && !peer.is_leaving && !peer.was_told_to_exit;
   });
-  if (!election_ || staying == 0) {
+  if (election_ == nullptr || staying == 0) {
     end(report, exit_code);
     return;
   }

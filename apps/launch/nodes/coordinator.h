@@ -42,6 +42,7 @@ class Coordinator {
   };
 
   // coordinator_peers.cpp: launchers that come and go.
+  void admit_all(Listener& listener, const Poller& poller);
   void admit(Listener& listener, Listener::JoinRequest request);
   void receive_from(Peer& peer, const Poller& poller);
   void on_leaving(Peer& peer, const Message& message);
@@ -66,7 +67,7 @@ class Coordinator {
 
   [[nodiscard]] int count() const { return static_cast<int>(peers_.size()); }
   [[nodiscard]] int max_restarts() const { return job_.plan.workers.front().place.max_restarts; }
-  [[nodiscard]] bool is_recorded() const { return !election_ || election_->is_written(); }
+  [[nodiscard]] bool is_recorded() const { return election_ == nullptr || election_->is_written(); }
   [[nodiscard]] Instant close_deadline() const;
   [[nodiscard]] Seconds setting(std::string_view key) const;
 

@@ -8,6 +8,11 @@
 
 namespace xlaunch {
 
+void Coordinator::admit_all(Listener& listener, const Poller& poller) {
+  for (Listener::JoinRequest& request : listener.advance(poller))
+    admit(listener, std::move(request));
+}
+
 void Coordinator::admit(Listener& listener, Listener::JoinRequest request) {
   if (closing_) {
     // With etcd, the launcher learns there what has become of the job.
@@ -76,7 +81,7 @@ void Coordinator::on_leaving(Peer& peer, const Message& message) {
   const std::string why =
       peer.name() + (message.has("error") ? " is stopping on an error of its launcher."
                                           : concat(" got ", signal_name(signal), '.'));
-  const bool is_needed = (peer.is_coordinator && !election_) || !rendezvous_.is_elastic();
+  const bool is_needed = (peer.is_coordinator && election_ == nullptr) || !rendezvous_.is_elastic();
   const int own_code = signal == SIGUSR1 ? kExitPreempted : exit_code_of_signal(signal);
   const int exit_code = signal == SIGUSR1 ? own_code : last_exit_code_.value_or(own_code);
   if (closing_) {

@@ -92,8 +92,7 @@ void Election::check_coordinator(const JobKeys::View& view) {
 void Election::consider_claim(const JobKeys::View& view) {
   const bool is_member = !followed_.empty();
   if (is_member && view.record) find_ending(*view.record);
-  if (ending_ || has_withdrawn_) return;
-  if (is_held(view) && !(is_followed_dead_ && view.record->coordinator == followed_)) return;
+  if (ending_ || has_withdrawn_ || coordinator() != nullptr) return;
   const bool is_unfinished = view.record && !view.record->progress.exit_code;
   if (!is_member && is_unfinished && vacancy() < kNewcomerPatience) return;
   claim_ = make_claim(view.record);
