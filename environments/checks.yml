@@ -7,6 +7,7 @@ dependencies:
   - pytorch=2.14.1=cpu_*
   - numpy=2
   - safetensors
+  - pyyaml
   - pytest
   - pytest-xdist>=3.8
   - clang-tools=22.1
