@@ -132,10 +132,8 @@ void refuse_unused_ssh_flags(const CommandLine& line) {
 std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& options,
                                      const Environment& inherited) {
   Settings settings = options.settings;
-  // With both, this launcher is one of the nodes.
-  if (!line.has("rdzv-endpoint") || !is_given_directly(settings, "cluster.nodes")) {
-    apply_allocated_hosts(inherited, settings);
-  }
+  // A launcher that meets others through etcd is itself one of the nodes.
+  if (!options.rendezvous.etcd) apply_allocated_hosts(inherited, settings);
   const std::vector<SshHost> hosts = read_hosts(settings);
   if (hosts.empty()) {
     refuse_unused_ssh_flags(line);
