@@ -2,11 +2,14 @@
 
 import json
 import os
+import pty
 import random
+import shlex
 import subprocess
 from pathlib import Path
 
-from jobs import sh
+import pytest
+from jobs import PATIENCE, sh
 from slurm_cluster import log
 from small_gpt import assert_as_undisturbed, small_gpt
 
@@ -37,6 +40,70 @@ def test_a_batch_or_salloc_shell_is_not_a_task(slurm, xlaunch):
     job = slurm.run("sbatch", "--parsable", "-N2", "-n4", "/dev/stdin", *train, input=script)
     assert slurm.wait_for_end(job.stdout.strip()) == "COMPLETED"
     assert "Training on 1 x" in log(job.stdout.strip())
+
+
+def in_terminal(slurm, *command, typed=""):
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", buffering=0) as keyboard, open(theirs, "rb") as terminal:
+        streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+        process = slurm.login.start(*command, env=slurm.environment(), **streams)
+        keyboard.write(typed.encode())
+        assert process.wait(PATIENCE) == 0
+
+
+def test_a_pty_shell_is_alone_and_its_srun_is_one_job(slurm, xlaunch):
+    launch = shlex.join([str(xlaunch), "run", *PLACE])
+    train = shlex.join(map(str, [*small_gpt(xlaunch, "out"), "--steps", 1]))
+    Path("typed").write_text(f"""
+        {launch} >alone
+        setsid --wait {launch} >detached
+        srun --overlap {launch} >step
+        srun --overlap --unbuffered {train} >trained
+    """)
+    in_terminal(slurm, "srun", "-N2", "--pty", "bash", "--norc", typed=". ./typed; exit\n")
+    assert Path("alone").read_text() == Path("detached").read_text() == "node1 0/1\n"
+    assert places(Path("step").read_text()) == ["node1 0/2", "node2 1/2"]
+    output = Path("trained").read_text()
+    assert output.count("Training on") == output.count("Training on 2 x") == 1
+
+
+def test_the_tasks_of_srun_pty_are_one_job(slurm, xlaunch):
+    in_terminal(slurm, "srun", "-N2", "--pty", xlaunch, "run", *sh("touch $RANK-of-$WORLD_SIZE"))
+    assert sorted(map(str, Path().glob("*-of-*"))) == ["0-of-2", "1-of-2"]
+
+
+@pytest.mark.parametrize("submitter", ["task", "worker", "mpi-rank"])
+def test_a_script_that_a_step_submits_has_its_own_allocation(slurm, require, xlaunch, submitter):
+    launch = shlex.join([str(xlaunch), "run", *PLACE])
+    train = shlex.join(map(str, [*small_gpt(xlaunch, "out"), "--steps", 1]))
+    Path("next").write_text(f"""#!/bin/sh -e
+        {launch} >alone
+        srun -N2 -n2 {launch} >step
+        exec {train}
+    """)
+    starter = ["srun", "-N2", "--mpi=pmi2", *([xlaunch, "run"] if submitter == "worker" else [])]
+    if submitter == "mpi-rank":
+        require("mpirun.openmpi")
+        starter = ["salloc", "-N2", "mpirun.openmpi", "--allow-run-as-root", "--bind-to", "none"]
+        starter += ["--mca", "orte_tmpdir_base", "/run"]
+    submit = sh('[ "$(hostname)" = node1 ] || sbatch --parsable -N2 next')
+    job = slurm.run(*starter, *submit).stdout.strip()
+    assert slurm.wait_for_end(job) == "COMPLETED", log(job)
+    assert Path("alone").read_text() == "node1 0/1\n"
+    assert places(Path("step").read_text()) == ["node1 0/2", "node2 1/2"]
+    assert "Training on 1 x" in log(job)
+
+
+def test_salloc_from_a_step_has_its_own_allocation(slurm, xlaunch):
+    allocate = sh('[ "$SLURM_PROCID" = 1 ] || exec salloc -N2 "$@"')
+    output = slurm.run("srun", "-N2", *allocate, "-", xlaunch, "run", *PLACE).stdout
+    assert places(output) == ["node1 0/1"]
+
+
+def test_hydra_in_a_job_needs_no_address(slurm, xlaunch, servers_dir):
+    hydra = [servers_dir / "mpiexec.hydra", "-ppn", 1]
+    output = slurm.run("salloc", "-N2", *hydra, xlaunch, "run", *PLACE).stdout
+    assert places(output) == ["node1 0/2", "node2 1/2"]
 
 
 def test_several_launchers_on_a_node_are_refused(slurm, xlaunch):
@@ -70,7 +137,7 @@ def test_a_program_started_by_srun_finds_its_ranks(slurm, xlaunch, launcher):
 
 def test_tasks_may_be_uneven_and_dealt_round_the_nodes(slurm, xlaunch):
     train = [*small_gpt(xlaunch, "out"), "--steps", 2]
-    output = slurm.run("srun", "-N2", "-n3", "--distribution=cyclic", *train).stdout
+    output = slurm.run("srun", "-N2", "-n3", "--distribution=cyclic", "--mpi=pmi2", *train).stdout
     assert output.count("Training on 3 x") == 1
 
 

@@ -83,6 +83,14 @@ def test_train_gpt_gives_the_result_of_an_undisturbed_run(start, launcher, xlaun
     assert weights("out") == weights("straight")
 
 
+def test_the_script_of_a_pbs_job_starts_its_nodes(start):
+    Path("nodes").write_text("node1\nnode1\nnode2\nnode2\n")
+    job_script = {"PBS_JOBID": "7.server", "PBS_NODEFILE": "nodes", "PBS_TASKNUM": "1"}
+    job = start(*sh("echo $(hostname) $RANK/$WORLD_SIZE"), hosts=None, env=job_script)
+    assert job.finish() == 0, job.text
+    assert sorted(job.text.splitlines()) == ["node1 0/2", "node2 1/2"]
+
+
 def test_folder_arguments_settings_and_chosen_variables_arrive(start, tmp_path):
     folder = tmp_path / "it's a $HOME; folder"
     folder.mkdir()

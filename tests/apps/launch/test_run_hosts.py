@@ -23,6 +23,14 @@ def test_hostfile_forms(launcher, encoding):
     assert sessions(launcher, "--hostfile", "hosts") == expected
 
 
+def test_repeated_hosts_are_counted(launcher):
+    Path("xlaunch.toml").write_text("hardware.processes = 5")
+    Path("hosts").write_text("b\na\nB\nc\nb\na\nd:4\n")
+    assert sessions(launcher, "--hostfile", "hosts") == [("b", 3), ("a", 2), ("c", 1), ("d", 4)]
+    assert sessions(launcher, "--hosts", "a,a,b") == [("a", 2), ("b", 1)]
+    assert sessions(launcher, "--hosts", "a,a,b", "-n", 3) == [("a", 3), ("b", 3)]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -32,7 +40,9 @@ def test_hostfile_forms(launcher, encoding):
         ("a:2 slots=2", "cannot read"),
         ("a b", "cannot read"),
         ("-oProxyCommand=x", "cannot read"),
-        ("a\nb\nA", "hosts:3: A is named twice"),
+        ("a:2\nb\nA", "hosts:3: A is named twice"),
+        ("a\nme@a", "hosts:2: a is named twice"),
+        pytest.param("a\n" * 1025, "hosts:1025: a cannot have over 1024", id="slots"),
         ("# nothing", "names no host"),
         ("localhost\nb", "cannot reach the first as localhost"),
         pytest.param("\n".join(f"h{n}" for n in range(1025)), "at most 1024", id="many"),
