@@ -146,18 +146,20 @@ TEST_CASE("a rank of each starter finds its place") {
   const std::string jsrun =
       "JSM_NAMESPACE_RANK=3 JSM_NAMESPACE_SIZE=4 JSM_NAMESPACE_LOCAL_RANK=1 "
       "JSM_NAMESPACE_LOCAL_SIZE=2 ";
+  const std::string mvapich =
+      "MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_LOCAL_RANK=1 "
+      "MV2_COMM_WORLD_LOCAL_SIZE=2 MV2_NODE_ID=1 MV2_NUM_NODES_IN_JOB=2 PMI_ID=3 "
+      "MASTER_ADDR=a";
+  const std::string flux =
+      "FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_NNODES=2 PMI_RANK=3 "
+      "MASTER_ADDR=a";
   const std::string hydra = "PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 ";
   for (const std::string& words : std::vector<std::string>{
            pals + "PALS_NODEID=1 PMI_RANK=3 PMI_SIZE=4 MASTER_ADDR=a",
            pals + "PALS_NODEID=1 PMIX_RANK=3 WORLD_SIZE=4 MASTER_ADDR=a",
            jsrun + "LSB_MCPU_HOSTS=l5+1+a+42+b+42",
            hydra + "SLURM_JOB_ID=1 SLURM_JOB_NODELIST=a,b PMI_JOBID=1.0",
-           hydra + "LSF_PM_TASKID=2 LSB_HOSTS=a+a+b+b",
-           "MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_LOCAL_RANK=1 "
-           "MV2_COMM_WORLD_LOCAL_SIZE=2 MV2_NODE_ID=1 MV2_NUM_NODES_IN_JOB=2 PMI_ID=3 "
-           "MASTER_ADDR=a",
-           "FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_NNODES=2 PMI_RANK=3 "
-           "MASTER_ADDR=a",
+           hydra + "LSF_PM_TASKID=2 LSB_HOSTS=a+a+b+b", mvapich, flux,
            "PMI_RANK=3 PMI_SIZE=4 PMI_LOCAL_RANK=1 PMI_LOCAL_SIZE=2 MASTER_ADDR=a",
            "PMIX_RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=a",
            "ALPS_APP_PE=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=a",
