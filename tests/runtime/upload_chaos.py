@@ -74,11 +74,13 @@ def errors():
     return Path("errors").read_text()
 
 
-def named(launcher, name):
+def named(launcher, name, rank=None):
     found = []
     for pid in launcher.living():
         with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/comm").read_text() == name + "\n":
+            variables = Path(f"/proc/{pid}/environ").read_text().split("\0")
+            is_of_rank = rank is None or f"RANK={rank}" in variables
+            if is_of_rank and Path(f"/proc/{pid}/comm").read_text() == name + "\n":
                 found.append(pid)
     return found
 
@@ -114,8 +116,8 @@ def upload_chaos(launcher, relay, url, kills, seed):
         uploads, moment = relay.on_request, rng.choice(MOMENTS)
         uploads.hold(moment, job)
         pids = {
-            "rank": [rng.choice(named(launcher, "train_gpt"))],
-            "rclone": named(launcher, "rclone"),
+            "rank": named(launcher, "train_gpt", rng.randrange(2)),
+            "rclone": named(launcher, "rclone", int(moment == MOMENTS[1])),  # the request's sender
             "launcher": [job.pid],
         }[victim]
         assert pids

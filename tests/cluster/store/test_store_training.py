@@ -12,10 +12,12 @@ import uuid
 from pathlib import Path
 
 import pytest
+from cloud_stand_ins import Azure, Google, StandIn
 from jobs import PATIENCE, free_port, wait_for
 from runtime.results import losses, metrics
 from runtime.upload_chaos import named, upload_chaos
 from s3 import KEY_ID, SECRET
+from test_other_clouds import azure_connection, google_emulator
 
 pytestmark = pytest.mark.xdist_group("object_stores")
 
@@ -128,6 +130,19 @@ def test_new_machines_resume_with_the_whole_curve(run):
     assert [path for path in Path().glob("node*/cache/**/*") if path.is_file()] == []
 
 
+@pytest.mark.parametrize(
+    ("scheme", "handler", "variables"),
+    [("gs", Google, google_emulator), ("az", Azure, azure_connection)],
+)
+def test_it_resumes_from_stand_ins_of_the_other_clouds(run, scheme, handler, variables):
+    run.url = f"{scheme}://bucket/run"
+    with StandIn(handler) as cloud:
+        run.train(2, 5, env=variables(cloud.endpoint))
+        new_machines()
+        assert "resumed at step 5" in run.train(2, 9, env=variables(cloud.endpoint))
+    assert losses(OUT) == run.straight(2, 9)
+
+
 def test_a_long_log_is_uploaded_once(run):
     run.server.upload(FIXTURES / "checkpoint-v1", run.prefix)  # which holds no log
     padding = "x" * 300_000
@@ -234,7 +249,7 @@ def test_a_rank_that_freezes_during_an_upload_is_named(run):
     with run.holding("rank-00001") as is_held:
         job = run.start(2, 3, flags=["--hang-timeout", HANG_TIMEOUT])
         assert is_held.wait(PATIENCE)
-        os.kill(max(named(run.launcher, "train_gpt")), signal.SIGSTOP)
+        os.kill(*named(run.launcher, "train_gpt", 1), signal.SIGSTOP)
         assert "is stopped" in run.finish(job, 124)
 
 
