@@ -87,7 +87,7 @@ def test_node_0_is_lost_and_the_store_pauses(
         assert exit_codes(nodes.values()) == [0, 0]
 
         def listing():
-            return launcher.run("list", server.url(prefix), command="checkpoint", env=server.env)
+            return launcher.run("info", server.url(prefix), command="checkpoint", env=server.env)
 
         saved = listing().stdout
         assert f"step-{steps:09}" in saved
