@@ -139,6 +139,11 @@ std::optional<SshPlan> make_ssh_plan(const CommandLine& line, const RunOptions& 
     refuse_unused_ssh_flags(line);
     return std::nullopt;
   }
+  if (options.rendezvous.etcd) {
+    throw UsageError(
+        "a job through ssh cannot use etcd; start a launcher on each of the allocation's nodes, "
+        "with --nnodes and --rdzv-endpoint");
+  }
   if (options.rendezvous.is_host)
     throw UsageError("the first host coordinates, so leave out is_host");
   const int count = static_cast<int>(hosts.size());

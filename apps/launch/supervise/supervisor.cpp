@@ -76,14 +76,14 @@ int run_single_node(const Job& job, EventLoop& loop) {
   const WorkerPlace& node = job.plan.workers.front().place;
   Attempt attempt{.run_id =
                       job.plan.picks_run_id ? random_token().substr(0, kRunIdDigits) : node.run_id};
-  attempt.identity.job = random_token();
+  const JobAttempt first = job.plan.rendezvous.first_attempt.value_or(JobAttempt{random_token()});
   attempt.log_folder = make_log_folder(job.output, attempt.run_id, loop.console());
   ReservedPort port =
       job.plan.picks_port ? ReservedPort::any_free() : ReservedPort::exactly(node.master_port);
   int quick_failures = 0;
   while (true) {
     attempt.port = port.number();
-    attempt.identity.generation = attempt.number;
+    attempt.identity = {first.job, first.generation + attempt.number};
     const Instant start = Clock::now();
     const auto [exit_code, may_restart, was_asked_too_late] = run_attempt(job, attempt, loop);
     if (!may_restart || attempt.restart_count == node.max_restarts) return exit_code;

@@ -93,3 +93,22 @@ def test_what_cannot_be_honoured_is_refused(launcher, flags, reason):
     result = launcher.run("--dry-run", *flags, "true")
     assert result.returncode == 2
     assert reason in result.stderr
+
+
+def test_port_0_is_a_free_one(launcher):
+    result = launcher.run("--master_port", 0, "printenv", "MASTER_PORT")
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout) not in (0, 29500)
+
+
+def test_one_node_carries_on_the_job_that_its_driver_names(launcher):
+    result = launcher.run("printenv", "XLAUNCH_ATTEMPT", env={"XLAUNCH_ATTEMPT": "token,5"})
+    assert result.stdout == "token,5\n"
+
+
+def test_the_hosts_of_an_allocation_do_not_replace_etcd(launcher, tmp_path):
+    (tmp_path / "nodes").write_text("a\nb\n")
+    env = {"PBS_JOBID": "1.server", "PBS_NODEFILE": str(tmp_path / "nodes")}
+    result = launcher.run("--dry-run", *ETCD[1:], "--rdzv-endpoint=c", "true", env=env)
+    assert result.returncode == 2
+    assert "cannot use etcd" in result.stderr
