@@ -42,6 +42,10 @@ struct ProbeJob {
 
 void report_config(const CommandLine& line, const Environment& environment, Findings& findings) {
   const auto flag = line.find("config");
+  if (!line.accelerate_file.empty()) {
+    findings.fact("accelerate file", line.accelerate_file);
+    if (!flag) return;
+  }
   const auto file = flag ? fs::path(flag->text) : find_config_file(environment);
   findings.fact("config file", file ? file->string() : "none; `xlaunch config` writes one");
 }

@@ -8,6 +8,7 @@
 #include "apps/common/process/program.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
+#include "lib/contract/allocation.h"
 
 namespace xlaunch::sweep {
 namespace {
@@ -23,7 +24,14 @@ std::vector<std::string> numbered(std::string_view prefix, std::size_t count) {
 }  // namespace
 
 Resources resources_of(const Run& run, const Hardware& hardware, const Environment& environment) {
-  if (make_ssh_plan(run.line, run.options, environment)) return {.is_exclusive = true};
+  // Runs share this machine. They take the hosts of a PBS or LSF job only if they ask for nodes.
+  std::vector<std::string> flags;
+  if (find_allocation(environment) && read_hosts(run.options.settings).empty() &&
+      run.options.settings.integer("cluster.nodes") == 1) {
+    flags = {"--nnodes=1"};
+  } else if (make_ssh_plan(run.line, run.options, environment)) {
+    return {.is_exclusive = true};
+  }
   const LaunchPlan plan = make_plan(run.options, hardware, environment);
   if (plan.has_other_nodes()) {
     throw UsageError(
@@ -40,7 +48,8 @@ Resources resources_of(const Run& run, const Hardware& hardware, const Environme
   Resources needs{.devices = numbered("core ", hardware.cores),
                   .count = plan.workers.size(),
                   .is_on_gpus = device == "cuda",
-                  .is_exclusive = !plan.picks_port};
+                  .is_exclusive = !plan.picks_port,
+                  .flags = flags};
   if (needs.is_on_gpus) {
     needs.devices = settings.text("hardware.gpus") == "all" ? numbered("", hardware.gpus.size())
                                                             : settings.list("hardware.gpus");

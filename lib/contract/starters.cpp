@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <iostream>
 
 #include "lib/base/crc32c.h"
 #include "lib/contract/integer_variable.h"
@@ -28,6 +30,13 @@ bool is_one_of_several(const std::string& stem, std::int64_t rank, const Environ
     if (size) return *size > 1 && rank < *size;
   }
   return stem.find("MPI_") != std::string::npos || stem.starts_with("MPI") || stem.ends_with("MPI");
+}
+
+/// Whether nothing but X_RANK and X_SIZE speaks for a starter, which a program's own can match.
+bool may_be_the_programs(const std::string& stem, const Environment& environment) {
+  const auto has = [&](const char* ending) { return lookup(environment, stem + ending); };
+  return has("_RANK") && has("_SIZE") && !has("_LOCAL_RANK") && !stem.ends_with("WORLD") &&
+         stem.find("MPI") == std::string::npos;
 }
 
 }  // namespace
@@ -66,11 +75,15 @@ void refuse_unknown_starter(const Applicant& applicant) {
     const auto stem = stem_of_rank(name);
     const std::int64_t rank = parse_integer(text).value_or(-1);
     if (!stem || rank < 0 || !is_one_of_several(*stem, rank, applicant.environment)) continue;
-    throw UsageError(concat(
+    const std::string message = concat(
         name, '=', rank, " looks like a rank of a starter that xlaunch does not know; give each ",
         applicant.is_launcher ? "launcher --nnodes, --node-rank and --master-addr"
                               : "process RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT",
-        ", or ", applicant.way_to_run_alone()));
+        ", or ", applicant.way_to_run_alone());
+    if (!may_be_the_programs(*stem, applicant.environment)) throw UsageError(message);
+    static std::atomic<bool> has_said = false;
+    if (!has_said.exchange(true))
+      std::cerr << concat("xlaunch: ", message, ". Going on as a job of its own\n");
   }
 }
 

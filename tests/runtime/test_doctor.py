@@ -50,6 +50,15 @@ def test_it_reduces_with_the_current_settings(doctor):
     assert not lines(output, "FIX")
 
 
+def test_it_names_the_accelerate_file_that_stands_for_ours(doctor):
+    Path("xlaunch.toml").write_text("[hardware]\nprocesses = 3\n")
+    Path("theirs.yaml").write_text("distributed_type: MULTI_CPU\nnum_processes: 2\n")
+    output = report(doctor("--config_file", "theirs.yaml"), 0)
+    assert "2 x cpu" in output
+    assert "theirs.yaml" in lines(output, "ok")
+    assert "xlaunch.toml" not in output
+
+
 def test_two_nodes_meet(doctor):
     port = free_port()
     first, second = (doctor(*on_node(rank, port)) for rank in (0, 1))

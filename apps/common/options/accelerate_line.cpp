@@ -85,6 +85,7 @@ class AccelerateLine {
       file_ = default_accelerate_config(environment);
       translation_.notes.push_back(concat("like accelerate, this reads ", file_.string()));
     }
+    translation_.line.accelerate_file = file_;
     if (!file_.empty()) fields_ = read_accelerate_fields(file_);
   }
 

@@ -27,6 +27,7 @@ struct CommandLine {
   std::vector<FlagValue> repeated;  // of the flags that may be given again, in their order
   /// In place of the config file, when the line has flags of another tool.
   std::optional<Settings> config;
+  std::string accelerate_file;  // if one went into that
 
   [[nodiscard]] bool has(std::string_view flag) const { return flags.contains(flag); }
   [[nodiscard]] std::optional<FlagValue> find(std::string_view flag) const;

@@ -136,3 +136,9 @@ def test_a_rank_that_the_launcher_does_not_use_is_mentioned(launcher):
     result = launcher.run("--dry-run", "true", env=variables("RANK=1 WORLD_SIZE=2"))
     assert result.returncode == 0
     assert "give them as --node-rank and --nnodes" in result.stderr
+
+
+def test_a_pair_that_may_be_the_programs_own_only_gets_a_warning(launcher):
+    result = launcher.run("true", env=variables("ADAPTER_RANK=8 ADAPTER_SIZE=64"))
+    assert result.returncode == 0
+    assert result.stderr.count("ADAPTER_RANK=8 looks like a rank") == 1

@@ -154,3 +154,10 @@ def test_a_record_of_the_first_format_is_read_and_others_are_refused(sweep):
     (folder / "xlaunch.json").write_text(record)
     assert sweep("--arg", "a=1", "false").returncode == 0
     assert results()[1] == ["4", "4"]
+
+
+def test_runs_stay_on_this_host_of_an_allocation(launcher):
+    Path("nodes").write_text("first.invalid\nsecond.invalid\n")
+    env = {"PBS_NODEFILE": str(Path("nodes").resolve()), "XLAUNCH_SSH_COMMAND": "false"}
+    assert launcher.run(*GRID, *PRODUCT, command="sweep", env=env).returncode == 0
+    assert results() == PRODUCTS

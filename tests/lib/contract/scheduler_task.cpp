@@ -189,7 +189,7 @@ TEST_CASE("a rank that cannot know its job is refused, and told what to set") {
            {"LSF_PM_TASKID=3 LSB_HOSTS=a+b", "which of the 2 slot(s)"},
            {"LSF_PM_TASKID=1 LSB_MCPU_HOSTS=a+2+b", "not a list like"},
            {"MP_CHILD=0 MP_PROCS=2", "MP_CHILD=0 looks like a rank"},
-           {"HOROVOD_RANK=1 HOROVOD_SIZE=2", "does not know"},
+           {"HOROVOD_RANK=1 HOROVOD_SIZE=2 HOROVOD_LOCAL_RANK=1", "does not know"},
            {"MVP_COMM_WORLD_RANK=0 MVP_COMM_WORLD_SIZE=2", "does not know"},
            {"OMPI_COMM_WORLD_RANK=0", "does not know"}}) {
     const Environment environment = recorded(words);
