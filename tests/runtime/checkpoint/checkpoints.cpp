@@ -248,7 +248,7 @@ TEST_CASE("a model's file loads under any sharding") {
 
 TEST_CASE("a URL with no store is refused on every rank, and makes no folder") {
   const Bench bench({});
-  CHECK_ERROR(bench.runtime->checkpoints("ftp://b/x", bench.model), "ftp://b/x");
+  CHECK_ERROR(bench.runtime->checkpoints("ftp://b/x", bench.model), "cannot be kept at ftp://");
   CHECK_ERROR(bench.runtime->open_log("ftp://b/x"), "ftp://b/x");
   CHECK_ERROR(bench.model.save("ftp://b/x"), "ftp://b/x");
   CHECK_FALSE(fs::exists("ftp:"));
