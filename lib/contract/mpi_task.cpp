@@ -120,8 +120,7 @@ class MpiRank {
     place.rank = required(starter_.rank, place.world_size - 1);
     place_on_node(place);
     if (place.nodes > 1) find_master(place);
-    const auto id = lookup(environment_, first_set(environment_, starter_.job_id));
-    name_job(place, "mpi-" + id.value_or("job"));
+    name_job(place, "mpi-" + job_id(place.nodes));
     return place;
   }
 
@@ -139,6 +138,15 @@ class MpiRank {
     const std::string name = first_set(environment_, names);
     return applicant_.required_integer(name.empty() ? names.substr(0, names.find(' ')) : name,
                                        sign_, 0, max);
+  }
+
+  /// Small jobs share nodes. A scheduler's id tells them apart, but may not reach other nodes.
+  [[nodiscard]] std::string job_id(int nodes) const {
+    if (auto id = lookup(environment_, first_set(environment_, starter_.job_id))) return *id;
+    if (nodes > 1) return "job";
+    if (auto id = lookup(environment_, "SLURM_JOB_ID")) return "slurm-" + *id;
+    return first_set(environment_, "PBS_JOBID LSB_JOBID").empty() ? "job"
+                                                                  : allocation_id(environment_);
   }
 
   [[nodiscard]] std::vector<std::string> allocated_hosts() const {

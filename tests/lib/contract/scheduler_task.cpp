@@ -175,6 +175,18 @@ TEST_CASE("a rank of each starter finds its place") {
         "1/2 1/2 0/1 127.0.0.1");
 }
 
+TEST_CASE("Hydra's jobs that a scheduler puts on one node have ports of their own") {
+  const auto port = [](const std::string& words) {
+    return read_worker_place(recorded("PMI_SIZE=2 MPI_LOCALNRANKS=2 " + words)).master_port;
+  };
+  const std::string first = " PMI_RANK=0 MPI_LOCALRANKID=0";
+  for (const std::string id : {"SLURM_JOB_ID=", "PBS_JOBID=", "LSB_JOBID=5 LSB_JOBINDEX="}) {
+    CAPTURE(id);
+    CHECK(port(concat(id, 1, first)) == port(id + "1 PMI_RANK=1 MPI_LOCALRANKID=1"));
+    CHECK(port(concat(id, 1, first)) != port(concat(id, 2, first)));
+  }
+}
+
 TEST_CASE("a rank that cannot know its job is refused, and told what to set") {
   for (const auto& [words, advice] : Environment{
            {"PALS_RANKID=0 PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=2 PMIX_RANK=0", "in WORLD_SIZE"},
