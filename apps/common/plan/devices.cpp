@@ -39,7 +39,8 @@ std::vector<Requirement> requirements(const Settings& settings) {
   }
   if (backend == "nccl") found.push_back({"hardware.backend", "cuda"});
   if (const std::string mode = settings.text("hardware.numa_binding");
-      mode != "auto" && mode != "none") {
+      mode != "auto" && mode != "none" &&
+      (device == "auto" || is_from_flag(settings, "hardware.numa_binding"))) {
     found.push_back({"hardware.numa_binding", "cuda"});
   }
   if (!settings.text("xla.pjrt_plugin").empty() &&
@@ -119,9 +120,11 @@ Devices on_gpus(const Settings& settings, const Hardware& hardware, const Enviro
     devices.one_gpu_each = in_use;
   devices.processes = count_processes(settings, hardware, count);
   if (hardware.gpus.empty()) {
+    // --device cpu would only contradict a flag that needs a GPU.
+    const bool is_own_flag = reason != "hardware.device" && is_from_flag(settings, reason);
     devices.blocker =
         concat(describe_setting(settings, reason), ", but there is no GPU: ", hardware.why_no_gpus,
-               ". To run on the CPU, use --device cpu");
+               ". To run on the CPU, ", is_own_flag ? "leave that out" : "use --device cpu");
   } else if (devices.processes > count && settings.text("hardware.backend") != "gloo") {
     devices.blocker =
         concat(devices.processes, " processes cannot share ", count, " GPU(s) under NCCL; use -n ",

@@ -154,7 +154,11 @@ NumaBinding choose_numa_binding(const Settings& settings, const Hardware& hardwa
     return {.blocker = concat(describe_setting(settings, "hardware.numa_binding"), ", but ",
                               error.what(), "; to run all the same, use --numa-binding auto")};
   }
-  if (mode == "auto" && binding.cpus.front() == numa.allowed) return {};
+  if (mode != "auto") return binding;
+  const auto threads = parse_integer(lookup(environment, "OMP_NUM_THREADS").value_or(""));
+  const auto is_too_few = [&](const CpuSet& cpus) { return threads > std::ssize(cpus); };
+  if (binding.cpus.front() == numa.allowed || std::ranges::any_of(binding.cpus, is_too_few))
+    return {};
   return binding;
 }
 

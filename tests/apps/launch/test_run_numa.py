@@ -181,6 +181,7 @@ def test_auto_is_node(launcher, on, torchrun, name):
         ("xeon", [], {"allowed": range(223)}),
         ("huge", [], {"allowed": range(1024)}),
         ("xeon", [], {"OMP_PLACES": "{0:4}"}),
+        ("xeon", ["-n", 1], {"OMP_NUM_THREADS": "113"}),
         ("xeon", [], {"MOCK_NVML_BUS_IDS": "0000:1b:00.0"}),
     ],
 )
@@ -195,9 +196,9 @@ def test_threads_fit_the_cpus(launcher, on):
     assert threads(launcher.plan("prog", **on("epyc"))) == [16] * 8
     assert threads(launcher.plan("prog", **on("xeon", visible=[0, 1, 7]))) == [56, 56, 74]
     assert threads(launcher.plan("--numa-binding=core-complex", "prog", **on("epyc"))) == [8] * 8
-    assert (
-        "OMP_NUM_THREADS" not in launcher.plan("prog", **on("epyc", OMP_NUM_THREADS="3"))[0]["env"]
-    )
+    (worker,) = launcher.plan("-n", 1, "prog", **on("xeon", OMP_NUM_THREADS="112"))
+    assert "OMP_NUM_THREADS" not in worker["env"]
+    assert worker["cpus"] == "0-55,112-167"
 
 
 @pytest.mark.parametrize(
@@ -228,9 +229,17 @@ def test_a_mode_that_cannot_take_effect_is_refused(launcher, on, name, mode, giv
 
 
 def test_a_mode_needs_cuda(launcher):
-    result = launcher.run("--device", "cpu", "true", env={"XLAUNCH_NUMA_BINDING": "node"})
+    result = launcher.run("--device", "cpu", "--numa-binding", "node", "true")
     assert result.returncode == 2
-    assert "(XLAUNCH_NUMA_BINDING), which needs the device cuda" in result.stderr
+    assert "(--numa-binding), which needs the device cuda" in result.stderr
+
+
+def test_the_advice_for_a_machine_with_no_gpu_works(launcher):
+    none = {"CUDA_VISIBLE_DEVICES": ""}
+    assert "leave that out" in launcher.run("--numa-binding", "node", "true", env=none).stderr
+    Path("xlaunch.toml").write_text('hardware.numa_binding = "node"')
+    assert "use --device cpu" in launcher.run("true", env=none).stderr
+    assert launcher.run("--device", "cpu", "true", env=none).returncode == 0
 
 
 def test_the_kernel_refuses_the_cpus(launcher, on):
