@@ -1,6 +1,7 @@
 #include "lib/contract/scheduler_task.h"
 
 #include <iostream>
+#include <utility>
 
 #include "lib/base/host.h"
 #include "lib/contract/allocation.h"
@@ -87,6 +88,8 @@ void mention_unused_rank(const Environment& environment, const Settings& setting
       settings.origin("cluster.hosts") || settings.origin("cluster.hostfile")) {
     return;
   }
+  static bool has_said = false;  // a line is read several times, and by a sweep for each run
+  if (std::exchange(has_said, true)) return;
   std::cerr << "xlaunch: RANK and WORLD_SIZE are set, but this launcher makes a job of its own; if "
                "they count nodes, give them as --node-rank and --nnodes\n";
 }

@@ -85,10 +85,10 @@ class Importer {
       conversion_.refuse(*processes, "xlaunch starts one process on each TPU chip; remove it");
     } else if (kind_ == "xla") {
       conversion_.note(*processes, "one process runs on each TPU chip");
-    } else if (*world_size_ % nodes != 0) {
+    } else if (machines && *world_size_ % nodes != 0) {
       conversion_.refuse(*processes, concat("it is the total over all machines, so it must be a "
-                                            "multiple of num_machines, ",
-                                            nodes));
+                                            "multiple of their number, which ",
+                                            machines->location, " makes ", nodes));
     } else {
       conversion_.set("hardware.processes", std::to_string(*world_size_ / nodes), *processes);
     }
@@ -108,7 +108,8 @@ class Importer {
     if (const auto field = source_.take("machine_rank")) {
       const auto rank = conversion_.integer(*field, 0).value_or(0);
       if (rank >= nodes) {
-        conversion_.refuse(*field, concat("the job has ", nodes, " machine(s), numbered from 0"));
+        conversion_.refuse(*field, concat("the job has ", nodes, " machine(s), numbered from 0",
+                                          kind_ == "no" ? ", as distributed_type is NO" : ""));
       } else if (nodes > 1 && !numbers_itself) {
         conversion_.set("cluster.node_rank", std::to_string(rank), *field);
       }

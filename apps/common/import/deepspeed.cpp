@@ -14,14 +14,11 @@ std::optional<Field> unless_auto(std::optional<Field> field) {
   return field && to_lower(field->text) == "auto" ? std::nullopt : std::move(field);
 }
 
-/// accelerate looks in the working folder; we also look beside the config.
 std::vector<Field> read_named_file(const Field& name, const fs::path& accelerate_file,
                                    Conversion& conversion) {
-  for (const fs::path& file : {fs::path(name.text), accelerate_file.parent_path() / name.text}) {
-    std::error_code unreadable;
-    if (!fs::exists(file, unreadable)) continue;
-    conversion.note(name, concat("its settings were read from ", file.string()));
-    return read_yaml_fields(file);
+  if (const auto file = find_deepspeed_file(name.text, accelerate_file)) {
+    conversion.note(name, concat("its settings were read from ", file->string()));
+    return read_yaml_fields(*file);
   }
   conversion.refuse(name,
                     "it holds the ZeRO stage, but is neither in this folder nor beside the "
@@ -195,6 +192,13 @@ class DeepSpeed {
 };
 
 }  // namespace
+
+std::optional<fs::path> find_deepspeed_file(const fs::path& name, const fs::path& accelerate_file) {
+  for (const fs::path& file : {name, accelerate_file.parent_path() / name}) {
+    if (std::error_code unreadable; fs::exists(file, unreadable)) return file;
+  }
+  return std::nullopt;
+}
 
 void convert_deepspeed(Source& source, const Field& type, const fs::path& accelerate_file,
                        Conversion& conversion) {

@@ -11,7 +11,11 @@ namespace xlaunch {
 void convert_fsdp(Source& source, const Field& type, std::optional<std::int64_t> world_size,
                   Conversion& conversion);
 
-/// Converts deepspeed_config and the file that it names, which may lie beside `accelerate_file`.
+/// accelerate looks in the working folder; we also look beside its config.
+std::optional<std::filesystem::path> find_deepspeed_file(
+    const std::filesystem::path& name, const std::filesystem::path& accelerate_file);
+
+/// Converts deepspeed_config and the file that it names.
 void convert_deepspeed(Source& source, const Field& type,
                        const std::filesystem::path& accelerate_file, Conversion& conversion);
 

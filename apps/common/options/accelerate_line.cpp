@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "apps/common/import/accelerate.h"
+#include "apps/common/import/sharding.h"
 #include "apps/common/options/accelerate_variables.h"
 #include "apps/common/options/host_choice.h"
 #include "apps/common/options/host_list.h"
@@ -21,8 +22,10 @@ class AccelerateLine {
   explicit AccelerateLine(Translation& translation) : translation_(translation) {}
 
   void translate() {
+    drop_unread_rendezvous_keys();
     read_file();
     add_flags();
+    locate_deepspeed_file();
     const std::vector<Field> all = fields_;
     if (kind_ != "deepspeed") {
       take_without_deepspeed("gradient_accumulation_steps", "training.accumulation_steps");
@@ -33,6 +36,7 @@ class AccelerateLine {
     if (translation_.line.has("nproc-per-node") && !translation_.find("num-processes"))
       take("num_processes");
     if (!take_hosts()) count_machines();
+    drop_rank_of_larger_job();
 
     const Conversion conversion = convert_accelerate_fields(fields_, file_);
     conversion.throw_refusals("this job of accelerate's cannot be run as it is");
@@ -72,6 +76,21 @@ class AccelerateLine {
     return static_cast<int>(*number);
   }
 
+  /// Many batch scripts have these two in --rdzv_conf, where torchrun never looks for them.
+  void drop_unread_rendezvous_keys() {
+    const auto conf = translation_.line.find("rdzv-conf");
+    if (!conf) return;
+    std::vector<std::string> items = split(conf->text, ',');
+    const auto is_unread = [](const std::string& item) {
+      return item.starts_with("rdzv_backend=") || item.starts_with("rdzv_endpoint=");
+    };
+    if (std::erase_if(items, is_unread) == 0) return;
+    translation_.notes.push_back(concat(conf->origin, ": as under accelerate, rdzv_backend and ",
+                                        "rdzv_endpoint do nothing there"));
+    translation_.line.flags["rdzv-conf"].text = join(items, ",");
+    if (items.empty()) translation_.line.flags.erase("rdzv-conf");
+  }
+
   void read_file() {
     const Environment& environment = translation_.environment;
     if (const auto flag = translation_.find("config-file")) {
@@ -96,7 +115,8 @@ class AccelerateLine {
       const Field field{flag->config_key(value.origin), std::string(trim(value.text)),
                         value.origin};
       const auto earlier = find(field.key);
-      if (earlier && earlier->is_flag() && earlier->location != field.location) {
+      if (earlier && earlier->is_flag() && earlier->location != field.location &&
+          earlier->text != field.text) {
         throw UsageError(concat(field.location, " cannot go with ", earlier->location,
                                 ", here or under accelerate; keep one of the two"));
       }
@@ -110,6 +130,14 @@ class AccelerateLine {
       kind_ = "multi_cpu";
       put({"distributed_type", kind_, "--cpu"});
     }
+  }
+
+  /// A script looks for it only in the working folder.
+  void locate_deepspeed_file() {
+    auto name = find("deepspeed_config.deepspeed_config_file");
+    if (!name) return;
+    name->text = find_deepspeed_file(name->text, file_).value_or(name->text);
+    put(*name);
   }
 
   void take_without_deepspeed(std::string_view name, std::string_view setting) {
@@ -170,20 +198,32 @@ class AccelerateLine {
   /// num_processes is a total over the nodes, also where a flag of ours or a scheduler gives them.
   void count_machines() {
     const auto machines = find("num_machines");
-    if (machines && machines->is_flag()) return;
+    if ((machines && machines->is_flag()) || kind_ == "no") return;
     const int written = count("num_machines", 65536).value_or(1);
     if (machines) translation_.config.set("cluster.nodes", concat(written), machines->location);
     const Settings settings = translation_.allocated_settings();
     std::int64_t nodes = settings.integer("cluster.nodes");
-    if (translation_.may_use_ssh && !is_given_directly(settings, "cluster.nodes")) {
-      if (const auto hosts = read_hosts(settings); !hosts.empty()) nodes = std::ssize(hosts);
+    std::string_view key = "cluster.nodes";
+    if (translation_.may_use_ssh && !is_given_directly(settings, key)) {
+      if (const auto hosts = read_hosts(settings); !hosts.empty()) {
+        nodes = std::ssize(hosts);
+        key = key_of_hosts(settings);
+      }
     }
     if (nodes == written) return;
     const std::string least = settings.text("cluster.min_nodes");
     if (const auto total = find("num_processes"); total && least != "all" && least != concat(nodes))
       throw UsageError(total->location + ": an elastic job has no fixed total; give -n instead");
-    put({"num_machines", concat(nodes), settings.origin("cluster.nodes").value_or("--hosts")});
+    put({"num_machines", concat(nodes), settings.origin(key).value_or("")});
     skips_nodes_ = true;
+  }
+
+  /// The file of any machine of a job also serves a run on that machine alone.
+  void drop_rank_of_larger_job() {
+    const auto machines = find("num_machines");
+    const auto rank = find("machine_rank");
+    if (!machines || !rank || rank->is_flag() || machines->text != "1") return;
+    if (machines->is_flag() || skips_nodes_) take("machine_rank");
   }
 
   void apply(const Settings& converted) {

@@ -40,7 +40,17 @@ std::optional<FlagValue> take_hostfile(Translation& translation) {
   }
   if (line.has("hosts")) throw UsageError("--hosts: there is a hostfile too; keep one of the two");
   line.flags.erase("hostfile");
-  return unless_open(file);
+  return unless_open(unless_open(file), "/dev/null");
+}
+
+void stay_here(const HostChoice& choice, Translation& translation) {
+  // A choice of this machine also wins over the hosts of the config file and of a PBS or LSF job.
+  if (choice.hostfile || choice.filter)
+    translation.set("cluster.hosts", "none", choice.filter ? choice.filter->origin : "--hostfile");
+  for (const char* name : {"launcher", "launcher-args"}) {
+    if (const auto flag = unless_open(translation.find(name)))
+      translation.notes.push_back(flag->origin + ": no other host is started from here");
+  }
 }
 
 void translate_hosts(Translation& translation) {
@@ -56,6 +66,12 @@ void translate_hosts(Translation& translation) {
     throw UsageError(concat(filter->origin, " cannot go with ", other->origin,
                             ", here or under deepspeed; keep one of the two"));
   }
+  // sbatch has an --exclude and an -e too.
+  if (filter && !translation.may_use_ssh) {
+    throw UsageError(concat(filter->origin, " is deepspeed's choice of hosts and GPUs, which the ",
+                            "scheduler makes here; leave it out. An option of sbatch is written ",
+                            "as in --directive exclude=NODES"));
+  }
   const HostChoice choice{.hostfile = take_hostfile(translation),
                           .filter = filter,
                           .filter_excludes = exclude.has_value(),
@@ -67,11 +83,7 @@ void translate_hosts(Translation& translation) {
   if (gpus) translation.set("hardware.processes", gpus->text, gpus->origin);
   if (nodes && !choice.hostfile) translation.set("cluster.nodes", nodes->text, nodes->origin);
   if (!choose_hosts(choice, translation)) {
-    if (choice.hostfile) translation.set("cluster.hosts", "none", "--hostfile");
-    for (const char* name : {"launcher", "launcher-args"}) {
-      if (const auto flag = unless_open(translation.find(name)))
-        translation.notes.push_back(flag->origin + ": no other host is started from here");
-    }
+    stay_here(choice, translation);
     return;
   }
   // deepspeed numbers the hosts itself, and reads the flag only with --no_ssh.

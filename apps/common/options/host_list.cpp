@@ -137,15 +137,21 @@ int precedence_of(const Settings& settings, std::string_view key) {
   return is_file_and_line ? 1 : 2;
 }
 
+std::string_view key_of_hosts(const Settings& settings) {
+  const bool uses_file =
+      !settings.text("cluster.hostfile").empty() &&
+      precedence_of(settings, "cluster.hostfile") > precedence_of(settings, "cluster.hosts");
+  return uses_file ? "cluster.hostfile" : "cluster.hosts";
+}
+
 std::vector<SshHost> read_hosts(const Settings& settings) {
   const bool has_list = settings.text("cluster.hosts") != "none";
   const bool has_file = !settings.text("cluster.hostfile").empty();
-  const int list_precedence = precedence_of(settings, "cluster.hosts");
-  const int file_precedence = has_file ? precedence_of(settings, "cluster.hostfile") : 0;
-  const bool uses_file = file_precedence > list_precedence;
-  const std::string_view key = uses_file ? "cluster.hostfile" : "cluster.hosts";
+  const std::string_view key = key_of_hosts(settings);
+  const bool uses_file = key == "cluster.hostfile";
   const std::string origin = settings.origin(key).value_or("");
-  if (has_list && list_precedence == file_precedence) {
+  if (has_list && has_file &&
+      precedence_of(settings, "cluster.hosts") == precedence_of(settings, "cluster.hostfile")) {
     throw UsageError(origin + ": there is a hostfile too; keep one of the two");
   }
   if (!has_list && !uses_file) return {};

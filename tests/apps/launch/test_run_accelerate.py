@@ -59,6 +59,7 @@ def test_processes_start_with_the_settings(launcher):
     [
         ("--mixed_precision no", {"XLAUNCH_PRECISION": "fp32", "ACCELERATE_MIXED_PRECISION": "no"}),
         ("--fp16", {"XLAUNCH_PRECISION": "fp16", "ACCELERATE_MIXED_PRECISION": "fp16"}),
+        ("--fp16 --mixed_precision fp16", {"XLAUNCH_PRECISION": "fp16"}),
         ("--cpu", {"XLAUNCH_DEVICE": "cpu", "ACCELERATE_USE_CPU": "true"}),
         ("--multi_gpu", {"XLAUNCH_DEVICE": "cuda", "ACCELERATE_USE_CPU": None}),
         ("--dynamo_backend inductor", {"ACCELERATE_DYNAMO_BACKEND": "inductor"}),
@@ -114,6 +115,42 @@ def test_flags_and_variables_override_the_file(launcher):
     Path("ours.toml").write_text('[training]\nseed = 9\nprecision = "bf16"\n')
     workers = launcher.plan(*file, "--config", "ours.toml", "prog")
     has(workers, XLAUNCH_SEED="9", XLAUNCH_PRECISION="fp32")
+
+
+def test_any_machines_file_serves_a_run_on_that_machine_alone(launcher):
+    file = ["--config_file", FIXTURES / "two_machines.yaml", "--num_processes", 2]
+    for flags in (["--standalone"], ["--num_machines", 1]):
+        assert ranks(launcher.plan(*file, *flags, "prog")) == [0, 1]
+
+
+def test_rdzv_conf_may_hold_the_keys_that_torchrun_passes_over(launcher):
+    flags = ["--num_machines", 2, "--num_processes", 4, "--machine_rank", 1, *MEET.split()]
+    flags += ["--role", "b:", "--tee", 3, "--rdzv_conf"]
+    unread = "rdzv_backend=c10d,rdzv_endpoint=other:88"
+    has(launcher.plan(*flags, unread, "prog"), RANK="2", MASTER_ADDR="head", MASTER_PORT="77")
+    assert "do nothing there" in launcher.run("--dry-run", *flags, unread, "prog").stderr
+    assert '"nonsense=1"' in launcher.run(*flags, f"{unread},nonsense=1", "prog").stderr
+
+
+def test_a_script_is_told_where_deepspeeds_file_was_found(launcher):
+    Path("sub").mkdir()
+    Path("sub/ds.json").write_text('{"zero_optimization": {"stage": 1}}')
+    Path("sub/a.yaml").write_text(
+        "distributed_type: DEEPSPEED\ndeepspeed_config: {deepspeed_config_file: ds.json}\n"
+    )
+    workers = launcher.plan("--config_file", "sub/a.yaml", "train.py")
+    has(workers, XLAUNCH_SHARDING="zero1", ACCELERATE_DEEPSPEED_CONFIG_FILE="sub/ds.json")
+
+
+def test_messages_name_what_gave_the_machines(launcher):
+    def errors(*flags):
+        return launcher.run("--dry-run", *flags, "prog", env={"LSB_HOSTS": "a b"}).stderr
+
+    assert "which LSB_HOSTS makes 2" in errors("--num_processes", 1)
+    Path("a.yaml").write_text("distributed_type: 'NO'\n")
+    assert errors("--config_file", "a.yaml") == ""
+    flags = ["--config_file", "a.yaml", "--num_machines", 2, "--machine_rank", 1]
+    assert "as distributed_type is NO" in errors(*flags)
 
 
 def test_a_flag_replaces_a_key_that_would_be_refused(launcher):

@@ -39,6 +39,7 @@ def destinations(launcher, *flags):
         ("-H hosts -e b:0@c", "a b", ["0,1,2,3", "1,2,3"]),
         ("-H hosts -i b:1,2", "", ["1,2"]),
         ("-H one", "", [2]),
+        ("--hostfile /dev/null --num_gpus 2", "", [2]),
         ("-H one --force_multi", "far", [2]),
     ],
 )
@@ -46,6 +47,20 @@ def test_hosts_and_slots(launcher, mock_gpus, flags, hosts, nodes):
     assert layout(launcher.plan(*flags.split(), "prog", env=mock_gpus("0,1,2,3"))) == nodes
     if "--exclude" not in flags:
         assert destinations(launcher, *flags.split()) == hosts.split()
+
+
+@pytest.mark.parametrize("flag", ["--include=localhost:1,3", "--exclude=localhost:0,2"])
+def test_localhost_wins_over_other_hosts(launcher, mock_gpus, flag):
+    gpus = mock_gpus("0,1,2,3")
+    assert layout(launcher.plan(flag, "prog", env=gpus | {"LSB_HOSTS": "a b"})) == ["1,3"]
+    Path("xlaunch.toml").write_text('cluster.hosts = ["a", "b"]')
+    assert layout(launcher.plan(flag, "prog", env=gpus)) == ["1,3"]
+
+
+def test_sbatchs_exclude_is_pointed_to_a_directive(launcher):
+    result = launcher.run("--dry-run", "--exclude", "node3", "true", command="slurm")
+    assert result.returncode == 2
+    assert "--directive exclude=" in result.stderr
 
 
 def test_without_ssh_each_host_starts_its_own(launcher):

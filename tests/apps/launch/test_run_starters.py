@@ -133,9 +133,9 @@ def test_pbsdsh_on_the_slots_of_one_node_is_refused(launcher):
 
 
 def test_a_rank_that_the_launcher_does_not_use_is_mentioned(launcher):
-    result = launcher.run("--dry-run", "true", env=variables("RANK=1 WORLD_SIZE=2"))
+    result = launcher.run("--num_processes", 2, "true", env=variables("RANK=1 WORLD_SIZE=2"))
     assert result.returncode == 0
-    assert "give them as --node-rank and --nnodes" in result.stderr
+    assert result.stderr.count("give them as --node-rank and --nnodes") == 1
 
 
 def test_a_pair_that_may_be_the_programs_own_only_gets_a_warning(launcher):
