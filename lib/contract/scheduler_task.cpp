@@ -80,25 +80,28 @@ void keep_given_nodes(Allocation& allocation, const Settings& settings) {
   allocation.hosts.resize(nodes);
 }
 
-/// Some platforms give each node a RANK and a WORLD_SIZE, and leave the launcher's flags to the
-/// user.
-void mention_unused_rank(const Environment& environment, const Settings& settings) {
-  const auto size = parse_integer(lookup(environment, "WORLD_SIZE").value_or(""));
-  if (!lookup(environment, "RANK") || size <= 1 || settings.origin("cluster.nodes") ||
-      settings.origin("cluster.hosts") || settings.origin("cluster.hostfile")) {
-    return;
-  }
+/// Some platforms number the nodes, and leave the rest to the user.
+void mention_node_numbers(const Environment& environment, std::string_view advice) {
   static bool has_said = false;  // a line is read several times, and by a sweep for each run
-  if (std::exchange(has_said, true)) return;
-  std::cerr << "xlaunch: RANK and WORLD_SIZE are set, but this launcher makes a job of its own; if "
-               "they count nodes, give them as --node-rank and --nnodes\n";
+  for (const auto& [rank, size] : {std::pair("RANK", "WORLD_SIZE"),
+                                   {"SKYPILOT_NODE_RANK", "SKYPILOT_NUM_NODES"},
+                                   {"AWS_BATCH_JOB_NODE_INDEX", "AWS_BATCH_JOB_NUM_NODES"}}) {
+    if (!lookup(environment, rank) || parse_integer(lookup(environment, size).value_or("")) <= 1 ||
+        std::exchange(has_said, true)) {
+      continue;
+    }
+    std::cerr << concat("xlaunch: ", rank, " and ", size, " are set, but this makes a job of its ",
+                        "own; if they count nodes, ", advice, '\n');
+  }
 }
 
 }  // namespace
 
 std::optional<SchedulerTask> find_scheduler_task(const Environment& environment) {
   if (lookup(environment, "RANK")) return std::nullopt;
-  return find_task({environment, false, read_integer(environment, "WORLD_SIZE", 0, 1)});
+  auto task = find_task({environment, false, read_integer(environment, "WORLD_SIZE", 0, 1)});
+  if (!task) mention_node_numbers(environment, "start `xlaunch run` on each");
+  return task;
 }
 
 bool is_given_directly(const Settings& settings, std::string_view key) {
@@ -128,7 +131,10 @@ std::optional<std::string> apply_allocation(const Environment& environment, Sett
   if (places_nodes_itself(settings)) return std::nullopt;
   const auto allocation = find_allocation(own);
   if (!allocation) {
-    mention_unused_rank(own, settings);
+    if (!settings.origin("cluster.nodes") && !settings.origin("cluster.hosts") &&
+        !settings.origin("cluster.hostfile")) {
+      mention_node_numbers(own, "give them as --node-rank and --nnodes");
+    }
   } else if (is_only_this_host(allocation->hosts) && !has_nodes) {
     apply_task({allocation->origin, {}}, settings);
   }

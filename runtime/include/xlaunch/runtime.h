@@ -89,8 +89,8 @@ class Runtime : public Group {
   /// Backward passes in this scope leave gradients unreduced, unless they are sharded.
   Scope no_sync();
 
-  /// Checkpoints of these prepared models, optimizers, loaders and schedulers, in a folder.
-  /// Collective.
+  /// Checkpoints of these prepared models, optimizers, loaders and schedulers, in a folder or at a
+  /// URL. Collective.
   template <typename... Prepared>
   Checkpoints checkpoints(const std::filesystem::path& folder, const CheckpointOptions& options,
                           const Prepared&... prepared) {

@@ -132,8 +132,16 @@ def test_pbsdsh_on_the_slots_of_one_node_is_refused(launcher):
     assert "which of the 2 slot(s) in PBS_NODEFILE" in result.stderr
 
 
-def test_a_rank_that_the_launcher_does_not_use_is_mentioned(launcher):
-    result = launcher.run("--num_processes", 2, "true", env=variables("RANK=1 WORLD_SIZE=2"))
+@pytest.mark.parametrize(
+    "words",
+    [
+        "RANK=1 WORLD_SIZE=2",
+        "SKYPILOT_NODE_RANK=0 SKYPILOT_NUM_NODES=2",
+        "AWS_BATCH_JOB_NODE_INDEX=1 AWS_BATCH_JOB_NUM_NODES=4",
+    ],
+)
+def test_a_rank_that_the_launcher_does_not_use_is_mentioned(launcher, words):
+    result = launcher.run("--num_processes", 2, "true", env=variables(words))
     assert result.returncode == 0
     assert result.stderr.count("give them as --node-rank and --nnodes") == 1
 
