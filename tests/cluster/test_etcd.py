@@ -225,3 +225,13 @@ def test_without_an_answer_from_etcd_it_gives_up_or_can_be_stopped(launcher, etc
     impatient = job.add("--join-timeout", 2)
     assert exit_codes([impatient]) == [1]
     assert f"through etcd at {etcd.endpoint} (Connection refused) within 2 s" in impatient.text
+
+
+def test_a_wrong_port_and_a_login_are_named(launcher, etcd):
+    job = EtcdJob(launcher, etcd, 2)
+    peer_port = etcd.peer_urls[etcd.name].removeprefix("http://")
+    job.add(f"--rdzv-endpoint={peer_port}").wait_to_say("it is not the client port of etcd")
+    etcd.control("user", "add", "root:password")
+    etcd.control("user", "grant-role", "root", "root")
+    etcd.etcdctl("auth", "enable").check_returncode()
+    job.add().wait_to_say("it wants a login")

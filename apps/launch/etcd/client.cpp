@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <boost/beast/core/detail/base64.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
@@ -73,25 +74,29 @@ Response exchange(const FileDescriptor& socket, std::string request, Seconds tim
   return parser.release();
 }
 
+std::string explain(const Response& refusal) {
+  if (refusal.result() == http::status::not_found)
+    return "so it is not the client port of etcd 3.4 or later with --enable-grpc-gateway";
+  if (refusal.body().find("user name is empty") != std::string::npos)
+    return "as it wants a login, which xlaunch cannot give";
+  return quote(trim(refusal.body()));
+}
+
 }  // namespace
 
 std::string EtcdClient::post(const char* path, std::string body) {
   http::request<http::string_body> request(http::verb::post, path, 11, std::move(body));
   request.set(http::field::host, format_endpoint(host_, port_));
   request.prepare_payload();
-  const Resolved resolved = resolve(host_);
+  Resolved resolved = resolve(host_);
   if (resolved.addresses.empty()) throw std::runtime_error(resolved.error);
+  std::ranges::sort(resolved.addresses);  // DNS rotates them, and would lead back to a lost member
   const FileDescriptor socket =
       begin_connecting(resolved.addresses[failures_++ % resolved.addresses.size()], port_);
   if (!socket.is_open()) throw std::runtime_error(error_text(errno));
   const Response response = exchange(socket, concat(request), timeout_);
-  if (response.result() != http::status::ok) {
-    const bool lacks_gateway = response.result() == http::status::not_found;
-    throw std::runtime_error(
-        concat("HTTP ", response.result_int(), ", ",
-               lacks_gateway ? "so it is not etcd 3.4 or later with --enable-grpc-gateway"
-                             : quote(trim(response.body()))));
-  }
+  if (response.result() != http::status::ok)
+    throw std::runtime_error(concat("HTTP ", response.result_int(), ", ", explain(response)));
   --failures_;
   own_address_ = local_address(socket.get());
   return response.body();

@@ -12,10 +12,11 @@ namespace {
 constexpr Seconds kUnreportedOutage{2};
 constexpr Seconds kOutageReportInterval{60};
 
-// A call that got lost must leave time for another before the lease expires.
+// A call that got lost must leave time for another before the lease expires, whatever
+// read_timeout allows. etcd itself gives up on a request after 7 s.
 Seconds call_timeout(const Job& job) {
-  const double usual = std::clamp(job.plan.settings.number("cluster.node_timeout") / 3, 5.0, 60.0);
-  return Seconds(job.plan.rendezvous.read_timeout.value_or(usual));
+  const double usual = std::clamp(job.plan.settings.number("cluster.node_timeout") / 3, 5.0, 10.0);
+  return Seconds(std::min(job.plan.rendezvous.read_timeout.value_or(usual), usual));
 }
 
 JobKeys::View as_view(const EtcdClient::Entry& record, const EtcdClient::Entry& holder,
