@@ -18,6 +18,8 @@ struct EndpointText {
 
 EndpointText split_endpoint(const FlagValue& flag) {
   const std::string text(trim(flag.text));
+  if (const std::size_t scheme = text.find("://"); scheme != std::string::npos)
+    flag.refuse(concat("write HOST:PORT, without ", quote(text.substr(0, scheme + 3))));
   const std::size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
   const std::string host = text.substr(0, colon);
   if (host.empty() || (host.find(':') != std::string::npos && !host.starts_with('['))) {
@@ -122,8 +124,7 @@ void read_etcd(const CommandLine& line, const Settings& settings, RendezvousOpti
     throw UsageError(
         concat(settings.origin(is_list ? "cluster.hosts" : "cluster.hostfile").value_or(""),
                ": a job through ssh ends with the launcher that started it, so it cannot use etcd; "
-               "name no "
-               "hosts and start a launcher on each node, or leave out --rdzv-backend"));
+               "name no hosts and start a launcher on each node, or leave out --rdzv-backend"));
   }
   const auto flag = line.find("rdzv-endpoint");
   if (!flag) return;

@@ -75,6 +75,8 @@ def test_c10ds_options(launcher, conf, join_timeout):
         ([*ETCD, "--rdzv-conf=ssl_cert=a=b.pem"], "links no TLS library"),
         ([*ETCD, "--rdzv-conf=cacert=ca.pem"], "links no TLS library"),
         ([*ETCD, "--rdzv-endpoint=https://a:2379"], "links no TLS library"),
+        ([*ETCD, "--rdzv-endpoint=http://a:2379"], 'without "http://"'),
+        ([*C10D, "--rdzv-endpoint=tcp://a"], 'without "tcp://"'),
         ([*ETCD, "--rdzv-endpoint=a:1,b:1"], "give one HOST:PORT"),
         ([*ETCD, "--rdzv-endpoint=a:0"], "from 1 to 65535"),
         ([*ETCD, "--rdzv-conf=is_host=1"], "etcd elects node 0"),
@@ -109,6 +111,5 @@ def test_one_node_carries_on_the_job_that_its_driver_names(launcher):
 def test_the_hosts_of_an_allocation_do_not_replace_etcd(launcher, tmp_path):
     (tmp_path / "nodes").write_text("a\nb\n")
     env = {"PBS_JOBID": "1.server", "PBS_NODEFILE": str(tmp_path / "nodes")}
-    result = launcher.run("--dry-run", *ETCD[1:], "--rdzv-endpoint=c", "true", env=env)
-    assert result.returncode == 2
-    assert "cannot use etcd" in result.stderr
+    assert "meet at c:2379," in dry_run(launcher, *ETCD, "--rdzv-endpoint=c", env=env)
+    assert "a job on one node" in dry_run(launcher, *ETCD[1:], "--rdzv-endpoint=c", env=env)
