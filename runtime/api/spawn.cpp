@@ -51,6 +51,10 @@ int run_own_ranks(const Environment& environment, int processes) {
     settings.set(grace.key, *text, grace.variable());
   std::cerr << "xlaunch: the launcher is neither beside this program nor on PATH, so these ranks "
                "get no restarts and no report of a hang\n";
+  for (const SettingSpec& spec : settings_table()) {
+    if (!spec.for_runtime && &spec != &grace && lookup(environment, spec.variable()))
+      std::cerr << concat("xlaunch: ", spec.variable(), " is not used without the launcher\n");
+  }
   return detail::run_spawned_ranks(command, processes, settings);
 }
 

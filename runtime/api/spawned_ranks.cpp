@@ -124,7 +124,28 @@ class SpawnedRanks {
   bool has_saved_ = false;
 };
 
-std::atomic<pid_t> supervisor_pid = 0;
+std::atomic<pid_t> awaited_child = 0;
+
+/// Relays the signals, which are blocked so far, to `child`, and returns its exit code.
+int await_and_clean_up(pid_t child, const sigset_t& signals, const std::set<pid_t>& unrelated) {
+  awaited_child = child;
+  // With handlers, as a library may have started threads that do not block the signals.
+  for (const int signal : kRelayedSignals) {
+    if (sigismember(&signals, signal) == 1)
+      (void)std::signal(signal, [](int received) { kill(awaited_child, received); });
+  }
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+
+  int status = 0;
+  checked(static_cast<int>(TEMP_FAILURE_RETRY(waitpid(child, &status, 0))),
+          "cannot wait for the ranks");
+  kill_descendants(unrelated);
+  if (!WIFEXITED(status)) {
+    std::cerr << concat("xlaunch: the supervising process ", describe_end(status),
+                        "; every rank was killed with it\n");
+  }
+  return exit_code_of_wait_status(status);
+}
 
 }  // namespace
 
@@ -135,7 +156,7 @@ void execute(std::vector<std::string> command) {
   throw std::system_error(errno, std::generic_category(), "cannot run " + quote(command.front()));
 }
 
-// Two processes, as in the launcher, so that one is left to clean up after a SIGKILL.
+// Three processes, so that one is left to clean up after a SIGKILL, even of the caller's group.
 int run_spawned_ranks(const std::vector<std::string>& command, int processes,
                       const Settings& settings) {
   (void)std::signal(SIGCHLD, SIG_DFL);  // if it was left ignored, exit codes would be thrown away
@@ -148,30 +169,22 @@ int run_spawned_ranks(const std::vector<std::string>& command, int processes,
   sigaddset(&awaited, SIGCHLD);
   sigandset(&awaited, &awaited, &not_ignored);
   pthread_sigmask(SIG_BLOCK, &awaited, nullptr);
-  supervisor_pid = fork_dependent(SIGTERM, [&] {
+  const auto supervise = [&] {
     adopt_orphans();
     SpawnedRanks ranks(settings, awaited);
     ranks.start(command, processes);
+    (void)std::signal(SIGPIPE, SIG_IGN);  // whoever killed the caller may have closed its output
     const int code = ranks.wait();
     kill_descendants();
     return code;
+  };
+  const pid_t outside_the_group = fork_dependent(SIGTERM, [&] {
+    adopt_orphans();
+    const pid_t supervisor = fork_dependent(SIGTERM, supervise);
+    setsid();
+    return await_and_clean_up(supervisor, awaited, {});
   });
-  // With handlers, as a library may have started threads that do not block the signals.
-  for (const int signal : kRelayedSignals) {
-    if (sigismember(&awaited, signal) == 1)
-      (void)std::signal(signal, [](int received) { kill(supervisor_pid, received); });
-  }
-  pthread_sigmask(SIG_UNBLOCK, &awaited, nullptr);
-
-  int status = 0;
-  checked(static_cast<int>(TEMP_FAILURE_RETRY(waitpid(supervisor_pid, &status, 0))),
-          "cannot wait for the ranks");
-  kill_descendants(unrelated);
-  if (!WIFEXITED(status)) {
-    std::cerr << concat("xlaunch: the supervising process ", describe_end(status),
-                        "; every rank was killed with it\n");
-  }
-  return exit_code_of_wait_status(status);
+  return await_and_clean_up(outside_the_group, awaited, unrelated);
 }
 
 }  // namespace xlaunch::detail

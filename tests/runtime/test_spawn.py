@@ -73,16 +73,36 @@ def test_a_killed_rank_gives_the_code_and_not_the_one_that_lost_it(spawning, pro
     assert "was killed by SIGKILL" in result.stderr
 
 
-@pytest.mark.parametrize("victim", ["nobody", "caller", "supervisor"])
+@pytest.mark.parametrize("victim", ["nobody", "caller", "group", "supervisor"])
 def test_nothing_outlives_the_job(spawning, victim):
     script = WITH_A_DAEMON + (BOTH_DAEMONS if victim == "nobody" else "trap '' TERM; sleep 9999")
-    process = spawning.start("spawner", 2, *sh(script), env={"XLAUNCH_GRACE_PERIOD": "0.2"})
+    env = {"XLAUNCH_GRACE_PERIOD": "0.2"}
+    process = spawning.start("spawner", 2, *sh(script), env=env, start_new_session=True)
     wait_for_files("daemon0", "daemon1")
-    if victim != "nobody":
+    if victim == "group":
+        os.killpg(process.pid, 9)
+    elif victim != "nobody":
         os.kill(process.pid if victim == "caller" else spawning.supervisor_of(process), 9)
-    code = {"nobody": 0, "caller": -9, "supervisor": 128 + 9}[victim]
+    code = {"nobody": 0, "caller": -9, "group": -9, "supervisor": 128 + 9}[victim]
     assert spawning.finish(process).returncode == code
     wait_for(lambda: not spawning.living())
+
+
+def test_nothing_outlives_a_caller_whose_output_is_closed(spawning):
+    script = WITH_A_DAEMON + "trap '' TERM; sleep 9999"
+    process = spawning.start("spawner", 2, *sh(script), env={"XLAUNCH_GRACE_PERIOD": "0.2"})
+    wait_for_files("daemon0", "daemon1")
+    with process:  # as subprocess.run does at its time-out
+        process.stderr.close()
+        process.kill()
+    wait_for(lambda: not spawning.living())
+
+
+def test_a_setting_that_needs_the_launcher_is_named(spawning):
+    env = {"XLAUNCH_MAX_RESTARTS": "1", "XLAUNCH_GRACE_PERIOD": "1", "XLAUNCH_SEED": "1"}
+    errors = spawning.run("spawner", 1, "true", env=env).stderr
+    unused = [line.split()[1] for line in errors.splitlines() if "is not used" in line]
+    assert unused == ([] if spawning.is_installed else ["XLAUNCH_MAX_RESTARTS"])
 
 
 @pytest.mark.parametrize(
