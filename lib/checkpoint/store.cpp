@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "lib/base/atomic_file.h"
-#include "lib/checkpoint/object/object_store.h"
+#include "lib/checkpoint/local_store.h"
+#include "lib/checkpoint/object_store.h"
 
 namespace xlaunch::store {
 
@@ -25,7 +26,7 @@ bool is_url(const Location& location) {
 }
 
 std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& options) {
-  return is_url(location) ? make_object_store(location, options) : make_local_store();
+  return is_url(location) ? make_object_store(location, options) : make_local_store(options);
 }
 
 std::shared_ptr<Store> open_local_store(const Location& path) {

@@ -87,7 +87,7 @@ void BucketLock::wait_until_free(const std::string& epoch) const {
 
 bool BucketLock::try_to_take() {
   const auto [earlier, before] = read_newest_record(*client_, folder_);
-  std::ignore = supersedes(earlier);
+  static_cast<void>(supersedes(earlier));
   const std::vector<std::string> rivals = before.claims();
   for (const std::string& epoch : rivals) wait_until_free(epoch);
 

@@ -21,6 +21,11 @@ class CachedObject {
   bool read(std::uint64_t offset, std::span<char> out);
 
  private:
+  /// These two fill the start of `out`, and return how many bytes that is.
+  std::uint64_t read_kept(std::uint64_t offset, std::span<char> out);
+  std::uint64_t fetch(std::uint64_t offset, std::span<char> out);
+  /// Of the kept range that ends there, or `end` itself.
+  [[nodiscard]] std::uint64_t start_of_run_to(std::uint64_t end) const;
   void keep(std::uint64_t offset, std::span<const char> data);
 
   std::shared_ptr<ObjectClient> client_;

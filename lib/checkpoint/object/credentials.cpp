@@ -75,7 +75,8 @@ bool is_secret(std::string_view name, std::string_view value) {
     return false;
   const Words kinds = {"KEY", "SECRET", "TOKEN", "PASSWORD", "SAS", "CONNECTION_STRING"};
   return value.find_first_of("@?") != std::string::npos ||
-         std::ranges::any_of(kinds, [&](auto kind) { return name.find(kind) != name.npos; });
+         std::ranges::any_of(kinds,
+                             [&](auto kind) { return name.find(kind) != std::string_view::npos; });
 }
 
 std::string only_hosts_of_urls(std::string text) {

@@ -28,6 +28,11 @@ RcloneRequest get_request(const BucketUrl& url) {
   return {head.str()};
 }
 
+std::string error_in(const RcloneReply& reply) {
+  return reply.body.starts_with('{') ? json::parse(reply.body).value("error", "")
+                                     : "the store has it, but does not give it out";
+}
+
 /// rclone was told to end, or AWS's client has used up its allowance of retries, which lasts for
 /// only some minutes.
 bool was_cut_short(std::string_view error) {
@@ -72,13 +77,14 @@ void ObjectClient::refuse(const StallTimer& timer, const std::string& error) con
 /// Without keys, AWS's client asks for the instance's role, and off the cloud it would retry that
 /// until the timeout. So the first request is made once, through a remote of its own.
 void ObjectClient::require_s3_credentials(StallTimer& timer) {
+  if (url_.cloud != Cloud::kS3 || has_asked_) return;
   const json::Value parameters = {{"fs", ":s3,description=once" + url_.remote.substr(3)},
                                   {"remote", (Location(url_.key) / "manifest.json").string()},
                                   {"opt", json::Object{{"filesOnly", true}}},
                                   {"_config", json::Object{{"LowLevelRetries", 1}}}};
   const RcloneReply reply = post_request("operations/stat", parameters).send(server_, timer);
   if (reply.is_whole && reply.status == 500) {
-    const std::string error = json::parse(reply.body).value("error", "");
+    const std::string error = error_in(reply);
     if (error.find("get credentials") != std::string::npos) refuse(timer, error);
     timer.note_cause(without_secrets(error, environment_));
   }
@@ -87,7 +93,7 @@ void ObjectClient::require_s3_credentials(StallTimer& timer) {
 
 std::optional<RcloneReply> ObjectClient::ask(RcloneServer& server, RcloneRequest request,
                                              StallTimer& timer, std::uint64_t offset) try {
-  if (url_.cloud == Cloud::kS3 && !has_asked_) require_s3_credentials(timer);
+  require_s3_credentials(timer);
   const std::string head = request.head;
   for (int failed_opens = 0;; timer.wait_for(-1)) {
     if (!request.range.empty())
@@ -108,8 +114,7 @@ std::optional<RcloneReply> ObjectClient::ask(RcloneServer& server, RcloneRequest
     const bool has_cause = reply.body.starts_with('{');
     if (!has_cause && ++failed_opens < 3) continue;
     if (has_cause && reply.status == 404) return std::nullopt;
-    const std::string error = has_cause ? json::parse(reply.body).value("error", "")
-                                        : "the store has it, but does not give it out";
+    const std::string error = error_in(reply);
     if (!was_cut_short(error)) refuse(timer, error);
   }
 } catch (const std::system_error& error) {

@@ -27,9 +27,10 @@ class ObjectClient {
   bool read(const Location& file, std::uint64_t offset, std::span<char> out);
   std::optional<std::string> read_text(const Location& file);
 
-  void upload(const std::filesystem::path& source, const Location& file, const Optional& = {});
-  void write_text(const Location& file, std::string_view text, const Optional& = {});
-  void remove(const Location& file, const Optional& = {});
+  void upload(const std::filesystem::path& source, const Location& file,
+              const Optional& optional = {});
+  void write_text(const Location& file, std::string_view text, const Optional& optional = {});
+  void remove(const Location& file, const Optional& optional = {});
   void remove_folder(const Location& folder);
   /// Drops the parts of unfinished uploads whose URLs start so. Only S3 keeps those for ever.
   void abort_uploads(const Location& prefix);

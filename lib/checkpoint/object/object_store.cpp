@@ -1,4 +1,4 @@
-#include "lib/checkpoint/object/object_store.h"
+#include "lib/checkpoint/object_store.h"
 
 #include <algorithm>
 #include <iostream>
@@ -30,7 +30,7 @@ void clear_leftover(const std::function<void()>& action) {
   }
 }
 
-class ObjectStore : public ObjectFiles, public std::enable_shared_from_this<ObjectStore> {
+class ObjectStore : public ObjectFiles {
  public:
   ObjectStore(const BucketUrl& url, const StoreOptions& options)
       : ObjectFiles(std::make_shared<ObjectClient>(url, options.timeout), options.caches_reads),
@@ -146,7 +146,8 @@ class ObjectStore : public ObjectFiles, public std::enable_shared_from_this<Obje
 
   bool has_every_file(const Location& checkpoint) const {
     try {
-      Checkpoint(shared_from_this(), checkpoint).verify_sizes();
+      const std::shared_ptr<const Store> unowned(std::shared_ptr<void>(), this);
+      Checkpoint(unowned, checkpoint).verify_sizes();
     } catch (const DamagedError&) {
       return false;
     }

@@ -64,6 +64,7 @@ def test_commands_take_a_folder_that_was_copied_up(s3, prefix, command, name):
 
 
 def test_a_prefix_opens_when_it_is_copied_down(s3, prefix, driver, command):
+    prefix += """/a b,c=d:"e'*"""
     job = driver(s3.url(prefix))
     job("lock")
     job("save", 1, 11)
