@@ -86,8 +86,9 @@ void BucketLock::wait_until_free(const std::string& epoch) const {
 }
 
 bool BucketLock::try_to_take() {
-  const auto [earlier, before] = read_newest_record(*client_, folder_);
-  static_cast<void>(supersedes(earlier));
+  const auto newest = read_newest_record(*client_, folder_);
+  const RecordListing& before = newest.second;
+  static_cast<void>(supersedes(newest.first));
   const std::vector<std::string> rivals = before.claims();
   for (const std::string& epoch : rivals) wait_until_free(epoch);
 
