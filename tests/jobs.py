@@ -152,6 +152,8 @@ class Launcher:
         found = []
         for pid in self.living():
             with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/comm").read_text() == "rclone\n":
+                    continue  # it has its rank's variables
                 for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                     if entry.startswith(b"RANK="):
                         found.append((int(entry[5:]), pid))

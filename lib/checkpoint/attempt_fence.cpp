@@ -34,7 +34,8 @@ fs::path fence_in(const fs::path& folder, const JobAttempt& attempt) {
 AttemptFence::AttemptFence(const fs::path& folder, const JobAttempt& attempt) : owner_(getpid()) {
   const fs::path own = fence_in(folder, attempt);
   // Made before the listing, so that of two attempts that race, at least one sees the other.
-  if (!attempt.job.empty()) fs::create_directory(own);
+  std::error_code error;
+  if (!attempt.job.empty()) fs::create_directory(own, error);
   const std::string prefix = prefix_of_job(attempt);
   std::vector<fs::path> earlier;
   for (const fs::path& path : fs::directory_iterator(folder)) {
@@ -47,6 +48,7 @@ AttemptFence::AttemptFence(const fs::path& folder, const JobAttempt& attempt) : 
     }
     earlier.push_back(path);
   }
+  if (error) throw fs::filesystem_error("cannot make a folder", own, error);
   for (const fs::path& path : earlier) fs::remove_all(path);
   // That of any other attempt stays, to keep out an earlier one that wakes after its end.
   if (attempt.generation == 0) to_remove_ = own;

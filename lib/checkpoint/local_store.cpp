@@ -1,5 +1,3 @@
-#include "lib/checkpoint/local_store.h"
-
 #include <sys/stat.h>
 
 #include <iostream>
@@ -9,6 +7,7 @@
 #include "lib/base/text.h"
 #include "lib/checkpoint/attempt_fence.h"
 #include "lib/checkpoint/folder_lock.h"
+#include "lib/checkpoint/store.h"
 
 namespace xlaunch::store {
 namespace fs = std::filesystem;
@@ -137,7 +136,7 @@ class LocalStore : public Store {
   }
 
   Lock lock(const Location& folder) override {
-    Lock held = std::make_shared<LocalLock>(folder, attempt_);
+    Lock held = take_lock(folder);
     remove_leftovers(folder, kSavingPrefix, attempt_);
     remove_leftovers(folder, kDeletingPrefix, attempt_);
     return held;
@@ -179,12 +178,22 @@ class LocalStore : public Store {
   }
 
  private:
+  /// A full disk has no room for a fence, and must not prevent a resume or the removal of what
+  /// fills it. Without an attempt, the file lock keeps out every other writer.
+  Lock take_lock(const Location& folder) {
+    try {
+      return std::make_shared<LocalLock>(folder, attempt_);
+    } catch (const fs::filesystem_error& error) {
+      if (error.code().value() != ENOSPC && error.code().value() != EDQUOT) throw;
+    }
+    attempt_ = {};
+    return std::make_shared<LocalLock>(folder, attempt_);
+  }
+
   JobAttempt attempt_;
 };
 
 }  // namespace
-
-std::shared_ptr<Store> make_local_store() { return make_local_store(StoreOptions()); }
 
 std::shared_ptr<Store> make_local_store(const StoreOptions& options) {
   return std::make_shared<LocalStore>(options.attempt);

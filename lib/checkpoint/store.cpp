@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "lib/base/atomic_file.h"
-#include "lib/checkpoint/local_store.h"
+#include "lib/base/error.h"
+#include "lib/base/text.h"
 #include "lib/checkpoint/object_store.h"
 
 namespace xlaunch::store {
@@ -26,7 +27,14 @@ bool is_url(const Location& location) {
 }
 
 std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& options) {
-  return is_url(location) ? make_object_store(location, options) : make_local_store(options);
+  if (is_url(location)) return make_object_store(location, options);
+  // Python's pathlib and lexically_normal leave a URL with one slash.
+  const std::string start = location.native().substr(0, 4);
+  if (start == "s3:/" || start == "gs:/" || start == "az:/") {
+    throw UsageError(concat("a URL for checkpoints starts with ", start, "/ and not ", start,
+                            "; for a folder of that name, write ./", start));
+  }
+  return make_local_store(options);
 }
 
 std::shared_ptr<Store> open_local_store(const Location& path) {

@@ -118,8 +118,9 @@ struct StoreOptions {
 /// Whether the location starts with a scheme, such as s3://, and so is no path.
 bool is_url(const Location& location);
 
-/// A local or mounted file system. It commits by renaming a hidden folder.
-std::shared_ptr<Store> make_local_store();
+/// A local or mounted file system. It commits by renaming a hidden folder. Its lock is taken by a
+/// later attempt of the same job, even from a live process, whose changes to the listing then fail.
+std::shared_ptr<Store> make_local_store(const StoreOptions& options = {});
 /// The store that serves this location. Throws UsageError for a kind of URL that has none.
 std::shared_ptr<Store> open_store(const Location& location, const StoreOptions& options = {});
 /// For what takes no URL. Throws UsageError for one.

@@ -4,7 +4,6 @@
 
 #include "lib/base/error.h"
 #include "lib/base/text.h"
-#include "lib/checkpoint/local_store.h"
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {
@@ -16,8 +15,7 @@ CheckpointDirectory::CheckpointDirectory(std::shared_ptr<Communicator> world,
     : world_(std::move(world)), at_{folder, retention}, saver_(*world_, status, at_) {
   store_options.caches_reads = true;
   const auto findings = on_all("the opening of " + folder.string(), [&] {
-    at_.store = is_remote() ? store::open_store(folder, store_options)
-                            : store::make_local_store(store_options);
+    at_.store = store::open_store(folder, store_options);
     if (world_->rank() != 0) return "";
     at_.writer.emplace(at_.store, folder);
     return store::list_checkpoints(*at_.store, folder).empty() ? "empty" : "";

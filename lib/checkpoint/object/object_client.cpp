@@ -61,10 +61,11 @@ std::filesystem::path ObjectClient::temporary_file() {
 
 StallTimer ObjectClient::timer_for(std::string doing, const Optional& optional) {
   // The calls that clear up after a timeout must not each take as long again.
-  const bool is_short = optional || std::chrono::steady_clock::now() < is_away_until_.load();
-  return StallTimer({std::move(doing),
-                     is_short ? std::min<StallTimer::Duration>(timeout_, kShortTimeout) : timeout_,
-                     optional});
+  const bool is_away = std::chrono::steady_clock::now() < is_away_until_.load();
+  const auto short_timeout = std::min<StallTimer::Duration>(timeout_, kShortTimeout);
+  StallTimer timer({std::move(doing), optional || is_away ? short_timeout : timeout_, optional});
+  if (is_away) timer.note_cause(concat("nor for ", timeout_.count(), " s before that"));
+  return timer;
 }
 
 void ObjectClient::refuse(const StallTimer& timer, const std::string& error) const {
@@ -88,7 +89,7 @@ void ObjectClient::require_s3_credentials(StallTimer& timer) {
     if (error.find("get credentials") != std::string::npos) refuse(timer, error);
     timer.note_cause(without_secrets(error, environment_));
   }
-  has_asked_ = true;
+  has_asked_ = reply.is_whole;
 }
 
 std::optional<RcloneReply> ObjectClient::ask(RcloneServer& server, RcloneRequest request,

@@ -77,6 +77,10 @@ bool StallTimer::wait_for(int descriptor) {
 
 RcloneReply RcloneRequest::send(RcloneServer& server, StallTimer& timer) const {
   const FileDescriptor socket = server.connect();
+  if (!socket.is_open()) {
+    timer.note_cause("rclone was killed as it started; is memory short?");
+    return {};
+  }
   const std::string text = concat(head, "\r\nContent-Length: ", body.size(), "\r\n\r\n", body);
   // A request is far smaller than a socket's buffer.
   if (::send(socket.get(), text.data(), text.size(), MSG_NOSIGNAL) != std::ssize(text)) return {};

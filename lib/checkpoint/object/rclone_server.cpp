@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "lib/base/error.h"
@@ -16,6 +18,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kStartInterval{5};
 constexpr std::chrono::minutes kLongestStart{2};
+constexpr std::array kSignalsFromOutside = {SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1, SIGUSR2};
 
 std::vector<std::string> rclone_command(const std::filesystem::path& program) {
   return {program, "rcd", "--rc-addr=unix:///proc/self/fd/3/socket", "--rc-no-auth", "--rc-serve",
@@ -76,7 +79,7 @@ FileDescriptor RcloneServer::start() {
     std::this_thread::sleep_for(kStartInterval);
   }
   const int signal = process.exit_code().value_or(0) - 128;
-  if (signal == SIGTERM || signal == SIGINT || signal == SIGUSR1) return {};
+  if (std::ranges::count(kSignalsFromOutside, signal) > 0) return {};
   std::string said(4096, '\0');
   said.resize(std::max<ssize_t>(pread(log.get(), said.data(), said.size(), 0), 0));
   throw std::system_error(std::make_error_code(std::errc::io_error),

@@ -104,6 +104,8 @@ def test_reads_fetch_only_their_range_and_only_once(s3, prefix, driver, command)
         ("s3://bucket/a\nb", "no plain path"),
         (b"s3://bucket/\xff", "no plain path"),
         ("s3:///run", "names no bucket"),
+        ("s3:/bucket/run", "starts with s3:// and not s3:/"),
+        ("gs:/bucket/run", "starts with gs:// and not gs:/"),
         ("s3://bucket,env_auth=false/run", "names no bucket"),
         (f"s3://me:{SECRET}@bucket/run", "takes no user"),
         (f"s3://me:a/{SECRET}@bucket/run", "takes no user"),
@@ -129,6 +131,20 @@ def test_missing_or_broken_rclone_is_named(s3, prefix, xlaunch, tmp_path):
     Path("rclone").chmod(0o755)
     done = subprocess.run(argv, capture_output=True, text=True, env=env)
     assert (done.returncode, "unknown flag" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["KILL", "TERM", "HUP"])
+def test_rclone_that_is_killed_as_it_starts_is_started_again(s3, prefix, xlaunch, tmp_path, name):
+    s3.upload(build("out", weights(1)).parent, prefix)
+    argv = [shutil.copy(xlaunch, tmp_path), "checkpoint", "info", s3.url(prefix)]
+    Path("real").symlink_to(xlaunch.with_name("rclone"))
+    Path("rclone").write_text(f'#!/bin/sh\nmkdir once && kill -{name} $$\nexec ./real "$@"')
+    Path("rclone").chmod(0o755)
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, Path("once").exists()) == (0, True), done.stderr
+    Path("rclone").write_text(f"#!/bin/sh\nkill -{name} $$")
+    done = subprocess.run([*argv, "--store-timeout=0.5"], capture_output=True, text=True)
+    assert (done.returncode, "rclone was killed" in done.stderr) == (1, True)
 
 
 def test_credentials_come_from_files_and_are_never_shown(s3, prefix, command, monkeypatch):
@@ -244,9 +260,11 @@ def test_absent_store_is_an_error_and_no_damage(s3, prefix, driver, command):
     s3.put(f"{prefix}/file", b"text")
     job = driver(s3.url(prefix), timeout=0.5)
     s3.pause()
-    for words in (["list"], ["lock"], ["read", "file", 0, 1], ["upload", "part/file", "file"]):
-        kind, message = job.attempt(*words)
+    calls = (["list"], ["lock"], ["read", "file", 0, 1], ["upload", "part/file", "file"])
+    answers = [job.attempt(*words) for words in calls]
+    for kind, message in answers:
         assert (kind, "no progress for 0.5 s" in message) == ("system", True)
+    assert any("nor for 0.5 s before that" in message for _, message in answers)
     kept = Path(job("keep", "part", "step-000000001"))
     job.kill()
     with socket.socket() as closed:

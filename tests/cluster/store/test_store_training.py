@@ -224,6 +224,7 @@ def test_a_preemption_waits_for_its_upload_and_that_is_no_hang(run):
             assert KEY_ID not in command
             assert SECRET not in command
         assert len(named(run.launcher, "rclone")) >= 2
+        assert sorted(run.launcher.ranks()) == sorted(named(run.launcher, "train_gpt"))
     said = run.finish(job, 75)
     assert f"saved at step {logged()}" in said
     assert run.committed() == [f"step-{logged():09}"]

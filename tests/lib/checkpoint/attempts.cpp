@@ -8,7 +8,6 @@
 
 #include "lib/base/error.h"
 #include "lib/base/file_descriptor.h"
-#include "lib/checkpoint/local_store.h"
 #include "tests/lib/checkpoint/samples.h"
 
 namespace xlaunch::store {
