@@ -1,5 +1,6 @@
 // Times the steps of the workload "gpt" before and during background saves. upload.py runs it, and
 // makes the files "uploading" and "uploaded" as the store sees those moments.
+#include <sched.h>
 #include <sys/resource.h>
 #include <torch/optim/adamw.h>
 #include <xlaunch/runtime.h>
@@ -14,12 +15,33 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr Seconds kIdleTime{3};
+constexpr Seconds kIdleTime{5};
 constexpr Seconds kLongestPhase{8};
+
+/// Keeps this thread off the server's core. Not for good, as the threads that save would inherit
+/// it.
+class OnFirstCore {
+ public:
+  OnFirstCore() {
+    sched_getaffinity(0, sizeof allowed_, &allowed_);
+    int core = 0;
+    while (!CPU_ISSET(core, &allowed_)) ++core;
+    cpu_set_t first{};
+    CPU_SET(core, &first);
+    sched_setaffinity(0, sizeof first, &first);
+  }
+  OnFirstCore(const OnFirstCore&) = delete;
+  OnFirstCore& operator=(const OnFirstCore&) = delete;
+  ~OnFirstCore() { sched_setaffinity(0, sizeof allowed_, &allowed_); }
+
+ private:
+  cpu_set_t allowed_{};
+};
 
 struct Phase {
   /// Steps until the time is up or the file exists.
   void run(const std::function<void()>& step, Seconds most, const fs::path& end = {}) {
+    const OnFirstCore pinned;
     const auto start = Clock::now();
     for (; Clock::now() - start < most && !fs::exists(end); ++steps) step();
     time += Clock::now() - start;

@@ -3,10 +3,10 @@
 Usage, as root: TEST_SERVERS_DIR=FOLDER_OF_WEED python tests/bench/upload.py
 
 One rank trains on one thread. The S3 server and this script keep to one core. The rank and its
-rclone have that core and another, or only the other. Mean steps are compared with those between the
-saves, for at most 8 s of each phase; then the rank waits for the rest of the upload. The upload's
-memory is the peak of the rank and of each rclone, less the peak of a rank that saves the same to a
-folder, as both hold one copy of the checkpoint.
+rclone have that core and another, or only the other, on which the steps run. Mean steps are
+compared with those between the saves, for at most 8 s of each phase; then the rank waits for the
+rest of the upload. The upload's memory is the peak of the rank and of each rclone, less the peak of
+a rank that saves the same to a folder, as both hold one copy of the checkpoint.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from s3 import S3Server
 REPOSITORY = Path(__file__).resolve().parents[2]
 BIN = REPOSITORY / "build" / "bin"
 MEGABYTES = (128, 512)
-SAVES = 3
+SAVES = 5
 
 
 def rclone_peak_kib(launcher):

@@ -4,6 +4,7 @@
 #include <array>
 #include <ranges>
 
+#include "lib/base/environment.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/base/utf8.h"
@@ -22,9 +23,9 @@ constexpr std::array kSchemes = {Scheme{"s3", Cloud::kS3, "s3"},
                                  Scheme{"az", Cloud::kAzure, "azureblob"}};
 
 bool is_bucket_name(std::string_view name) {
-  return name.size() >= 3 && std::ranges::all_of(name, [](unsigned char c) {
-           return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_';
-         });
+  return !name.empty() && std::ranges::all_of(name, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_';
+  });
 }
 
 /// Clients and servers disagree about the others, and a local copy could not have them.
@@ -55,8 +56,13 @@ BucketUrl::BucketUrl(const Location& location) {
                             "://BUCKET/FOLDER, and give the endpoint and keys in variables"));
   }
   if (!is_bucket_name(bucket)) {
-    throw UsageError(concat(quote(text), " names no bucket; a bucket's name has three or more ",
-                            "letters, digits, dots, hyphens or underscores"));
+    throw UsageError(concat(quote(text), " names no bucket; a bucket's name has only ",
+                            "letters, digits, dots, hyphens and underscores"));
+  }
+  // Other servers than the clouds' own take shorter names.
+  if (bucket.size() < 3 && !lookup(current_environment(), "AWS_ENDPOINT_URL")) {
+    throw UsageError(concat(quote(text), " names no bucket, as the clouds' have three or more ",
+                            "characters; for another S3 server, set AWS_ENDPOINT_URL"));
   }
   key = rest.substr(std::min(bucket.size() + 1, rest.size()));
   if (key.size() > 1 && key.ends_with('/')) key.pop_back();

@@ -112,6 +112,7 @@ def test_reads_fetch_only_their_range_and_only_once(s3, prefix, driver, command)
         (f"s3://bucket/run?signature={SECRET}", "takes no user"),
         (f"https://me:{SECRET}@bucket/run", "starts with s3://"),
         ("s3://no-such-bucket/run", "there is no bucket s3://no-such-bucket; create it"),
+        ("s3://b/x", "there is no bucket s3://b; create it"),
         ("az://container/run", "AZURE_STORAGE_ACCOUNT"),
     ],
 )
