@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from jobs import PATIENCE, free_port, wait_for
 
 # Far beyond the tests' patience, so that a test which sits one out fails.
@@ -19,6 +20,16 @@ def logged(folder="out"):
     file = Path(folder, "metrics.jsonl")
     text = file.read_text() if file.exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def assert_on_the_undisturbed_curve(launcher, gpt):
+    steps = len(logged())
+    assert [line["step"] for line in logged()] == list(range(1, steps + 1))
+    straight = launcher.start(*gpt, "--out", "straight", env=ONE_THREAD)
+    wait_for(lambda: len(logged("straight")) >= steps)
+    straight.kill()
+    expected = [line["loss"] for line in logged("straight")[:steps]]
+    assert [line["loss"] for line in logged()] == pytest.approx(expected, abs=1e-4)
 
 
 def weights(folder):

@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 from jobs import free_port, sh, status_fields, until_exists, wait_for, wait_for_files
-from several_nodes import GPT, NEVER, ONE_THREAD, Job, exit_codes, logged
+from several_nodes import (
+    GPT,
+    NEVER,
+    ONE_THREAD,
+    Job,
+    assert_on_the_undisturbed_curve,
+    exit_codes,
+    logged,
+)
 
 # Saves on SIGTERM, as far as a launcher can tell.
 WORK = sh(
@@ -159,13 +167,7 @@ def test_train_gpt_goes_from_3_nodes_to_2_and_back_on_the_same_curve(network, la
     first.process.terminate()
     assert exit_codes([first, second, third]) == [75, 75, 75]
 
-    steps = len(logged())
-    assert [line["step"] for line in logged()] == list(range(1, steps + 1))
-    straight = launcher.start(*gpt, "--out", "straight", env=ONE_THREAD)
-    wait_for(lambda: len(logged("straight")) >= steps)
-    straight.kill()
-    expected = [line["loss"] for line in logged("straight")[:steps]]
-    assert [line["loss"] for line in logged()] == pytest.approx(expected, abs=1e-4)
+    assert_on_the_undisturbed_curve(launcher, gpt)
 
 
 def test_a_machine_that_shuts_down_signals_its_ranks_too(launcher):

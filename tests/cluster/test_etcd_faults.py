@@ -10,7 +10,7 @@ import pytest
 from etcd_job import EtcdJob
 from etcd_server import Etcd
 from jobs import wait_for
-from several_nodes import GPT, ONE_THREAD, Node, exit_codes, logged
+from several_nodes import GPT, ONE_THREAD, Node, assert_on_the_undisturbed_curve, exit_codes, logged
 
 
 def test_train_gpt_stays_on_its_curve_without_node_0(network, launcher, xlaunch, servers_dir):
@@ -43,13 +43,7 @@ def test_train_gpt_stays_on_its_curve_without_node_0(network, launcher, xlaunch,
         last.process.terminate()
         assert exit_codes([last]) == [75]
 
-    steps = len(logged())
-    assert [line["step"] for line in logged()] == list(range(1, steps + 1))
-    straight = launcher.start(*gpt, "--out", "straight", env=ONE_THREAD)
-    wait_for(lambda: len(logged("straight")) >= steps)
-    straight.kill()
-    expected = [line["loss"] for line in logged("straight")[:steps]]
-    assert [line["loss"] for line in logged()] == pytest.approx(expected, abs=1e-4)
+    assert_on_the_undisturbed_curve(launcher, gpt)
 
 
 @pytest.mark.full

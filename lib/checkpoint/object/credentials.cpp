@@ -107,6 +107,7 @@ Environment rclone_environment(Cloud cloud, const Environment& given) {
   if (cloud == Cloud::kGoogle) settings = google_settings(given);
   if (cloud == Cloud::kAzure) settings = azure_settings(given);
   std::erase_if(settings, [](const auto& setting) { return setting.second.empty(); });
+  settings["GOMAXPROCS"] = "1";  // each of its threads would take a share of a busy core
   environment.merge(settings);
   return environment;
 }
