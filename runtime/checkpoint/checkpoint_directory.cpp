@@ -79,23 +79,26 @@ std::vector<std::string> CheckpointDirectory::check_on_all(const store::Location
 }
 
 store::Checkpoint CheckpointDirectory::verified(const store::Location& path, const Wants& wants) {
-  std::optional<store::Checkpoint> checkpoint;
+  std::unique_ptr<store::Checkpoint> checkpoint;
   if (!is_remote()) {
     check_on_all(path, [&] {
-      const auto& files = checkpoint.emplace(at_.store, path).manifest().files;
+      checkpoint = std::make_unique<store::Checkpoint>(at_.store, path);
+      const auto& files = checkpoint->manifest().files;
       for (std::size_t i = world_->rank(); i < files.size(); i += world_->size())
         checkpoint->verify(files[i]);
       return "";
     });
-    return checkpoint.value();
+    return *checkpoint;
   }
-  std::optional<FetchPlan> plan;
+  std::unique_ptr<FetchPlan> plan;
   const auto ranges = check_on_all(path, [&] {
-    const auto runs = wants(checkpoint.emplace(at_.store, path));
-    return plan.emplace(*at_.store, *checkpoint, world_->rank()).locate(runs);
+    checkpoint = std::make_unique<store::Checkpoint>(at_.store, path);
+    const auto runs = wants(*checkpoint);
+    plan = std::make_unique<FetchPlan>(*at_.store, *checkpoint, world_->rank());
+    return plan->locate(runs);
   });
-  plan.value().verify(check_on_all(path, [&] { return plan.value().fetch(ranges); }));
-  return checkpoint.value();
+  plan->verify(check_on_all(path, [&] { return plan->fetch(ranges); }));
+  return *checkpoint;
 }
 
 std::optional<store::Checkpoint> CheckpointDirectory::newest(const Wants& wants) {

@@ -48,6 +48,13 @@ void require_no_others(const CheckpointReader& stored, const std::string& model,
   }
 }
 
+void want_tensors(const Listing& listing, Registry& registry, std::vector<WantedRun>& runs) {
+  for (const auto& [name, tensor] : listing.distinct) {
+    const Parameter* parameter = registry.find(tensor);
+    runs.push_back(parameter ? wanted_piece(name, *parameter) : WantedRun{name, 0, tensor.numel()});
+  }
+}
+
 }  // namespace
 
 void save_piece(Snapshot& snapshot, const std::string& name, const Parameter& parameter,
@@ -133,11 +140,7 @@ Stateful model_state(const std::string& name, Registry& registry,
   const auto want = [&registry, name, tensors](const CheckpointReader& /*stored*/,
                                                bool /*only_weights*/,
                                                std::vector<WantedRun>& runs) {
-    for (const auto& [full_name, tensor] : Listing(name, tensors()).distinct) {
-      const Parameter* parameter = registry.find(tensor);
-      runs.push_back(parameter ? wanted_piece(full_name, *parameter)
-                               : WantedRun{full_name, 0, tensor.numel()});
-    }
+    want_tensors(Listing(name, tensors()), registry, runs);
   };
   return {name, save, check, load, check, load, want};
 }

@@ -9,6 +9,7 @@ namespace xlaunch::store {
 
 /// Behaves as an object store does: flat keys, and no rename. A checkpoint is staged in place, and
 /// a marker object in it keeps it out of the listing. It is for one thread.
+// NOLINTNEXTLINE(misc-multiple-inheritance): a file may outlive the store that opened it
 class MemoryStore : public Store, public std::enable_shared_from_this<MemoryStore> {
  public:
   std::vector<Child> list(const Location& folder) const override {
