@@ -122,22 +122,4 @@ void Runtime::main_rank_first(const std::function<void()>& work) const {
 
 void Runtime::long_work(const std::function<void()>& work) const { job_->world->long_work(work); }
 
-int run(const std::function<void(Runtime&)>& program) {
-  // It outlives the report, so that the cause is on record before the other ranks see this one go.
-  std::optional<Runtime> runtime;
-  try {
-    runtime.emplace();
-    runtime->job_->is_inside_run = true;
-    program(*runtime);
-    runtime->job_->finish();
-    return 0;
-  } catch (const detail::Preempted&) {
-    return kExitPreempted;
-  } catch (const std::exception& error) {
-    if (runtime) runtime->job_->abandon();
-    detail::report_failure(error, runtime ? runtime->job_.get() : nullptr);
-    return dynamic_cast<const UsageError*>(&error) ? kExitUsage : kExitFailure;
-  }
-}
-
 }  // namespace xlaunch
