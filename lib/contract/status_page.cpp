@@ -64,6 +64,8 @@ struct StatusPage::Layout {
   std::atomic<bool> wants_to_save;
   std::atomic<bool> has_saved;
   std::atomic<std::int32_t> compilations;  // under way
+  std::atomic<bool> has_log_folder;
+  std::array<char, 3072> log_folder;
 };
 
 StatusPage StatusPage::create() {
@@ -132,6 +134,7 @@ RankStatus StatusPage::read() const {
   if (const std::int64_t time = page_->failure_time_ns; time != 0) {
     status.failure = RankStatus::Failure{get(page_->failure), time, page_->caused_by_peer};
   }
+  if (page_->has_log_folder) status.log_folder = get(page_->log_folder);
   return status;
 }
 
@@ -184,6 +187,12 @@ void StatusPage::report_failure(std::string_view message, bool caused_by_peer) {
 void StatusPage::report_save_request() const { page_->wants_to_save = true; }
 
 void StatusPage::report_saved() { page_->has_saved = true; }
+
+bool StatusPage::report_log_folder(std::string_view folder) {
+  page_->has_log_folder = false;
+  put(page_->log_folder, folder);
+  return page_->has_log_folder = folder.size() < page_->log_folder.size();
+}
 
 void StatusPage::request_abort() { page_->abort_requested = true; }
 

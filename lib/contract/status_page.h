@@ -29,6 +29,7 @@ struct RankStatus {
   bool is_compiling = false;
   bool wants_to_save = false;  // a signal has asked it to
   bool has_saved = false;      // and is about to exit with 75
+  std::string log_folder;      // absolute; rank 0 names it once it has begun a record there
 
   static constexpr std::string_view kOwnKernel = "a kernel";
 };
@@ -67,6 +68,8 @@ class StatusPage {
   /// Safe in a signal handler.
   void report_save_request() const;
   void report_saved();
+  /// False if the path is too long for the page.
+  bool report_log_folder(std::string_view folder);
 
   /// The launcher's word that the signal which follows is for a failure, so nothing is to be saved.
   void request_abort();
