@@ -116,6 +116,7 @@ class Node:
                     ValueError, TypeError
                 ):  # a kill can cut the last one short
                     metrics |= json.loads(line)
+        metrics.pop("_timestamp", None)
         saved = [
             (int(name[1]), int(name[2] or 1), str(manifest.parent))
             for pattern in ("step-*/manifest.json", "checkpoints/step-*/manifest.json")

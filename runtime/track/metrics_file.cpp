@@ -1,5 +1,7 @@
 #include "runtime/track/metrics_file.h"
 
+#include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <iostream>
 
@@ -16,6 +18,11 @@ json::Value json_number(double value) {
   return is_whole ? json::Value(static_cast<std::int64_t>(value)) : json::Value(value);
 }
 
+double time_of_line() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return static_cast<double>(std::chrono::floor<std::chrono::milliseconds>(now).count()) / 1000;
+}
+
 }  // namespace
 
 void MetricsFile::write(const MetricRow& line) {
@@ -23,6 +30,8 @@ void MetricsFile::write(const MetricRow& line) {
   std::string text = R"({"step":)" + json::write(line.step);
   for (const auto& [name, value] : line.values)
     text += ',' + json::write(repair_utf8(name)) + ':' + json::write(json_number(value));
+  if (std::ranges::none_of(line.values, [](const auto& value) { return value.first == kTimeName; }))
+    text += concat(",\"", kTimeName, "\":", json::write(time_of_line()));
   file_.append(text + "}\n");
 }
 

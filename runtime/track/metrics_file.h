@@ -6,6 +6,9 @@
 
 namespace xlaunch::detail {
 
+/// A line's time, in seconds since 1970. A program may log its own.
+constexpr std::string_view kTimeName = "_timestamp";
+
 /// metrics.jsonl.
 class MetricsFile : public Sink {
  public:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from jobs import PATIENCE, read_until, sh, stand_ins, status_fields, wait_for, wait_for_files
 from ray_cluster import RayCluster
+from runtime.results import metrics, weights_and_log
 
 REPOSITORY = Path(__file__).parents[2]
 CPUS = 8
@@ -103,12 +104,11 @@ def test_preempted_training_ends_as_an_undisturbed_run(submit, launcher, xlaunch
     _, errors = finish(submit(*flags, *gpt, "--steps", str(steps)))
     local = ["-n", 2, "--sharding", "zero3", *gpt, "--steps", steps, "--out", "straight"]
     assert launcher.run(*local, env={"OMP_NUM_THREADS": "1"}).returncode == 0
-    for name in ("model.safetensors", "metrics.jsonl"):
-        assert Path("out", name).read_bytes() == Path("straight", name).read_bytes()
+    assert weights_and_log("out") == weights_and_log("straight")
     assert f"resumed at step {steps - 10}" in errors
     assert f"last checkpoint: {Path.cwd()}/out/checkpoints/step-{steps:09}\n" in errors
     reported = errors.partition("last metrics: ")[2].splitlines()[0]
-    assert json.loads(reported) == json.loads(log.read_text().splitlines()[-1])
+    assert json.loads(reported) == metrics("out")[-1]
 
 
 def test_arguments_and_settings_arrive_unchanged(submit):

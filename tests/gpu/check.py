@@ -19,7 +19,7 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS))
 from jobs import Launcher, sh, wait_for  # noqa: E402
 from runtime.chaos import lines_logged  # noqa: E402
-from runtime.results import losses  # noqa: E402
+from runtime.results import losses, weights_and_log  # noqa: E402
 
 GPT = ["--data", TESTS.parent / "docs", "--layers", 2, "--width", 32, "--context", 16]
 GPT += ["--batch-size", 9]
@@ -118,8 +118,7 @@ def killed_rank(machine):
     command = ["train_gpt", *GPT, *ENDLESS, lines_logged() + 10]
     assert "resumed at step" in machine.run(2, flags, *command)
     machine.run(2, flags, *command, "--out", "straight")
-    for name in ("model.safetensors", "metrics.jsonl"):
-        assert Path("out", name).read_bytes() == Path("straight", name).read_bytes(), name
+    assert weights_and_log("out") == weights_and_log("straight")
 
 
 def frozen_rank(machine):

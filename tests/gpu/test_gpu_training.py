@@ -9,7 +9,7 @@ import pytest
 from jobs import free_port, wait_for
 from matrix import sampled
 from runtime.chaos import lines_logged
-from runtime.results import losses
+from runtime.results import losses, weights_and_log
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 GPT = ["--data", DOCS, "--layers", 1, "--width", 16, "--context", 8, "--batch-size", 9]
@@ -31,10 +31,6 @@ def gpt(on_gpus, launcher, simulated, xlaunch):
     return run
 
 
-def results(out):
-    return [Path(out, name).read_bytes() for name in ("model.safetensors", "metrics.jsonl")]
-
-
 @sampled(sharding=SHARDINGS, precision=["fp32", "bf16", "fp16"], accumulation=[1, 2])
 def test_it_follows_the_cpu(gpt, sharding, precision, accumulation):
     flags = ["--sharding", sharding, "--precision", precision]
@@ -42,7 +38,7 @@ def test_it_follows_the_cpu(gpt, sharding, precision, accumulation):
     for device in ("cpu", "cuda"):
         gpt(device, 2, 12, *flags, out=device)
     if precision == "fp32":
-        assert results("cuda") == results("cpu")
+        assert weights_and_log("cuda") == weights_and_log("cpu")
     # Autocast chooses other operators for each device.
     assert losses("cuda") == pytest.approx(losses("cpu"), abs=5e-3 if precision == "bf16" else 1e-3)
     assert losses("cuda")[-1] < losses("cuda")[0]
@@ -66,7 +62,7 @@ def test_killed_it_resumes_to_the_same_bits(
     steps = lines_logged() + 10
     assert "resumed at step" in on_gpus(ranks, *command, "--steps", steps).stderr
     on_gpus(ranks, *command, "--steps", steps, "--out", "straight")
-    assert results("out") == results("straight")
+    assert weights_and_log("out") == weights_and_log("straight")
 
 
 def test_a_checkpoint_goes_from_gpus_to_cpus_and_back(gpt):

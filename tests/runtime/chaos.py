@@ -17,6 +17,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from jobs import Launcher, shared_memory, wait_for
+from runtime.results import weights_and_log
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 GPT = ["train_gpt", "--data", REPOSITORY / "examples", "--out", "out", "--steps", 120]
@@ -60,7 +61,7 @@ def await_moment(moment, job, rng):
 
 
 def result():
-    return [Path("out", name).read_bytes() for name in ("model.safetensors", "metrics.jsonl")]
+    return weights_and_log("out")
 
 
 def disturb(launcher, command, kills, rng, tally, pids):

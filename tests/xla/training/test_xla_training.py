@@ -9,7 +9,7 @@ import pytest
 from jobs import wait_for
 from matrix import sampled
 from runtime.chaos import lines_logged
-from runtime.results import losses, metrics
+from runtime.results import losses, metrics, weights_and_log
 
 PLUGIN = os.environ.get("TEST_PJRT_PLUGIN")
 pytestmark = pytest.mark.skipif(not PLUGIN, reason="TEST_PJRT_PLUGIN names no CPU plugin")
@@ -46,10 +46,6 @@ def summary(result):
 
 def passed_on(result):
     return len(re.findall(r"assertions: +[1-9]\d* \|", result.stdout))
-
-
-def results(out):
-    return [Path(out, name).read_bytes() for name in ("model.safetensors", "metrics.jsonl")]
 
 
 @pytest.mark.long
@@ -98,7 +94,7 @@ def test_a_resumed_run_with_dropout_has_the_same_bits(run, sharding, precision):
     resumed = run(2, flags, "train_gpt", *arguments, "--steps", 12)
     assert "resumed at step 5" in resumed.stderr
     assert summary(resumed)[0] == 0  # another program could round in another way
-    assert results("out") == results("straight")
+    assert weights_and_log("out") == weights_and_log("straight")
 
 
 def test_bf16_stays_near_the_cpu_and_takes_up_its_checkpoint(run):
