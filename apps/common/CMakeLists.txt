@@ -1,6 +1,7 @@
 # What several commands use, from the bottom up.
 xlaunch_layer(xlaunch_commands FOLDER commands INTERFACE)
 xlaunch_layer(xlaunch_text FOLDER text USES xlaunch_base)
+xlaunch_layer(xlaunch_runs FOLDER runs USES xlaunch_contract xlaunch_text)
 
 xlaunch_layer(xlaunch_process FOLDER process USES xlaunch_base)
 target_link_libraries(xlaunch_process PRIVATE Threads::Threads)

@@ -30,6 +30,11 @@ std::vector<std::string> stat_fields(std::int64_t pid) {
   return split(std::string_view(stat).substr(stat.rfind(')') + 2), ' ');
 }
 
+bool has_exited(const std::vector<std::string>& fields) {
+  constexpr std::size_t kThreadCount = 17;
+  return fields.size() <= kThreadCount || (fields[0] == "Z" && fields[kThreadCount] == "1");
+}
+
 /// 0 if it cannot be told.
 pid_t parent_of(pid_t pid) {
   const auto fields = stat_fields(pid);
@@ -44,9 +49,7 @@ std::multimap<pid_t, Descendant> processes_by_parent() {
     const auto pid = parse_integer(entry.path().filename().string());
     if (!pid) continue;
     const auto fields = stat_fields(*pid);
-    constexpr std::size_t kThreadCount = 17;
-    if (fields.size() <= kThreadCount) continue;
-    if (fields[0] == "Z" && fields[kThreadCount] == "1") continue;
+    if (has_exited(fields)) continue;
     processes.emplace(std::stoi(fields[1]),
                       Descendant{static_cast<pid_t>(*pid), std::stoi(fields[2])});
   }
@@ -124,6 +127,13 @@ ProcessState process_state(pid_t pid, pid_t session) {
   if (fields[0] == "S") return kSleeping;
   if (fields[0] == "D") return kInDiskWait;
   return fields[0] == "T" || fields[0] == "t" ? kStopped : kUnknown;  // t: by a debugger
+}
+
+std::optional<std::int64_t> start_ticks(pid_t pid) {
+  constexpr std::size_t kStartTime = 19;
+  const auto fields = stat_fields(pid);
+  if (!is_our_proc() || fields.size() <= kStartTime || has_exited(fields)) return std::nullopt;
+  return parse_integer(fields[kStartTime]);
 }
 
 void kill_descendants(const std::set<pid_t>& spared) {

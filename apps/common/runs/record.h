@@ -17,6 +17,9 @@ enum class RunState : std::uint8_t {
   kStopped,  // by a signal or a preemption
 };
 
+// The launcher's coordinator has an AttemptRecord too.
+inline namespace run_record {
+
 /// One start of the ranks. Times are seconds since 1970.
 struct AttemptRecord {
   struct Host {
@@ -24,7 +27,10 @@ struct AttemptRecord {
     std::vector<std::string> devices;  // one for each of its ranks
   };
 
-  std::string run_id;  // shared by the attempts that continue one another
+  /// Shared by the attempts that continue one another. It is empty while an attempt starts: until
+  /// it is set, metrics.jsonl may still hold an earlier run's lines. It stays empty if no attempt
+  /// got that far.
+  std::string run_id;
   double start_time = 0;
   std::optional<double> end_time;
   RunState state = RunState::kRunning;
@@ -32,7 +38,9 @@ struct AttemptRecord {
   std::string failure;  // the report, in lines
 
   std::vector<std::string> command;
+  std::vector<std::string> launcher_command;  // empty without `xlaunch run`
   std::string working_folder;
+  std::string scheduler_job;
   std::map<std::string, std::string> settings;
   std::map<std::string, std::string> versions;
   std::vector<Host> hosts;
@@ -43,8 +51,11 @@ struct AttemptRecord {
   std::optional<std::int64_t> saved_step;  // of the newest whole checkpoint
 };
 
+}  // namespace run_record
+
 /// The attempts of the folder's latest run, oldest first; none if it has no record. Whether the
-/// last one still runs is looked into on each call. Throws UsageError for a newer version's record.
+/// last one still runs is looked into on each call. Throws UsageError for a damaged record, or a
+/// newer version's.
 std::vector<AttemptRecord> read_attempts(const std::filesystem::path& folder);
 
 }  // namespace xlaunch

@@ -1,0 +1,62 @@
+#include "lib/contract/record/liveness.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "lib/base/host.h"
+#include "lib/base/process_tree.h"
+#include "lib/base/text.h"
+
+namespace xlaunch {
+namespace {
+
+/// Processes with the same text see the same pids and start times. Empty without /proc.
+std::string pid_scope() {
+  std::string boot;
+  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot);
+  std::error_code missing;
+  const std::string pids = std::filesystem::read_symlink("/proc/self/ns/pid", missing);
+  const std::string clocks = std::filesystem::read_symlink("/proc/self/ns/time", missing);
+  if (boot.empty() || pids.empty() || !start_ticks(getpid())) return "";
+  return std::string(trim(concat(boot, ' ', pids, ' ', clocks)));
+}
+
+/// The clock that stamps the heartbeats is a file server's, which may differ from this host's.
+double file_system_time(const std::filesystem::path& folder) {
+  struct stat facts{};
+  const bool is_stamped =
+      utimensat(AT_FDCWD, folder.c_str(), nullptr, 0) == 0 && stat(folder.c_str(), &facts) == 0;
+  return is_stamped ? static_cast<double>(facts.st_mtim.tv_sec) : unix_time();
+}
+
+}  // namespace
+
+json::Value describe_own_process() {
+  return json::Object{{"host", host_name()},
+                      {"pid", getpid()},
+                      {"start_ticks", start_ticks(getpid()).value_or(0)},
+                      {"scope", pid_scope()}};
+}
+
+bool is_writer_alive(const AttemptFile& file) {
+  const json::Value process = file.content.value("process", json::Value::object());
+  if (const std::string scope = pid_scope();
+      !scope.empty() && process.value("scope", "") == scope) {
+    const pid_t pid = process.value("pid", 0);
+    if (const auto ticks = start_ticks(pid))
+      return *ticks == process.value("start_ticks", std::int64_t{0});
+    // /proc may hide the processes of other users.
+    if (pid <= 0 || kill(pid, 0) == 0 || errno != EPERM ||
+        std::filesystem::exists(concat("/proc/", pid)))
+      return false;
+  }
+  const std::chrono::duration<double> silence(file_system_time(file.path.parent_path()) -
+                                              file.heartbeat);
+  return silence < kHeartbeatTimeout;
+}
+
+}  // namespace xlaunch
