@@ -7,6 +7,10 @@ namespace xlaunch {
 SyncBatchNormImpl::SyncBatchNormImpl(Group group,
                                      const torch::nn::BatchNormOptions& batch_norm_options)
     : options(batch_norm_options), group_(std::move(group)) {
+  SyncBatchNormImpl::reset();
+}
+
+void SyncBatchNormImpl::reset() {
   const std::int64_t features = options.num_features();
   if (options.affine()) {
     weight = register_parameter("weight", at::ones({features}));

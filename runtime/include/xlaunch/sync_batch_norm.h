@@ -1,6 +1,6 @@
 #pragma once
 
-#include <torch/nn/module.h>
+#include <torch/nn/cloneable.h>
 #include <torch/nn/options/batchnorm.h>
 #include <torch/nn/pimpl.h>
 
@@ -10,10 +10,11 @@ namespace xlaunch {
 
 /// In place of `torch::nn::BatchNorm1d`, `2d` or `3d`, with the same options and tensor names. In
 /// training it normalises over the batches of all the group's ranks, so it is then collective.
-class SyncBatchNormImpl : public torch::nn::Module {
+class SyncBatchNormImpl : public torch::nn::Cloneable<SyncBatchNormImpl> {
  public:
   SyncBatchNormImpl(Group group, const torch::nn::BatchNormOptions& batch_norm_options);
 
+  void reset() override;
   at::Tensor forward(const at::Tensor& input);
 
   torch::nn::BatchNormOptions options;
