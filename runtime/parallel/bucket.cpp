@@ -157,6 +157,11 @@ void Bucket::share_shard() const {
     gather_weights().wait();
 }
 
+void Bucket::free_weights() const {
+  const char* which = parameters_.size() == 1 ? "the parameter " : "a parameter from ";
+  free_storage(weights_.storage(), concat(which, describe(), kIsSharded));
+}
+
 void Bucket::store_shard() const { shard_.copy_(shard_of(weights_)); }
 
 bool Bucket::is_in_flat_buffer(const Parameter& parameter) const {
@@ -192,7 +197,7 @@ c10::Storage Bucket::adopt_replaced() {
     parameter.tensor.set_data(view);
     parameter.piece.set_data(piece_in(shard_, parameter));
   }
-  if (was_freed) free_storage(weights_.storage());
+  if (was_freed) free_weights();
   return old_storage;
 }
 

@@ -62,6 +62,11 @@ struct BucketOptions {
   bool adopts_gradient = false;
 };
 
+/// Follows the name of a parameter that was read while it was freed.
+inline constexpr std::string_view kIsSharded =
+    " is sharded (zero3 or hybrid), and has no values here; use it inside model(...), "
+    "model.scope() or model.whole_parameters()";
+
 /// Parameters of one type, laid end to end in a flat buffer so that one collective serves them all.
 /// Each rank's shard is an equal slice of it. This class holds the weights; BucketGradients holds
 /// the gradients.
@@ -99,6 +104,8 @@ class Bucket {
   Pending gather_weights() const;
   /// After the shard has changed, gathers it too, unless parameters are sharded.
   void share_shard() const;
+  /// Until its storage is allocated again, reading a parameter is an error.
+  void free_weights() const;
   /// Keeps changes made to the flat buffer, where the shard is stored apart from it.
   void store_shard() const;
   /// Whether the memory of any parameter was replaced, as `torch::load` does.

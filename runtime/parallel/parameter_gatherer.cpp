@@ -38,16 +38,22 @@ void release(Unit& unit) {
     report_changes(unit, true);
     unit.bucket->store_shard();
   }
-  free_storage(storage_of(unit));
-  std::erase_if(unit.casts, [](const Unit::Cast& cast) {
+  unit.bucket->free_weights();
+  std::erase_if(unit.casts, [&](const Unit::Cast& cast) {
     const auto storage = cast.storage.lock();
     if (storage) {
-      free_storage(c10::Storage(storage));
+      free_storage(c10::Storage(storage),
+                   concat("a copy of ", unit.bucket->describe(), kIsSharded));
     } else {
       storage_owners().remove(id_of(cast.storage));
     }
     return !storage;
   });
+}
+
+/// Not inside a pass, where that would send each operator's inner ones to the hook as well.
+void hook_parameters(Bucket& bucket, bool is_hooked) {
+  for (const Parameter& parameter : bucket.parameters()) set_hooked(parameter.tensor, is_hooked);
 }
 
 void refill_cast(const Unit& unit, const c10::Storage& storage) {
@@ -65,7 +71,8 @@ void ParameterGatherer::manage(Bucket& bucket) {
   const std::scoped_lock lock(mutex_);
   Unit& unit = units_.emplace_back(*this, bucket);
   storage_owners().add(id_of(storage_of(unit)), unit);
-  free_storage(storage_of(unit));
+  bucket.free_weights();
+  hook_parameters(bucket, depth_ == 0);
 }
 
 void ParameterGatherer::forget(const Bucket& bucket) {
@@ -73,6 +80,7 @@ void ParameterGatherer::forget(const Bucket& bucket) {
   const auto unit = std::ranges::find(units_, &bucket, &Unit::bucket);
   if (unit == units_.end()) return;
   storage_owners().remove_all_of(*unit);
+  hook_parameters(*unit->bucket, false);
   std::erase(resident_, &*unit);
   units_.erase(unit);
   for (Unit& other : units_) other.successor = {};
@@ -81,7 +89,9 @@ void ParameterGatherer::forget(const Bucket& bucket) {
 
 Scope ParameterGatherer::gather_on_use(Phase phase) {
   if (units_.empty()) return Scope([] {});
-  ++depth_;
+  if (depth_++ == 0) {
+    for (const Unit& unit : units_) hook_parameters(*unit.bucket, false);
+  }
   // NOLINTNEXTLINE(modernize-make-shared): a scope cannot move
   std::shared_ptr<Scope> pinning(new Scope(pin_inputs(true)));
   return Scope(
@@ -92,6 +102,7 @@ Scope ParameterGatherer::gather_on_use(Phase phase) {
         const std::scoped_lock lock(mutex_);
         release_all_but(nullptr, nullptr);
         current_ = nullptr;
+        for (const Unit& unit : units_) hook_parameters(*unit.bucket, true);
       });
 }
 
@@ -133,6 +144,7 @@ void ParameterGatherer::adopt_replaced(Bucket& bucket) {
   report_changes(unit, false);
   storage_owners().remove(id_of(bucket.adopt_replaced()));
   storage_owners().add(id_of(storage_of(unit)), unit);
+  hook_parameters(bucket, depth_ == 0);
   if (unit.pins == 0 && &unit != current_ && std::erase(resident_, &unit) > 0) release(unit);
 }
 
@@ -157,6 +169,17 @@ void Unit::note_cast(const at::Tensor& source, const at::Tensor& cast) {
   casts.push_back({cast.storage().getWeakStorageImpl(), source.variable_data(), cast.scalar_type(),
                    cast.strides().vec()});
   storage_owners().add(id_of(cast.storage()), *this);
+}
+
+void Unit::explain(const at::Tensor& tensor, const c10::Error& error) const {
+  if (id_of(tensor.storage()) != id_of(storage_of(*this)) ||
+      error.msg().find(kIsSharded) == std::string::npos)
+    return;
+  // The tensor may be a view, with elements of another size.
+  const std::int64_t start =
+      tensor.storage_offset() * tensor.element_size() / bucket->weights().element_size();
+  const auto after = std::ranges::upper_bound(bucket->parameters(), start, {}, &Parameter::offset);
+  TORCH_CHECK(false, concat("the parameter ", quote(std::prev(after)->name), kIsSharded));
 }
 
 void ParameterGatherer::switch_to(Unit& unit) {

@@ -21,6 +21,7 @@ class ParameterGatherer {
     void pin(const c10::Storage& storage, bool is_written) override;
     void unpin() override { --pins; }
     void note_cast(const at::Tensor& source, const at::Tensor& cast) override;
+    void explain(const at::Tensor& tensor, const c10::Error& error) const override;
 
     /// Autocast's copy of a parameter, which autograd keeps. Freed and refilled with the unit.
     struct Cast {

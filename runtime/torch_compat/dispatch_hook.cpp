@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
+#include "runtime/torch_compat/storage.h"
 #include "runtime/torch_compat/tensor_internals.h"
 #include "runtime/torch_compat/watched_tensor.h"
 
@@ -32,6 +33,38 @@ void pin_argument(const c10::IValue& value, bool is_written, Pinned& pinned) {
   }
 }
 
+using FreedTensors = c10::SmallVector<at::Tensor, 2>;
+
+void collect_freed(const c10::IValue& value, FreedTensors& freed) {
+  if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) collect_freed(item, freed);
+  } else if (value.isTensor() && value.toTensor().has_storage() &&
+             is_freed(value.toTensor().storage())) {
+    freed.push_back(value.toTensor());
+  }
+}
+
+/// Many tensors share a storage, so its own error cannot say which of them was read.
+void call_unpinned(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                   torch::jit::Stack& stack) {
+  FreedTensors freed;
+  for (const c10::IValue& value : torch::jit::last(stack, op.schema().arguments().size()))
+    collect_freed(value, freed);
+  try {
+    op.redispatchBoxed(keys, &stack);
+  } catch (const c10::Error& error) {
+    for (const at::Tensor& tensor : freed) {
+      if (const StorageOwner* owner = storage_owners().find(tensor.storage()))
+        owner->explain(tensor, error);
+    }
+    throw;
+  }
+}
+
+struct KeySetAccess : c10::TensorImpl {
+  static constexpr auto kMember = &KeySetAccess::key_set_;
+};
+
 void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
   Pinned pinned;
@@ -47,6 +80,10 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kHookKey);
   if (call_with_watcher(op, below, *stack)) return;
+  if (!pins) {
+    call_unpinned(op, below, *stack);
+    return;
+  }
 
   // Autocast switches itself off and then casts, so the operators inside this one come here too.
   if (autocast_is_on()) {
@@ -98,6 +135,12 @@ void StorageOwners::remove_all_of(const StorageOwner& owner) {
 StorageOwners& storage_owners() {
   static StorageOwners owners;
   return owners;
+}
+
+void set_hooked(const at::Tensor& tensor, bool is_hooked) {
+  install_dispatch_hook();
+  c10::DispatchKeySet& keys = tensor.unsafeGetTensorImpl()->*KeySetAccess::kMember;
+  keys = is_hooked ? keys.add(kHookKey) : keys.remove(kHookKey);
 }
 
 Scope pin_inputs(bool is_on) {

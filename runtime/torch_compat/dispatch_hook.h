@@ -24,6 +24,8 @@ class StorageOwner {
   virtual void unpin() = 0;
   /// Autocast has copied a tensor of this owner's.
   virtual void note_cast(const at::Tensor& source, const at::Tensor& cast) = 0;
+  /// An operator has failed on a tensor whose storage is freed. May throw a more exact error.
+  virtual void explain(const at::Tensor& tensor, const c10::Error& error) const = 0;
 };
 
 /// The dispatcher is one for the process, so this table is too.
@@ -43,6 +45,9 @@ StorageOwners& storage_owners();
 
 /// Turns pinning on or off for this thread's operators, and for a backward pass that it starts.
 Scope pin_inputs(bool is_on);
+
+/// Whether this tensor's operators come to the hook while pinning is off, for `explain`.
+void set_hooked(const at::Tensor& tensor, bool is_hooked);
 
 /// In its scope the hook sees nothing, not even a watched tensor.
 struct NoHookGuard {

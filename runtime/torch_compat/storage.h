@@ -6,10 +6,7 @@
 namespace xlaunch::detail {
 
 /// Until it is allocated again, reading the storage throws this error.
-void free_storage(const c10::Storage& storage,
-                  std::string error =
-                      "this parameter is sharded (zero3 or hybrid), and has no values here; use it "
-                      "inside model(...), model.scope() or model.whole_parameters()");
+void free_storage(const c10::Storage& storage, std::string error);
 /// The contents are undefined.
 void allocate_storage(const c10::Storage& storage);
 bool is_freed(const c10::Storage& storage);

@@ -1,6 +1,7 @@
 // What a backward pass leaves, in the loops that are not the usual one.
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/embedding.h>
 #include <xlaunch/recompute.h>
 #include <xlaunch/sync_batch_norm.h>
@@ -205,6 +206,42 @@ TEST_CASE("losses that span ranks: synchronised batch norm and a contrastive los
       CHECK(distance(gradients_of(norm), plain_gradients(*plain_norm)) < 10 * kRounding);
       CHECK(distance(norm->buffers(), plain_norm->buffers()) < kRounding);
     }
+  }
+}
+
+TEST_CASE("a clone of a synchronised batch norm has its values, its group, and its own tensors") {
+  const auto runtime = start({});
+  nn::Sequential net(xlaunch::SyncBatchNorm(*runtime, 4));
+  nn::BatchNorm1d plain(4);
+  net->to(runtime->device());
+  plain->to(runtime->device());
+  const auto step = [&](nn::SequentialImpl& module, double salt) {
+    const Tensor own = pattern({3, 4}, salt + runtime->rank()).to(runtime->device());
+    CHECK(distance({runtime->all_gather(module.forward(own).detach())},
+                   {plain(runtime->all_gather(own))}) < 10 * kRounding);
+    CHECK(distance(module.buffers(), plain->buffers()) < kRounding);
+  };
+  step(*net, 0);
+  const auto copy = std::dynamic_pointer_cast<nn::SequentialImpl>(net->clone());
+  net->parameters().front().detach().zero_();
+  step(*copy, 10);
+  CHECK(net->buffers().back().item<int>() == 1);
+}
+
+TEST_CASE("reading a sharded parameter names it, though its unit holds others") {
+  const auto runtime = start({{"SHARDING", "zero3"}});
+  Mlp net;
+  const auto model = runtime->prepare(net);
+  for (int pass = 0; pass < 2; ++pass) {
+    for (const auto& parameter : net.named_parameters()) {
+      const std::string expected = "the parameter \"" + parameter.key() + "\" is sharded";
+      CHECK_ERROR(parameter->sum(), expected.c_str());
+      CHECK_ERROR(parameter->detach()[-1].clone(), expected.c_str());
+    }
+    CHECK_ERROR(torch::cat({net.last->bias}), R"(the parameter "last.bias")");
+    CHECK_ERROR(net.last->bias.view({7}), "invalid for input of size 2");
+    CHECK_ERROR((void)net.extra->bias.data_ptr(), R"(from "first.weight" to "last.bias")");
+    (void)model(input_of(*runtime, 0));
   }
 }
 
