@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "apps/common/net/network.h"
+#include "apps/common/plan/debugged_rank.h"
 #include "apps/common/plan/xla_files.h"
 #include "apps/common/process/program.h"
 #include "apps/launch/dry_run.h"
@@ -10,6 +11,7 @@
 #include "apps/launch/open_files.h"
 #include "apps/launch/ssh/remote_node.h"
 #include "apps/launch/ssh/sessions.h"
+#include "apps/launch/supervise/debugger.h"
 #include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
 #include "lib/base/host.h"
@@ -38,6 +40,11 @@ void print_ssh_plan(const SshPlan& ssh, const RunOptions& options, const Hardwar
 
 int run_through_ssh(const SshPlan& ssh, const RunOptions& options, const Environment& inherited,
                     const std::string& secret) {
+  if (options.debug_rank) {
+    throw UsageError(
+        "--debug-rank needs a terminal, which a job through ssh does not give its hosts; start "
+        "`xlaunch run` by hand on each, without --hosts or --hostfile");
+  }
   if (options.is_dry_run) {
     print_ssh_plan(ssh, options, detect_hardware(inherited, options.is_cpu_only()));
     return 0;
@@ -46,6 +53,13 @@ int run_through_ssh(const SshPlan& ssh, const RunOptions& options, const Environ
   return supervise(options.settings, [&](EventLoop& loop) {
     return run_sessions(ssh, inherited, secret.empty() ? random_token() : secret, loop);
   });
+}
+
+/// Before any rank starts, and in the process that knows whether it is in the foreground.
+void check_debugger(const Job& job, const Environment& environment) {
+  if (job.plan.debugged_worker() == nullptr) return;
+  if (const auto blocker = Debugger::find_blocker(job.executable, environment))
+    throw UsageError(*blocker);
 }
 
 }  // namespace
@@ -59,7 +73,8 @@ int run_command(const std::vector<std::string>& arguments) {
     std::cout << run_help();
     return 0;
   }
-  const RunOptions options = read_run_options(line, inherited);
+  RunOptions options = read_run_options(line, inherited);
+  if (options.debug_rank) turn_off_timeouts(options.settings);
   if (const auto ssh = make_ssh_plan(line, options, inherited)) {
     return run_through_ssh(*ssh, options, inherited, secret);
   }
@@ -85,6 +100,9 @@ int run_command(const std::vector<std::string>& arguments) {
                 .output = options.output,
                 .host = host_name(),
                 .secret = secret};
+  check_debugger(job, environment);
+  std::optional<SavedTerminalModes> terminal;
+  if (plan.debug_rank) terminal.emplace();
   return supervise(plan.settings, [&](EventLoop& loop) {
     return plan.has_other_nodes() ? run_multi_node(job, loop) : run_single_node(job, loop);
   });

@@ -16,6 +16,7 @@ struct RunFlag {
   bool in_torchrun = false;  // PET_<NAME> sets it too
   bool repeats = false;
   bool needs_full_name = false;  // so that it takes no prefix from an older flag
+  bool needs_terminal = false;   // so only `xlaunch run` itself takes it
 };
 
 /// The flags that are not rows of the settings table: they describe one launch, not a set-up.

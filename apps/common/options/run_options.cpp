@@ -1,6 +1,7 @@
 #include "apps/common/options/run_options.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "apps/common/config/config_file.h"
 #include "apps/common/net/network.h"
@@ -53,6 +54,12 @@ void check_fixed_behaviour(const CommandLine& line) {
   if (const auto flag = line.find("signals-to-handle")) check_signals(*flag);
 }
 
+int read_rank(const FlagValue& flag) {
+  const std::int64_t rank = parse_integer(flag.text).value_or(-1);
+  if (rank < 0 || !std::in_range<int>(rank)) flag.refuse("it takes one rank, numbered from 0");
+  return static_cast<int>(rank);
+}
+
 void read_program(const CommandLine& line, const Environment& environment, RunOptions& options) {
   if (line.program.empty() || line.program.front().empty()) {
     throw UsageError("name the program to run, as in `xlaunch run -n 2 ./train --epochs 3`");
@@ -80,6 +87,7 @@ RunOptions read_run_options(const CommandLine& line, const Environment& environm
   check_fixed_behaviour(line);
   if (const auto flag = line.find("role")) options.role = flag->text;
   if (const auto flag = line.find("rdzv-id")) options.run_id = flag->text;
+  if (const auto flag = line.find("debug-rank")) options.debug_rank = read_rank(*flag);
   read_program(line, with_env_table(environment, options.settings), options);
   return options;
 }

@@ -19,6 +19,7 @@ struct RunOptions {
   std::optional<std::string> python_script;
   std::string role = "default";
   std::optional<std::string> run_id;
+  std::optional<int> debug_rank;
   RendezvousOptions rendezvous;
   OutputOptions output;
   bool is_dry_run = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "apps/common/plan/debugged_rank.h"
 #include "apps/common/plan/devices.h"
 #include "apps/common/plan/numa_binding.h"
 #include "apps/common/plan/rendezvous_plan.h"
@@ -73,6 +74,12 @@ int count_threads(const CpuSet& cpus, const NumaBinding& binding, int cores, int
 
 }  // namespace
 
+const WorkerPlan* LaunchPlan::debugged_worker() const {
+  const auto found = std::ranges::find_if(
+      workers, [&](const WorkerPlan& worker) { return worker.place.rank == debug_rank; });
+  return found == workers.end() ? nullptr : &*found;
+}
+
 void LaunchPlan::assign(const NodeAssignment& assignment) {
   for (WorkerPlan& worker : workers) {
     worker.place.node_rank = assignment.node_rank;
@@ -80,12 +87,14 @@ void LaunchPlan::assign(const NodeAssignment& assignment) {
     worker.place.rank = assignment.first_rank + worker.place.local_rank;
     worker.place.world_size = assignment.world_size;
   }
+  check_debug_rank(*this);
 }
 
 std::vector<std::string> LaunchPlan::arguments(const WorkerPlace& place) const {
   std::vector<std::string> words = argv;
   if (local_rank_index)
     words.insert(words.begin() + *local_rank_index, concat("--local_rank=", place.local_rank));
+  if (place.rank == debug_rank) words.insert(words.begin(), {"gdb", "--quiet", "--args"});
   return words;
 }
 
@@ -103,7 +112,8 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
 
   LaunchPlan plan{.settings = options.settings,
                   .argv = options.argv,
-                  .local_rank_index = options.local_rank_index};
+                  .local_rank_index = options.local_rank_index,
+                  .debug_rank = options.debug_rank};
   plan.settings.set("hardware.device", devices.kind, origin_of(plan.settings, "hardware.device"));
   resolve_xla_paths(plan.settings);
   if (devices.blocker) plan.blockers.push_back(*devices.blocker);
@@ -129,6 +139,12 @@ LaunchPlan make_plan(const RunOptions& options, const Hardware& hardware,
     own.insert(shared.begin(), shared.end());
     plan.workers.push_back({place, std::move(own), std::move(cpus)});
   }
+  if (plan.debug_rank && plan.rendezvous.is_elastic()) {
+    throw UsageError(
+        "--debug-rank cannot go with an elastic job, which restarts as nodes come and go; give "
+        "--nnodes one number");
+  }
+  if (!plan.has_other_nodes()) check_debug_rank(plan);  // other nodes may have more ranks than this
   return plan;
 }
 

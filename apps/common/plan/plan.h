@@ -30,6 +30,7 @@ struct LaunchPlan {
   Settings settings;  // with the device resolved
   std::vector<std::string> argv;
   std::optional<std::ptrdiff_t> local_rank_index;  // where --local_rank=N goes into argv
+  std::optional<int> debug_rank;                   // which runs under gdb, on whichever node
   std::vector<WorkerPlan> workers;
   Rendezvous rendezvous;
   bool picks_port = false;    // each attempt takes a free one
@@ -39,7 +40,10 @@ struct LaunchPlan {
   std::vector<std::string> blockers;
 
   [[nodiscard]] bool has_other_nodes() const { return rendezvous.max_nodes > 1; }
+  /// Null unless --debug-rank names one of this node's.
+  [[nodiscard]] const WorkerPlan* debugged_worker() const;
   /// Until this is called, the plan assumes that all nodes join and are like this one.
+  /// Throws UsageError.
   void assign(const NodeAssignment& assignment);
   [[nodiscard]] std::vector<std::string> arguments(const WorkerPlace& place) const;
   /// What is set on top of the launcher's own environment for that worker.

@@ -54,6 +54,7 @@ void EventLoop::run_once(Poller& poller, WorkerGroup* group) {
   signalfd_siginfo info{};
   while (poller.is_ready(signals_.get()) && read(signals_.get(), &info, sizeof info) > 0) {
     if (is_from_own_write(info)) continue;
+    if (info.ssi_signo == SIGINT && !stop_signal_ && group && group->interrupt_debugger()) continue;
     received_.push_back(static_cast<int>(info.ssi_signo));
     on_signal(received_.back(), group);
   }

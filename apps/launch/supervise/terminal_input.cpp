@@ -60,6 +60,11 @@ bool has_input(int descriptor) {
 
 }  // namespace
 
+bool stop_if_in_background() {
+  const pid_t job = getpgid(getppid());
+  return job_state() == JobState::kBackground && job > 1 && killpg(job, SIGTTIN) == 0;
+}
+
 TerminalInput::TerminalInput() {
   const JobState state = job_state();
   if (state == JobState::kNoTerminal) return;
@@ -90,11 +95,8 @@ void TerminalInput::advance(pid_t rank) {
 }
 
 bool TerminalInput::stop_background_read(pid_t rank) const {
-  if (next_check_ == kNever || job_state() != JobState::kBackground || !is_being_read(rank)) {
-    return false;
-  }
-  const pid_t job = getpgid(getppid());
-  return job > 1 && killpg(job, SIGTTIN) == 0;
+  return next_check_ != kNever && job_state() == JobState::kBackground && is_being_read(rank) &&
+         stop_if_in_background();
 }
 
 bool TerminalInput::is_being_read(pid_t rank) const {

@@ -7,6 +7,9 @@
 
 namespace xlaunch {
 
+/// Sends the job SIGTTIN if it is in the background of its standard input's terminal.
+[[nodiscard]] bool stop_if_in_background();
+
 /// Rank 0's standard input. The rank is outside the terminal's session, so the kernel would let it
 /// read even in the background, and job control is done here.
 ///

@@ -59,13 +59,15 @@ RankProcess Worker::start(const Job& job, const Attempt& attempt, WorkerPlace pl
   const FileDescriptor output = output_.take_write_end();
   const FileDescriptor errors = errors_.take_write_end();
   const ScopedAffinity affinity(job.plan.workers.at(place.local_rank).cpus);
-  return RankProcess({.executable = job.executable,
-                      .argv = job.plan.arguments(place),
-                      .environment = std::move(environment),
-                      .input = input,
-                      .output = output.get(),
-                      .errors = errors.get()},
-                     status_page_, Seconds(job.plan.settings.number("recovery.grace_period")));
+  ChildProcess::Options options{.executable = job.executable,
+                                .argv = job.plan.arguments(place),
+                                .environment = std::move(environment),
+                                .input = input,
+                                .output = output.get(),
+                                .errors = errors.get()};
+  if (place.rank == job.plan.debug_rank) options = debugger_.emplace().complete(std::move(options));
+  return RankProcess(options, status_page_,
+                     Seconds(job.plan.settings.number("recovery.grace_period")));
 }
 
 void Worker::prepare(Poller& poller) const {
@@ -90,18 +92,28 @@ void Worker::copy_window_size() const {
 }
 
 void Worker::signal(int signal) const {
-  if (!outcome_.has_ended) process_.signal_group(signal);
+  if (outcome_.has_ended) return;
+  if (debugger_ && std::ranges::count(kUserSignals, signal) > 0) {
+    Debugger::signal_program(outcome_.pid, signal);
+  } else {
+    process_.signal_group(signal);
+  }
 }
 
 void Worker::ask_to_save(int signal, DescendantList& processes) {
-  if (!outcome_.has_ended) process_.ask_to_save(signal, processes);
+  if (debugger_) {
+    this->signal(signal);
+  } else if (!outcome_.has_ended) {
+    process_.ask_to_save(signal, processes);
+  }
 }
 
 void Worker::ask_to_stop(int signal, DescendantList& processes) {
   if (outcome_.has_ended) return;
   outcome_.was_stopped = true;
-  process_.ask_to_save(signal, processes);
-  process_.signal_group(SIGCONT);  // a frozen process would not act on it
+  stop_signal_ = signal;
+  ask_to_save(debugger_ ? SIGTERM : signal, processes);  // gdb outlives SIGINT
+  process_.signal_group(SIGCONT);                        // a frozen process would not act on it
 }
 
 void Worker::kill() {
@@ -124,14 +136,16 @@ void Worker::record_exit(int wait_status, const OomCounter& oom_counter) {
   outcome_.end_unix_time_ns = unix_time_ns();
   outcome_.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
   outcome_.exit_code = exit_code_of_wait_status(wait_status);
+  if (debugger_) debugger_->read_outcome(outcome_, outcome_.was_killed ? SIGKILL : stop_signal_);
   outcome_.status = status();
   output_.drain();
   errors_.drain();
   outcome_.last_lines = last_lines();
   if (outcome_.exit_code == 0) return;
 
-  outcome_.exception =
+  std::string exception =
       outcome_.status.failure ? outcome_.status.failure->message : error_file_.message();
+  if (!exception.empty()) outcome_.exception = std::move(exception);
   // From the exit code, as a wrapper script turns its program's signal into 128 + N.
   if (outcome_.exit_code == exit_code_of_signal(SIGKILL) && !outcome_.was_killed) {
     outcome_.oom_kills = oom_counter.kills_so_far();

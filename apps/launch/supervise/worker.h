@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "apps/common/plan/plan.h"
+#include "apps/launch/supervise/debugger.h"
 #include "apps/launch/supervise/error_file.h"
 #include "apps/launch/supervise/outcome.h"
 #include "apps/launch/supervise/rank_process.h"
@@ -59,6 +60,10 @@ class Worker {
   [[nodiscard]] RankOutcome snapshot();
   /// Not if it has frozen, died or failed in the middle of that.
   [[nodiscard]] bool is_compiling();
+  /// Null unless this rank's process is a gdb that has not ended.
+  [[nodiscard]] Debugger* debugger() {
+    return debugger_ && !outcome_.has_ended ? &*debugger_ : nullptr;
+  }
   [[nodiscard]] const RankOutcome& outcome() const { return outcome_; }
   [[nodiscard]] RankStatus status() const { return status_page_.read(); }
 
@@ -73,6 +78,8 @@ class Worker {
   ErrorFile error_file_;
   WorkerOutput output_;
   WorkerOutput errors_;
+  std::optional<Debugger> debugger_;
+  int stop_signal_ = 0;
   RankProcess process_;
   RankOutcome outcome_;
 };

@@ -37,10 +37,13 @@ WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& consol
       hangs_(Seconds(job.plan.settings.number("recovery.hang_warning")),
              Seconds(job.plan.settings.number("recovery.hang_timeout"))) {
   console_.set_urgent(false);
+  const bool has_debugger = job.plan.debugged_worker() != nullptr;
+  if (job.plan.debug_rank) console_.say(announce_debugger(job.plan, job.output));
   for (const WorkerPlan& worker : job.plan.workers) {
     std::optional<int> input;
-    if (worker.place.rank == 0) input = input_.emplace().descriptor();
-    workers_.emplace_back(job, attempt, worker.place, input, console);
+    if (worker.place.rank == 0 && !has_debugger) input = input_.emplace().descriptor();
+    Worker& started = workers_.emplace_back(job, attempt, worker.place, input, console);
+    if (started.debugger() != nullptr) debugged_ = &started;
   }
   // Boost.Process resets SIGCHLD as it starts a child, which discards one that was pending.
   raise(SIGCHLD);
@@ -109,6 +112,24 @@ void WorkerGroup::forward(int signal) {
   }
 }
 
+Debugger* WorkerGroup::debugger() { return debugged_ ? debugged_->debugger() : nullptr; }
+
+bool WorkerGroup::interrupt_debugger() {
+  if (debugger() == nullptr || phase_ != Phase::kRunning) return false;
+  debugged_->signal(SIGINT);
+  return true;
+}
+
+bool WorkerGroup::defer_to_debugger(bool is_elsewhere) {
+  if (debugger() == nullptr || phase_ != Phase::kRunning) return false;
+  has_failed_elsewhere_ = has_failed_elsewhere_ || is_elsewhere;
+  const std::vector<RankOutcome> ranks = outcomes();
+  const RankOutcome* cause = first_cause(ranks);
+  if ((cause || has_failed_elsewhere_) && !std::exchange(has_deferred_, true))
+    console_.say(announce_failure_under_debugger(cause));
+  return true;
+}
+
 void WorkerGroup::note_save_request() {
   console_.set_urgent_for(grace_period_);
   has_new_save_request_ = true;
@@ -122,9 +143,12 @@ void WorkerGroup::set_suspended(bool is_suspended) {
       input_->stop_background_read(workers_.front().outcome().pid)) {
     return;
   }
+  Debugger* gdb = debugger();
+  if (gdb && !is_suspended && phase_ == Phase::kRunning && !gdb->resume()) return;
   is_suspended_ = is_suspended;
   // The kernel drops SIGTSTP for a group that has no terminal.
   signal_everything(is_suspended ? SIGSTOP : SIGCONT);
+  if (gdb && is_suspended) gdb->suspend();
 }
 
 void WorkerGroup::signal_everything(int signal) const {
@@ -155,6 +179,7 @@ void WorkerGroup::collect_exits() {
 }
 
 void WorkerGroup::handle_exits() {
+  if (defer_to_debugger(false)) return;
   bool has_failure = has_failed_elsewhere_;
   bool knows_cause = has_failed_elsewhere_;
   for (const Worker& worker : workers_) {
@@ -210,7 +235,7 @@ void WorkerGroup::check_progress() {
   }
   const bool was_compiling =
       std::exchange(is_compiling_, std::ranges::any_of(workers_, &Worker::is_compiling));
-  if (was_compiling || is_compiling_ || is_job_compiling_) {
+  if (was_compiling || is_compiling_ || is_job_compiling_ || debugger() != nullptr) {
     elapsed = Seconds(0);
     stragglers_.drop_window();
   }
@@ -244,6 +269,7 @@ void WorkerGroup::report_stall(const Stall& stall) {
 }
 
 void WorkerGroup::end_hang() {
+  if (defer_to_debugger(true)) return;
   has_hung_ = true;
   // A stopped rank may be held by a debugger, and would use up the grace period.
   for (Worker& worker : workers_) {
@@ -253,6 +279,7 @@ void WorkerGroup::end_hang() {
 }
 
 void WorkerGroup::abort() {
+  if (defer_to_debugger(true)) return;
   has_aborted_ = true;
   // All are told before any is signalled, so that none starts a save that the others will not join.
   for (Worker& worker : workers_) worker.request_abort();

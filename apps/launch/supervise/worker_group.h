@@ -12,7 +12,8 @@
 namespace xlaunch {
 
 /// One attempt: starts this node's workers, and sees that all of them, and all that they started,
-/// end when one fails or hangs. It collects the exit of every child of this process.
+/// end when one fails or hangs, though not before a rank's gdb has. It collects the exit of every
+/// child of this process.
 class WorkerGroup {
  public:
   /// Ranks on this node have waited too long in a collective.
@@ -38,6 +39,8 @@ class WorkerGroup {
   void end_hang();
   void kill();
   void forward(int signal);
+  /// Passes Ctrl-C to gdb, if that is running.
+  bool interrupt_debugger();
   /// Stops or continues the ranks and all their descendants, if that is a change.
   void set_suspended(bool is_suspended);
   void copy_window_size() const;
@@ -70,6 +73,9 @@ class WorkerGroup {
     kOver,
   };
 
+  [[nodiscard]] Debugger* debugger();
+  /// While gdb runs, a failure ends nothing: this says so once, and returns true.
+  bool defer_to_debugger(bool is_elsewhere);
   void signal_everything(int signal) const;
   void note_save_request();
   void collect_exits();
@@ -87,6 +93,8 @@ class WorkerGroup {
   OomCounter oom_counter_;
   std::optional<TerminalInput> input_;  // on the node of rank 0
   std::list<Worker> workers_;
+  Worker* debugged_ = nullptr;
+  bool has_deferred_ = false;
   Seconds grace_period_;
   Phase phase_ = Phase::kRunning;
   Instant phase_deadline_ = kNever;
