@@ -1,8 +1,10 @@
 #include "apps/common/commands/commands.h"
 
+#include <algorithm>
 #include <iostream>
 
 #include "apps/common/process/program.h"
+#include "apps/common/runs/find_runs.h"
 #include "apps/common/slurm/submit.h"
 #include "apps/sweep/local_runs.h"
 #include "apps/sweep/results.h"
@@ -94,8 +96,12 @@ int run_and_report(const Request& request, const std::vector<Run>& runs, const L
   return exit_code != 0 ? exit_code : unwritten;
 }
 
-store::FolderLock lock_folder(const Request& request) {
-  return store::FolderLock(request.out, "running a sweep in");
+store::FolderLock claim_folder(const Request& request, const std::vector<Run>& runs) {
+  store::FolderLock lock(request.out, "running a sweep in");
+  std::vector<std::string> names(runs.size());
+  std::ranges::transform(runs, names.begin(), &Run::name);
+  write_grid(request.out, names, request.metric);
+  return lock;
 }
 
 int sweep_here(const Request& request, const std::vector<Run>& runs,
@@ -105,7 +111,7 @@ int sweep_here(const Request& request, const std::vector<Run>& runs,
     std::cout << local.describe(find_pending(request, runs, read_queue(runs, environment)));
     return 0;
   }
-  const store::FolderLock lock = lock_folder(request);
+  const store::FolderLock lock = claim_folder(request, runs);
   return run_and_report(request, runs, local,
                         find_pending(request, runs, read_queue(runs, environment)));
 }
@@ -121,7 +127,7 @@ int sweep_on_slurm(const Request& request, const std::vector<Run>& runs,
     for (const JobArray& array : plan()) std::cout << slurm::job_script(array.job);
     return 0;
   }
-  const store::FolderLock lock = lock_folder(request);
+  const store::FolderLock lock = claim_folder(request, runs);
   for (const JobArray& array : plan()) submit_array(array, environment);
   if (request.line.has("no-wait")) return 0;
   wait_for_queue(runs, environment);

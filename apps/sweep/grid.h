@@ -2,7 +2,7 @@
 
 #include "apps/common/options/run_options.h"
 #include "apps/sweep/request.h"
-#include "apps/sweep/run_folder.h"
+#include "apps/common/runs/run_folder.h"
 
 namespace xlaunch::sweep {
 

@@ -1,4 +1,4 @@
-#include "apps/sweep/run_folder.h"
+#include "apps/common/runs/run_folder.h"
 
 #include <algorithm>
 #include <fstream>
