@@ -2,6 +2,8 @@
 xlaunch_layer(xlaunch_commands FOLDER commands INTERFACE)
 xlaunch_layer(xlaunch_text FOLDER text USES xlaunch_base)
 xlaunch_layer(xlaunch_runs FOLDER runs USES xlaunch_contract xlaunch_text)
+# It reads logs of millions of lines.
+target_compile_options(xlaunch_runs PRIVATE $<$<CONFIG:Release>:-O2>)
 
 xlaunch_layer(xlaunch_process FOLDER process USES xlaunch_base)
 target_link_libraries(xlaunch_process PRIVATE Threads::Threads)

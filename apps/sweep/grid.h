@@ -1,8 +1,8 @@
 #pragma once
 
 #include "apps/common/options/run_options.h"
-#include "apps/sweep/request.h"
 #include "apps/common/runs/run_folder.h"
+#include "apps/sweep/request.h"
 
 namespace xlaunch::sweep {
 

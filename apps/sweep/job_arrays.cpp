@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "apps/common/net/network.h"
-#include "apps/common/process/child_process.h"
 #include "apps/common/process/clock.h"
 #include "apps/common/process/program.h"
 #include "apps/common/slurm/batch_job.h"
@@ -22,26 +21,6 @@ namespace {
 constexpr std::size_t kTokenDigits = 12;
 constexpr Seconds kShortestPollInterval{0.5};
 constexpr Seconds kLongestPollInterval{30};
-
-std::string task_key(std::string_view token, std::string_view index) {
-  return concat(token, '_', index);
-}
-
-Queue ask_slurm(Environment environment) {
-  // These would hide jobs.
-  std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("SQUEUE_"); });
-  const CompletedProcess result = run_to_completion(
-      {"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %Z"}, environment);
-  if (!result.succeeded) {
-    throw std::runtime_error(
-        concat("squeue cannot tell which runs are in the queue: ", trim(result.errors)));
-  }
-  Queue queue;
-  for (const std::string& line : split(result.output, '\n')) {
-    queue.insert(task_key(line.substr(line.rfind('/') + 1), line.substr(0, line.find(' '))));
-  }
-  return queue;
-}
 
 /// The tasks of the runs that have been submitted, and have not finished.
 std::vector<std::string> open_tasks(const std::vector<Run>& runs) {
@@ -81,7 +60,7 @@ JobArray start_array(const Request& request, const Run& first, const Environment
 Queue read_queue(const std::vector<Run>& runs, const Environment& environment) {
   if (open_tasks(runs).empty()) return {};
   try {
-    return ask_slurm(environment);
+    return slurm::read_queue(environment);
   } catch (const ProgramError&) {
     std::cerr << "xlaunch: there is no squeue here, so no run counts as being in a queue.\n";
     return {};
@@ -95,7 +74,7 @@ void wait_for_queue(const std::vector<Run>& runs, const Environment& environment
   while (!tasks.empty()) {
     std::string message;
     try {
-      const Queue queue = ask_slurm(environment);
+      const Queue queue = slurm::read_queue(environment);
       const auto left = std::ranges::count_if(
           tasks, [&](const std::string& task) { return queue.contains(task); });
       if (left == 0) return;
@@ -155,7 +134,7 @@ void submit_array(const JobArray& array, const Environment& environment) {
       std::ranges::find(directives, "chdir", &slurm::Directive::name)->value.value_or(""));
   for (std::size_t index = 0; index < array.runs.size(); ++index) {
     const Run& run = *array.runs[index];
-    run.folder.begin(run.spec, run.conditions, task_key(array.token, std::to_string(index)));
+    run.folder.begin(run.spec, run.conditions, slurm::task_key(array.token, std::to_string(index)));
   }
   const slurm::SubmittedJob job = slurm::submit(array.job, environment);
   std::cerr << concat("xlaunch: submitted ", array.runs.size(), " run(s) as job ", job.id,

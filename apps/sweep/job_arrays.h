@@ -1,14 +1,12 @@
 #pragma once
 
-#include <set>
-
 #include "apps/common/slurm/job_script.h"
+#include "apps/common/slurm/queue.h"
 #include "apps/sweep/grid.h"
 
 namespace xlaunch::sweep {
 
-/// The sweep tasks in SLURM's queue, named as in the runs' records.
-using Queue = std::set<std::string>;
+using slurm::Queue;
 
 /// Asks SLURM only if some unfinished run was submitted to it. Throws when it does not answer.
 Queue read_queue(const std::vector<Run>& runs, const Environment& environment);

@@ -1,9 +1,9 @@
 #include "apps/sweep/matrix.h"
 
 #include <algorithm>
-#include <boost/nowide/utf/utf.hpp>
 #include <iomanip>
 
+#include "apps/common/text/display.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::sweep {
@@ -44,10 +44,6 @@ std::string for_table(double number) {
   return concat(std::fixed, std::setprecision(4), number);
 }
 
-std::size_t width_of(std::string_view utf8) {
-  return std::ranges::count_if(utf8, boost::nowide::utf::utf_traits<char>::is_lead);
-}
-
 std::string csv_field(std::string text) {
   // A spreadsheet would run it as a formula.
   const bool is_formula = trim(text).find_first_of("=+-@") == 0 || text.find_first_of("\t\r") == 0;
@@ -59,24 +55,9 @@ std::string csv_field(std::string text) {
 }  // namespace
 
 std::string as_table(const Matrix& matrix) {
-  std::vector<Line> lines = lines_of(matrix, for_table);
-  std::vector<std::size_t> widths(lines.front().size());
-  for (Line& line : lines) {
-    for (std::size_t column = 0; column < line.size(); ++column) {
-      std::ranges::replace_if(line[column], is_control, ' ');
-      widths[column] = std::max(widths[column], width_of(line[column]));
-    }
-  }
-  std::string table;
-  for (Line& line : lines) {
-    for (std::size_t column = 0; column < line.size(); ++column) {
-      std::string& text = line[column];
-      text.insert(column < matrix.row_names.size() ? text.size() : 0,
-                  widths[column] - width_of(text), ' ');
-    }
-    table += join(line, "  ") + '\n';
-  }
-  return table;
+  return aligned_table(
+      lines_of(matrix, for_table),
+      std::string(matrix.row_names.size(), '<') + std::string(matrix.columns.size() + 1, '>'));
 }
 
 std::string as_csv(const Matrix& matrix) {

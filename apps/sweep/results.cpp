@@ -1,7 +1,9 @@
 #include "apps/sweep/results.h"
 
 #include <algorithm>
+#include <set>
 
+#include "apps/common/runs/metrics_line.h"
 #include "apps/sweep/metric.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -45,7 +47,7 @@ Cell cell_of(const Request& request, const Run& run, const Queue& queue, std::st
     return "failed";
   }
   const Measurement result =
-      read_metric(run.folder.path() / "metrics.jsonl", request.metric, request.take);
+      read_metric(run.folder.path() / kMetricsFileName, request.metric, request.take);
   add_caveats(run, *record, problems);
   if (!result.problem.empty()) {
     problems += concat(

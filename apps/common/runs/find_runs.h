@@ -9,7 +9,8 @@ namespace xlaunch {
 struct FoundRuns {
   /// Whether the runs are the folder's children, and not the folder itself.
   bool is_sweep = false;
-  /// A sweep's grid comes first, in its order; the folders of runs that have not begun do not exist.
+  /// A sweep's grid comes first, in its order; the folders of runs that have not begun do not
+  /// exist.
   std::vector<std::filesystem::path> folders;
   std::size_t in_grid = 0;  // how many of them belong to the sweep as it was last started
   std::string metric;       // by which that sweep compares its runs

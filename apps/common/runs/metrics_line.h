@@ -25,8 +25,9 @@ struct MetricsLine {
   std::vector<Member> members;       // all others
 };
 
-/// Reads the lines of one metrics.jsonl as Python's json does: NaN and Infinity are numbers, and the
-/// last of two equal names counts. It builds no tree, and so is many times faster than json::parse.
+/// Reads the lines of one metrics.jsonl as Python's json does: NaN and Infinity are numbers, and
+/// the last of two equal names counts. It builds no tree, and so is many times faster than
+/// json::parse.
 class MetricsParser {
  public:
   /// Members with further or longer names are left out, which bounds the memory.

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "lib/base/environment.h"
+
+namespace xlaunch::slurm {
+
+/// Whether each of this user's array tasks has started, by its key.
+using Queue = std::map<std::string, bool>;
+
+/// `token` is the name of the array's working folder.
+std::string task_key(std::string_view token, std::string_view index);
+
+/// Throws ProgramError if there is no squeue, and std::runtime_error if it does not answer.
+Queue read_queue(Environment environment);
+
+}  // namespace xlaunch::slurm
