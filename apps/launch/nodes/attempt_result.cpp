@@ -17,14 +17,14 @@ void ignore_secondary_failures(std::vector<RankOutcome>& ranks, std::optional<in
   }
 }
 
-void find_early_exit(AttemptRecord& record) {
+void find_early_exit(AttemptFindings& record) {
   const std::vector<int> early_exits = exited_before_failure(record.ranks, true);
   if (early_exits.empty()) return;
   record.has_hung = true;
   record.events.push_back(describe_early_exit(record.ranks, early_exits));
 }
 
-AttemptResult::Next choose_next(const AttemptRecord& record, bool is_elastic) {
+AttemptResult::Next choose_next(const AttemptFindings& record, bool is_elastic) {
   using enum AttemptResult::Next;
   if (record.must_end) return kEnd;
   if (record.lost_node_code && is_elastic) return kRendezvous;
@@ -36,7 +36,7 @@ AttemptResult::Next choose_next(const AttemptRecord& record, bool is_elastic) {
 
 }  // namespace
 
-AttemptResult evaluate_attempt(AttemptRecord record, bool is_elastic) {
+AttemptResult evaluate_attempt(AttemptFindings record, bool is_elastic) {
   std::vector<RankOutcome>& ranks = record.ranks;
   // A stop that came after every rank had finished changes nothing.
   if (const int code = job_exit_code(ranks, record.world_size, {}); code == 0)

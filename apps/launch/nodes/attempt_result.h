@@ -11,7 +11,7 @@
 namespace xlaunch {
 
 /// All that the coordinator learnt of one attempt.
-struct AttemptRecord {
+struct AttemptFindings {
   std::vector<RankOutcome> ranks;  // of the nodes that were not lost
   std::size_t world_size = 0;
   std::vector<std::string> events;    // signals, lost nodes and a hang, as lines of the report
@@ -35,6 +35,6 @@ struct AttemptResult {
   std::string exit_message;         // printed by the nodes that exit now
 };
 
-AttemptResult evaluate_attempt(AttemptRecord record, bool is_elastic);
+AttemptResult evaluate_attempt(AttemptFindings record, bool is_elastic);
 
 }  // namespace xlaunch

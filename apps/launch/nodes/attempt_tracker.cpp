@@ -135,8 +135,8 @@ std::vector<RankOutcome> AttemptTracker::all_ranks() const {
   return ranks;
 }
 
-AttemptRecord AttemptTracker::record() const {
-  AttemptRecord record = record_;
+AttemptFindings AttemptTracker::record() const {
+  AttemptFindings record = record_;
   record.ranks = all_ranks();
   return record;
 }

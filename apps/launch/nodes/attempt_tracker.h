@@ -32,7 +32,7 @@ class AttemptTracker {
   [[nodiscard]] bool is_healthy() const;
   /// Ask after advance().
   [[nodiscard]] bool is_over() const;
-  [[nodiscard]] AttemptRecord record() const;
+  [[nodiscard]] AttemptFindings record() const;
 
  private:
   struct Node {
@@ -61,7 +61,7 @@ class AttemptTracker {
   Broadcast broadcast_;
   Seconds grace_period_;
   Seconds hang_warning_;
-  AttemptRecord record_;
+  AttemptFindings record_;
   std::optional<StallQuery> query_;
   Instant quiet_until_;  // every node warns of the same stall
   Instant abort_at_ = kNever;

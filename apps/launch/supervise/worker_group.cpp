@@ -263,8 +263,9 @@ void WorkerGroup::report_stall(const Stall& stall) {
     console_.say(warn_of_hang(ranks, concat(hangs_.warning().count()), timeout));
     return;
   }
-  console_.say(stall.early_exits.empty() ? announce_hang(ranks, timeout)
-                                         : describe_early_exit(ranks, stall.early_exits));
+  hang_report_ = stall.early_exits.empty() ? announce_hang(ranks, timeout)
+                                           : describe_early_exit(ranks, stall.early_exits);
+  console_.say(hang_report_);
   end_hang();
 }
 

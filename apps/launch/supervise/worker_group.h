@@ -62,6 +62,10 @@ class WorkerGroup {
   [[nodiscard]] bool has_aborted() const { return has_aborted_; }
   /// On a single node, the hang has already been reported.
   [[nodiscard]] bool has_hung() const { return has_hung_; }
+  /// What was said of it then.
+  [[nodiscard]] const std::string& hang_report() const { return hang_report_; }
+  /// As this node's first rank has named it so far.
+  [[nodiscard]] std::string record_folder() const { return workers_.front().status().log_folder; }
   [[nodiscard]] std::optional<Straggler> straggler() const { return stragglers_.result(); }
 
  private:
@@ -113,6 +117,7 @@ class WorkerGroup {
   bool has_new_save_request_ = false;
   bool was_asked_too_late_ = false;
   bool has_hung_ = false;
+  std::string hang_report_;
   bool has_aborted_ = false;
   bool has_failed_elsewhere_ = false;
   std::optional<Stall> stall_;

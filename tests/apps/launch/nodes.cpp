@@ -47,7 +47,7 @@ TEST_CASE("the first failure is found although a node's clock is an hour ahead")
 TEST_CASE("a lost node is the cause, and not the ranks that missed it") {
   RankOutcome survivor = rank_that_exited(0, 134, 5);
   survivor.last_lines = {"Connection closed by peer"};
-  const AttemptRecord record{
+  const AttemptFindings record{
       .ranks = {survivor}, .world_size = 2, .events = {"node 1 was lost."}, .lost_node_code = 1};
   const AttemptResult result = evaluate_attempt(record, false);
   CHECK(result.report == "node 1 was lost.");
