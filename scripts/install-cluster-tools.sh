@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Usage: scripts/install-cluster-tools.sh
 # As root on Debian or Ubuntu, installs the system packages that tests/cluster needs: SLURM, munge,
-# OpenSSH, Open MPI and iproute2. It starts and enables no service; the tests start their own.
+# OpenSSH, Open MPI and iproute2; and gdb, for the tests of --debug-rank. It starts and enables no
+# service; the tests start their own.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-readonly packages=(hostname iproute2 munge openmpi-bin openssh-client openssh-server slurm-client
-  slurmctld slurmd)
+readonly packages=(gdb hostname iproute2 munge openmpi-bin openssh-client openssh-server
+  slurm-client slurmctld slurmd)
 readonly policy=/usr/sbin/policy-rc.d
 
 case ${1:-} in

@@ -1,6 +1,7 @@
 """Fixtures for black-box tests of the launcher and the runtime."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -107,6 +108,13 @@ def servers_dir():
     return Path(os.environ["TEST_SERVERS_DIR"])
 
 
+@pytest.fixture(scope="session")
+def gdb():
+    if not shutil.which("gdb"):
+        stop = pytest.fail if os.environ.get("TEST_REQUIRE_CLUSTER") else pytest.skip
+        stop("needs gdb, which scripts/install-cluster-tools.sh installs")
+
+
 @pytest.fixture
 def launcher(xlaunch):
     """Starts `xlaunch run`, and ends whatever a failed test leaves running."""
@@ -128,4 +136,5 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     # Tests run side by side, and a thread that spins takes the core from the one it waits for.
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("DEBUGINFOD_URLS", "")
     monkeypatch.chdir(tmp_path)

@@ -28,6 +28,10 @@ std::string plan_as_text(const LaunchPlan& plan) {
          << format_endpoint(plan.rendezvous.address, plan.rendezvous.port)
          << ", and settle the ranks there.\n";
   }
+  if (plan.debug_rank) {
+    text << "# Rank " << *plan.debug_rank
+         << " runs under gdb, with commands that are added at launch.\n";
+  }
   for (const auto& [name, value] : shared) {
     text << "export " << name << '=' << shell_word(value) << '\n';
   }

@@ -1,6 +1,15 @@
 import functools
+import os
 
 import pytest
+from terminal import Shell
+
+
+@pytest.fixture
+def shell(launcher):
+    shell = Shell(launcher)
+    yield shell
+    os.close(shell.keyboard)
 
 
 @pytest.fixture

@@ -14,6 +14,12 @@ add_executable(store_driver store_driver.cpp)
 xlaunch_target(store_driver)
 target_link_libraries(store_driver PRIVATE xlaunch_store)
 
+# What the tests of --debug-rank run under gdb.
+add_executable(debuggee debuggee.cpp)
+xlaunch_target(debuggee)
+target_compile_options(debuggee PRIVATE -g -O0 -fno-sanitize=all)
+target_link_options(debuggee PRIVATE -fno-sanitize=all)
+
 # Stands in for the NVIDIA driver where a test puts its folder on LD_LIBRARY_PATH.
 add_library(mock_nvml SHARED mock_nvml/nvml.cpp)
 xlaunch_target(mock_nvml)

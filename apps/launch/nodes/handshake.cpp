@@ -33,6 +33,8 @@ NodeInfo NodeInfo::of(const Job& job) {
                                  : concat(rendezvous.max_nodes);
   own.settings["--rdzv-backend"] = rendezvous.is_dynamic ? "c10d" : "static";
   if (rendezvous.uses_etcd) own.settings["--rdzv-backend"] = "etcd-v2";
+  // A node without it would time out while the rank is at a breakpoint.
+  own.settings["--debug-rank"] = job.plan.debug_rank ? concat(*job.plan.debug_rank) : "";
   return own;
 }
 

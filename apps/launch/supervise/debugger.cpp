@@ -25,14 +25,24 @@ std::string proc_path(const FileDescriptor& file) {
 /// gdb's own exit code says nothing of a crash, and `quit 0` sets it. So each stop is recorded.
 std::string gdb_script(const FileDescriptor& last_stop) {
   const std::string record = concat("dump binary value ", proc_path(last_stop), ' ');
-  return join(std::vector<std::string>{"set startup-with-shell on",
-                                       // The launcher sends these on Ctrl-Z and `fg`.
-                                       "handle SIGSTOP nostop noprint nopass",
-                                       "handle SIGCONT nostop noprint pass", "define hook-stop",
-                                       "if $_thread", record + "$_siginfo.si_signo * 256 + 127",
-                                       "else", "if $_isvoid($_exitcode)", record + "$_exitsignal",
-                                       "else", record + "$_exitcode * 256", "end", "end", "end\n"},
-              "\n");
+  // The launcher sends SIGSTOP and SIGCONT on Ctrl-Z and `fg`.
+  // clang-format off
+  return concat("set startup-with-shell on\n"
+                "set print thread-events off\n"
+                "handle SIGSTOP nostop noprint nopass\n"
+                "handle SIGCONT nostop noprint pass\n"
+                "define hook-stop\n"
+                "  if $_thread\n",
+                     record, "$_siginfo.si_signo * 256 + 127\n"
+                "  else\n"
+                "    if $_isvoid($_exitcode)\n",
+                       record, "$_exitsignal\n"
+                "    else\n",
+                       record, "$_exitcode * 256\n"
+                "    end\n"
+                "  end\n"
+                "end\n");
+  // clang-format on
 }
 
 std::optional<termios> terminal_modes() {

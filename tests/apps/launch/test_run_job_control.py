@@ -1,10 +1,7 @@
 """Suspending a job, and running it in the background of an interactive shell."""
 
 import os
-import pty
-import shlex
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -12,7 +9,6 @@ import pytest
 from jobs import (
     PATIENCE,
     python,
-    read_until,
     sh,
     until_exists,
     wait_for,
@@ -70,44 +66,6 @@ def test_suspension_does_not_use_up_the_grace_period(launcher, sent, target):
     Path("go").touch()
     os.kill(stopped, signal.SIGCONT)
     assert job.wait(PATIENCE) == 75
-
-
-class Shell:
-    """An interactive bash on a terminal."""
-
-    def __init__(self, launcher):
-        self.keyboard, device = pty.openpty()
-        self.program = launcher.program
-        self.process = subprocess.Popen(
-            ["bash", "--norc", "-i"],
-            env=os.environ | {"JOB_MARK": launcher.mark, "CUDA_VISIBLE_DEVICES": ""},
-            preexec_fn=lambda: os.login_tty(device),
-        )
-        launcher.started.append(self.process)
-        os.close(device)
-        self.type("set -b")  # tells of a stopped job at once
-
-    def type(self, line):
-        os.write(self.keyboard, f"{line}\n".encode())
-
-    def run(self, command, ending=""):
-        self.type(shlex.join([str(self.program), "run", *command]) + ending)
-
-    def expect(self, text):
-        read_until(self.keyboard, text)
-
-    def check_that_it_has_the_keyboard(self):
-        # A builtin: a program could still own the terminal when the test looks for the job.
-        self.type(": > typed")
-        wait_for(lambda: Path("typed").exists() or Path("line").exists())
-        assert not Path("line").exists()
-
-
-@pytest.fixture
-def shell(launcher):
-    shell = Shell(launcher)
-    yield shell
-    os.close(shell.keyboard)
 
 
 READER = '[ -t 0 ] && touch ready; read line; echo "$line" > line; cat > rest'
