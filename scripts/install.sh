@@ -109,12 +109,12 @@ install_pjrt() {
   exec 9>&-
 }
 
-readonly names="cpu, cuda, cuda-headers, pjrt, checks, models, tensorboard, ray, jax, packaging, servers, peers or cuda-peers"
+readonly names="cpu, cuda, cuda-headers, pjrt, checks, models, tensorboard, trackers, ray, jax, packaging, servers, peers or cuda-peers"
 (($# > 0)) || fail 2 "name an environment: $names"
 for environment in "$@"; do
   case $environment in
     cpu) install_environment "$repo/environment.yml" ;;
-    checks | models | tensorboard | ray | jax | packaging | peers | servers)
+    checks | models | tensorboard | trackers | ray | jax | packaging | peers | servers)
       install_environment "$repo/environments/$environment.yml"
       ;;
     pjrt) install_pjrt ;;

@@ -17,6 +17,8 @@ use_checks
 export TEST_MODELS_PYTHON=${TEST_MODELS_PYTHON:-$cache/envs/xlaunch-models/bin/python}
 "$repo/scripts/install.sh" tensorboard
 export TEST_TENSORBOARD_PYTHON=$cache/envs/xlaunch-tensorboard/bin/python
+"$repo/scripts/install.sh" trackers
+export TEST_TRACKERS_DIR=$cache/envs/xlaunch-trackers/bin
 "$repo/scripts/install.sh" ray
 export TEST_RAY_PYTHON=$cache/envs/xlaunch-ray/bin/python
 "$repo/scripts/install.sh" jax

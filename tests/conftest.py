@@ -36,6 +36,8 @@ INHERITED_PREFIXES = (
     "AZURE_",
     "GOOGLE_",
     "RCLONE_",
+    "MLFLOW_",
+    "WANDB_",
     "TPU_",
     "MASTER_",
     "LOCAL_",
