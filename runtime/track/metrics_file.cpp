@@ -23,7 +23,30 @@ double time_of_line() {
   return static_cast<double>(std::chrono::floor<std::chrono::milliseconds>(now).count()) / 1000;
 }
 
+std::optional<MetricRow> parse_row(std::string_view text) {
+  try {
+    const json::Value line = json::parse(text);
+    MetricRow row{.step = json::member(line, "step").get<std::int64_t>()};
+    for (const auto& [name, value] : line.get_ref<const json::Object&>()) {
+      if (name != "step" && (value.is_number() || value.is_null()))
+        row.values.emplace_back(name, value.is_null() ? NAN : value.get<double>());
+    }
+    return row;
+  } catch (const json::Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
+
+void read_rows(const std::filesystem::path& file,
+               const std::function<void(const MetricRow&)>& visit) {
+  if (!std::filesystem::is_regular_file(file)) return;
+  std::ifstream lines(file, std::ios::binary);
+  for (std::string text; std::getline(lines, text);) {
+    if (const auto row = parse_row(text)) visit(*row);
+  }
+}
 
 void MetricsFile::write(const MetricRow& line) {
   // Not a json::Object, which would sort the names.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "lib/base/file_descriptor.h"
 #include "runtime/track/log_file.h"
 #include "runtime/track/sinks.h"
@@ -29,5 +31,10 @@ class MetricsFile : public Sink {
   LogFile file_;
   FileDescriptor lock_;
 };
+
+/// Visits the numbers of each line of a metrics.jsonl, with NaN for null. It passes over a line
+/// that MetricsFile cannot have written.
+void read_rows(const std::filesystem::path& file,
+               const std::function<void(const MetricRow&)>& visit);
 
 }  // namespace xlaunch::detail

@@ -2,11 +2,15 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cmath>
+#include <optional>
 #include <utility>
 
+#include "lib/base/atomic_file.h"
 #include "lib/base/crc32c.h"
-#include "runtime/track/log_file.h"
-#include "runtime/track/sinks.h"
+#include "lib/base/host.h"
+#include "lib/base/utf8.h"
+#include "runtime/track/metrics_file.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -38,52 +42,102 @@ double seconds_now() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+std::string event_record(double time, const std::string& fields) {
+  constexpr unsigned kWallTime = 1;
+  const std::string event = field(kWallTime, Wire::kEightBytes, little_endian(time)) + fields;
+  return with_checksum(little_endian<std::uint64_t>(event.size())) + with_checksum(event);
+}
+
+std::string scalars_record(const MetricRow& line) {
+  constexpr unsigned kStep = 2;
+  constexpr unsigned kSummary = 5;
+  constexpr unsigned kValue = 1;
+  constexpr unsigned kTag = 1;
+  constexpr unsigned kSimpleValue = 2;
+  double time = seconds_now();
+  std::string summary;
+  for (const auto& [name, value] : line.values) {
+    if (name != kTimeName) {
+      summary += field(
+          kValue, Wire::kSized,
+          field(kTag, Wire::kSized, repair_utf8(name)) +
+              field(kSimpleValue, Wire::kFourBytes, little_endian(static_cast<float>(value))));
+    } else if (std::isfinite(value)) {
+      time = value;
+    }
+  }
+  return event_record(time, field(kStep, Wire::kVarint, varint(line.step)) +
+                                field(kSummary, Wire::kSized, summary));
+}
+
+/// Of events.out.tfevents.SECONDS.HOST.PID.xlaunch; none for a file that is no event file.
+std::vector<std::string> words_after_tfevents(const std::filesystem::path& file) {
+  constexpr std::string_view kPrefix = "events.out.tfevents.";
+  const std::string name = file.filename();
+  return split(name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : "", '.');
+}
+
+bool is_own_event_file(const std::filesystem::path& file) {
+  const std::vector<std::string> words = words_after_tfevents(file);
+  if (words.size() > 3) return words.back() == "xlaunch";
+  // As earlier versions named it.
+  return words.size() == 3 && words[1] == "xlaunch" && parse_integer(words[2]);
+}
+
+/// Readers take the files in the order of their names, and W&B only those that name its host.
+std::filesystem::path next_event_file(const std::filesystem::path& folder) {
+  auto seconds = static_cast<std::int64_t>(seconds_now());
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const std::vector<std::string> words = words_after_tfevents(entry.path());
+    if (words.empty() || words[0].size() > 10) continue;
+    seconds = std::max(seconds, parse_integer(words[0]).value_or(0) + 1);
+  }
+  return folder /
+         concat("events.out.tfevents.", seconds, '.', host_name(), '.', getpid(), ".xlaunch");
+}
+
 class EventFile : public Sink {
  public:
-  explicit EventFile(const std::filesystem::path& folder)
-      : file_(folder / concat("events.out.tfevents.", static_cast<std::int64_t>(seconds_now()),
-                              ".xlaunch.", getpid())) {
-    constexpr unsigned kFileVersion = 3;
-    append_event(field(kFileVersion, Wire::kSized, "brain.Event:2"));
-  }
+  explicit EventFile(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   void write(const MetricRow& line) override {
-    constexpr unsigned kStep = 2;
-    constexpr unsigned kSummary = 5;
-    constexpr unsigned kValue = 1;
-    constexpr unsigned kTag = 1;
-    constexpr unsigned kSimpleValue = 2;
-    if (std::exchange(starts_again_, false)) {
-      // Makes TensorBoard forget what earlier files say from this step on.
-      constexpr unsigned kSessionLog = 7;
-      constexpr unsigned kStatus = 1;
-      constexpr unsigned kStart = 1;
-      append_event(field(kStep, Wire::kVarint, varint(line.step)) +
-                   field(kSessionLog, Wire::kSized, field(kStatus, Wire::kVarint, varint(kStart))));
-    }
-    std::string summary;
-    for (const auto& [name, value] : line.values) {
-      summary +=
-          field(kValue, Wire::kSized,
-                field(kTag, Wire::kSized, name) + field(kSimpleValue, Wire::kFourBytes,
-                                                        little_endian(static_cast<float>(value))));
-    }
-    append_event(field(kStep, Wire::kVarint, varint(line.step)) +
-                 field(kSummary, Wire::kSized, summary));
+    (file_ ? *file_ : begin_file()).append(scalars_record(line));
   }
 
-  void keep_first(std::int64_t /*lines*/) override { starts_again_ = true; }
+  /// No event cuts a curve short in every reader, so a new file gets all that the log has kept.
+  void keep_first(std::int64_t /*lines*/) override {
+    LogFile& file = begin_file();
+    // A session's start, at step 0: a Python reader that is running forgets what it has read. The
+    // Rust one forgets a tag's later points when it meets an earlier one.
+    constexpr unsigned kSessionLog = 7;
+    constexpr unsigned kStatus = 1;
+    constexpr unsigned kStart = 1;
+    std::string records = event_record(
+        seconds_now(),
+        field(kSessionLog, Wire::kSized, field(kStatus, Wire::kVarint, varint(kStart))));
+    read_rows(folder_ / "metrics.jsonl", [&](const MetricRow& line) {
+      records += scalars_record(line);
+      if (records.size() >= 1U << 20U) file.append(std::exchange(records, ""));
+    });
+    file.append(records);
+    // Not removed: a Python reader would wait for ever for the file that it was reading.
+    for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
+      if (entry.path() != file.path() && is_own_event_file(entry.path()) && !entry.is_symlink() &&
+          entry.is_regular_file() && entry.file_size() > 0)
+        replace_file(entry.path(), "");
+    }
+  }
 
  private:
-  void append_event(const std::string& fields) {
-    constexpr unsigned kWallTime = 1;
-    const std::string event =
-        field(kWallTime, Wire::kEightBytes, little_endian(seconds_now())) + fields;
-    file_.append(with_checksum(little_endian<std::uint64_t>(event.size())) + with_checksum(event));
+  LogFile& begin_file() {
+    constexpr unsigned kFileVersion = 3;
+    LogFile& file = file_.emplace(next_event_file(folder_));
+    file.append(event_record(seconds_now(), field(kFileVersion, Wire::kSized, "brain.Event:2")));
+    return file;
   }
 
-  LogFile file_;
-  bool starts_again_ = false;
+  std::filesystem::path folder_;
+  std::optional<LogFile> file_;
 };
 
 }  // namespace
