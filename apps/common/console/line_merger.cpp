@@ -91,8 +91,13 @@ void LineMerger::flush(std::size_t number, Instant now) {
 
 void LineMerger::write(std::size_t number, std::string_view text, Instant now) {
   if (open_line_ && open_line_->owner != number) {
-    // Two progress bars take turns on one line, or they would scroll the screen.
-    streams_[open_line_->owner].write(open_line_->is_redrawn && redraws(text) ? "\r" : "\n");
+    const Stream& owner = streams_[open_line_->owner];
+    if (open_line_->is_erasable && !owner.is_closed) {
+      owner.write("\r\033[K");
+    } else {
+      // Two progress bars take turns on one line, or they would scroll the screen.
+      owner.write(open_line_->is_redrawn && redraws(text) ? "\r" : "\n");
+    }
     open_line_.reset();
     at_line_start_ = true;
   }
@@ -120,6 +125,7 @@ void LineMerger::write(std::size_t number, std::string_view text, Instant now) {
   }
   if (!open_line_) open_line_ = {.owner = number, .reserved_until = now + kOpenLineTimeout};
   open_line_->is_redrawn = open_line_->is_redrawn || redraws(text);
+  open_line_->is_erasable = redraws(text) && text.ends_with("\033[K");
 }
 
 }  // namespace xlaunch

@@ -43,7 +43,8 @@ class LineMerger {
   struct OpenLine {
     std::size_t owner = 0;
     Instant reserved_until;
-    bool is_redrawn = false;  // it holds a \r
+    bool is_redrawn = false;   // it holds a \r
+    bool is_erasable = false;  // a bar on a terminal, which its owner will draw again
   };
 
   [[nodiscard]] Instant due_time(std::size_t number) const;

@@ -59,6 +59,16 @@ TEST_CASE_FIXTURE(TwoRanks, "progress bars redraw one line and hold nobody up") 
   CHECK(screen == "\ra:10%\ra:20%\rb:15%\r\na:saved\n");
 }
 
+TEST_CASE_FIXTURE(TwoRanks, "a bar on a terminal makes way for a line, unless it is the last") {
+  feed(0, "\r10%\033[K");
+  wait(LineMerger::kPromptDelay);
+  feed(1, "saved\n");
+  feed(0, "\r20%\033[K");
+  merger.close(0, now);
+  feed(1, "gone\n");
+  CHECK(screen == "\ra:10%\033[K\r\033[Kb:saved\n\ra:20%\033[K\nb:gone\n");
+}
+
 TEST_CASE_FIXTURE(TwoRanks, "the end of a full stdio buffer is not taken for a prompt") {
   feed(0, std::string(4096, 'x'));
   wait(1h);
