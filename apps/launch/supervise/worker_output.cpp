@@ -25,6 +25,7 @@ Pipe make_terminal() {
 WorkerOutput::WorkerOutput(int stream, const Route& route,
                            const std::optional<std::filesystem::path>& folder, Console& console)
     : stream_(stream),
+      prefix_bytes_(route.prefix.size()),
       console_(console),
       channel_(route.is_shown && isatty(stream) != 0 ? make_terminal() : make_pipe()) {
   checked(fcntl(channel_.read_end.get(), F_SETFL, O_NONBLOCK), "cannot set up a worker's output");
@@ -67,7 +68,10 @@ void WorkerOutput::drain() {
 
 void WorkerOutput::copy_window_size() const {
   winsize size{};
-  if (ioctl(stream_, TIOCGWINSZ, &size) == 0) ioctl(channel_.read_end.get(), TIOCSWINSZ, &size);
+  if (ioctl(stream_, TIOCGWINSZ, &size) != 0) return;
+  // With the prefix, a bar as wide as the window would wrap, and scroll each time it is drawn.
+  if (size.ws_col > prefix_bytes_) size.ws_col -= prefix_bytes_;
+  ioctl(channel_.read_end.get(), TIOCSWINSZ, &size);
 }
 
 std::vector<std::string> WorkerOutput::last_lines(std::size_t count) const {

@@ -45,6 +45,7 @@ class WorkerOutput {
   void close();
 
   int stream_;
+  std::size_t prefix_bytes_;
   Console& console_;
   Pipe channel_;
   std::optional<Console::Stream> shown_;
