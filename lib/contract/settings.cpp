@@ -40,6 +40,16 @@ Number numeric(std::optional<Number> value, std::string_view key) {
 
 }  // namespace
 
+std::optional<NumberRange> NumberRange::parse(std::string_view text) {
+  const auto ends = split(text, '-');
+  if (ends.size() != 2) return std::nullopt;
+  const NumberRange range{parse_integer(ends[0]).value_or(0), parse_integer(ends[1]).value_or(0)};
+  if (range.first < 1 || range.last < range.first) return std::nullopt;
+  return range;
+}
+
+std::string NumberRange::text() const { return concat(first, '-', last); }
+
 std::string SettingSpec::variable(std::string_view prefix) const {
   std::string name(prefix);
   for (const char c : flag) {
@@ -62,6 +72,9 @@ std::string SettingSpec::valid_values() const {
       return "true or false";
     case SettingType::kList:
       return "a comma-separated list" + or_words;
+    case SettingType::kRange:
+      return concat("a range such as 20-30, from 1 up and at most ", number_text(max), " long",
+                    or_words);
     case SettingType::kText:
       break;
   }
@@ -79,6 +92,11 @@ std::optional<std::string> SettingSpec::canonical(std::string_view text) const {
     const auto items = split(text, ',');
     if (items.empty() || std::ranges::find(items, "") != items.end()) return std::nullopt;
     return join(items, ",");
+  }
+  if (type == SettingType::kRange) {
+    const auto range = NumberRange::parse(word);
+    if (!range || static_cast<double>(range->last - range->first) >= max) return std::nullopt;
+    return range->text();
   }
   const auto value = parse_number(word);
   if (type == SettingType::kChoice || !value || *value < min || *value > max) return std::nullopt;

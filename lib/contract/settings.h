@@ -17,7 +17,18 @@ enum class SettingType : std::uint8_t {
   kNumber,   // from `min` to `max`, or one of `words`
   kBoolean,
   kText,
-  kList,  // comma-separated items, or one of `words`; an array in TOML
+  kList,   // comma-separated items, or one of `words`; an array in TOML
+  kRange,  // FIRST-LAST, of at most `max` numbers from 1 up, or one of `words`; a bare flag is auto
+};
+
+/// Both ends count.
+struct NumberRange {
+  std::int64_t first;
+  std::int64_t last;
+
+  /// Nothing unless the text is FIRST-LAST, with 1 <= FIRST <= LAST.
+  static std::optional<NumberRange> parse(std::string_view text);
+  [[nodiscard]] std::string text() const;
 };
 
 /// One row of the table that gives the TOML keys, flags, variables, validation and reference page.

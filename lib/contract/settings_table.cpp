@@ -98,6 +98,12 @@ const std::vector<SettingSpec>& settings_table() {
       {.key = "training.drift_check", .flag = "drift-check", .type = kBoolean,
        .default_value = "true", .for_runtime = true,
        .help = "Stop when the ranks' weights, learning rates, update counts or batches differ"},
+      {.key = "training.profile", .flag = "profile", .type = kRange, .default_value = "off",
+       .words = {"auto", "off"},
+       .synonyms = {{"true", "auto"}, {"on", "auto"}, {"1", "auto"}, {"false", "off"}, {"0", "off"}},
+       .max = 100, .for_runtime = true,
+       .help = "Record these updates on every rank, into one trace; auto, or the flag alone, takes "
+               "five after a warm-up of five"},
 
       {.key = "ddp.bucket_cap_mb", .flag = "bucket-cap-mb", .type = kNumber, .default_value = "25",
        .min = 0, .max = 65536, .for_runtime = true,

@@ -56,6 +56,7 @@ NamedTensors ModelBase::tensors() const {
 void ModelBase::save(const std::filesystem::path& file) const { save(file, {}); }
 
 void ModelBase::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  const detail::PhaseScope phase(detail::Phase::kSave);
   save_weights(job_->engine.registry, job_->engine.drift, tensors(),
                detail::non_persistent_buffers(*module_), path, options);
 }

@@ -1,9 +1,12 @@
 #include "runtime/comm/channel.h"
 
+#include <ATen/record_function.h>
+
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "lib/base/text.h"
 #include "runtime/comm/error.h"
+#include "runtime/comm/phase.h"
 #include "runtime/tensor/memory_order.h"
 
 namespace xlaunch::detail {
@@ -88,6 +91,7 @@ template <typename Start>
 Pending Channel::begin(std::string_view label, const Start& start) const {
   auto guard = [name = std::string(label), status = status_](bool is_new,
                                                              const auto& action) mutable {
+    const PhaseScope waiting(Phase::kWaiting);
     is_new ? status.enter_collective(name) : status.resume_collective(name);
     try {
       action();
@@ -108,7 +112,12 @@ Pending Channel::begin(std::string_view label, const Start& start) const {
     status.leave_collective();
   };
   c10::intrusive_ptr<c10d::Work> work;
-  guard(true, [&] { work = start(**backend_); });
+  guard(true, [&] {
+    // A collective may outlive the profile, and Gloo would then write its end into freed memory.
+    std::optional<at::DisableRecordFunctionGuard> unrecorded;
+    if (PhaseScope::are_recorded()) unrecorded.emplace();
+    work = start(**backend_);
+  });
   // Gloo takes a message's time-out in the wait.
   const bool is_message = label == "send" || label == "receive";
   const auto wait = [work, timeout = is_message ? call_timeout_ : std::nullopt] {

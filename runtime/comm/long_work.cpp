@@ -1,9 +1,12 @@
 // While the work runs, a thread on each rank exchanges heartbeats in a group of their own. So
 // no collective waits for long, and a rank that dies or freezes is still noticed.
+#include <c10/util/ScopeExit.h>
+
 #include <future>
 
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/error.h"
+#include "runtime/comm/phase.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -30,10 +33,12 @@ void send_heartbeats(const Communicator& ranks, std::future<WorkState> outcome,
 
 void Communicator::long_work(const std::function<void()>& work) {
   agree("long work");
-  if (!heartbeat_) heartbeat_ = side_group();
+  // Taken while it is in use, so that long work inside this one makes a group of its own.
+  const auto group = heartbeat_ ? std::exchange(heartbeat_, nullptr) : side_group();
+  const auto give_back = c10::make_scope_exit([&] { heartbeat_ = group; });
   std::atomic<std::int64_t> rounds = 0;
   std::promise<WorkState> outcome;
-  auto heartbeats = std::async(std::launch::async, send_heartbeats, std::cref(*heartbeat_),
+  auto heartbeats = std::async(std::launch::async, send_heartbeats, std::cref(*group),
                                outcome.get_future(), std::ref(rounds));
   try {
     work();
@@ -43,6 +48,7 @@ void Communicator::long_work(const std::function<void()>& work) {
     throw;
   }
   outcome.set_value(kDone);
+  const PhaseScope waiting(Phase::kWaiting);
   // To the launcher, this rank has waited since the last heartbeat.
   options_.status.enter_collective("long work");
   for (std::int64_t seen = rounds; heartbeats.wait_for(kInterval) != std::future_status::ready;) {

@@ -2,6 +2,8 @@
 
 #include <ATen/core/grad_mode.h>
 
+#include "runtime/comm/phase.h"
+
 namespace xlaunch::detail {
 
 void LoaderState::set_epoch(std::int64_t new_epoch) {
@@ -15,6 +17,7 @@ bool LoaderState::is_filler() const {
 }
 
 std::any* LoaderState::advance() {
+  const PhaseScope reading(Phase::kData);
   tracker_->leave(this, !at::GradMode::is_enabled());
   present_.reset();
   const auto start = std::chrono::steady_clock::now();

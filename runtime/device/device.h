@@ -40,6 +40,8 @@ struct DeviceCapabilities {
   /// Operators are recorded, and then compiled into a program. So each update should make the same
   /// calls, whatever its numbers are. Such a device makes its own backends.
   bool is_traced = false;
+  /// libtorch's profiler can record its kernels, as CUDA activities.
+  bool has_profiled_kernels = false;
   /// For sums that the runtime takes on it.
   c10::ScalarType widest_float = c10::kDouble;
 };

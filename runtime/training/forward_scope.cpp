@@ -47,6 +47,7 @@ Scope forward_scope(TrainingStep& step, Engine& engine, const torch::nn::Module&
     }
   }
   struct Entered {
+    PhaseScope phase;
     Scope buffers;
     Scope autocast;
     Scope gathering;
@@ -54,7 +55,8 @@ Scope forward_scope(TrainingStep& step, Engine& engine, const torch::nn::Module&
   };
   const std::shared_ptr<Entered> entered(new Entered{
       // NOLINT(modernize-make-shared): scopes cannot move
-      keep_buffers(module, set, is_filler && module.is_training()), step.autocast.enter(),
+      PhaseScope(Phase::kForward), keep_buffers(module, set, is_filler && module.is_training()),
+      step.autocast.enter(),
       engine.registry.gatherer.gather_on_use(ParameterGatherer::Phase::kForward),
       backward_on_this_thread()});
   return Scope([entered] {});

@@ -145,6 +145,7 @@ void SavePolicy::begin_save(std::optional<double> metric) {
 }
 
 bool SavePolicy::save(std::optional<double> metric) {
+  const PhaseScope phase(Phase::kSave);
   begin_save(metric);
   manager_.directory.finish();
   return world_.agree("the end of a save", {StopSignals::were_received() ? 1.0 : 0.0}).max(0) > 0;
@@ -181,7 +182,9 @@ bool SavePolicy::save_if_due() {
                           "; training goes on, and such saves are put off until it has arrived"));
     return false;
   }
-  if (std::exchange(is_save_due_, false) && manager_.saved_step() != step) begin_save({});
+  if (!std::exchange(is_save_due_, false)) return false;
+  const PhaseScope phase(Phase::kSave);
+  if (manager_.saved_step() != step) begin_save({});
   if (must_stop || !options_.in_background) directory.finish();
   return must_stop;
 }

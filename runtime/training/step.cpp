@@ -15,6 +15,7 @@
 #include "runtime/torch_compat/optimizer_state.h"
 #include "runtime/torch_compat/optimizer_step.h"
 #include "runtime/training/stock_calls.h"
+#include "runtime/training/undefined_norm.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -58,6 +59,7 @@ TrainingStep::TrainingStep(const Settings& settings, Engine& engine, BatchTracke
              engine.registry.layout.world->device().id),
       random{engine.registry.layout.world->device().id, engine.registry.layout.world->rank(),
              settings.integer("training.seed")},
+      profiler(settings, *engine.registry.layout.world, log),
       settings_(settings),
       engine_(engine),
       registry_(engine.registry),
@@ -97,6 +99,7 @@ void TrainingStep::remove_optimizer(UpdateState& state) {
 // The forward pass.
 
 void TrainingStep::begin_forward(bool is_training) {
+  profiler.note_training();
   random.split_by_rank();
   registry_.adopt_replaced();
   // What comes between passes varies, and stays out of the large program.
@@ -143,7 +146,10 @@ void TrainingStep::backward(const at::Tensor& loss, const BackwardOptions& optio
   }
   random.split_by_rank();
   advance_log();
+  profiler.note_training();
+  const std::int64_t before = count_;
   run_backward(weigh(loss, options, only == nullptr ? nullptr : &only->accumulation));
+  if (count_ != before) profiler.note_update(count_, true);  // no optimizer is prepared
 }
 
 void TrainingStep::match_loss_to_batch(const BackwardOptions& options) {
@@ -187,6 +193,7 @@ BackwardRequest TrainingStep::weigh(const at::Tensor& loss, const BackwardOption
 }
 
 void TrainingStep::run_backward(BackwardRequest request) {
+  const PhaseScope phase(Phase::kBackward);
   if (const BatchInfo* batch = batches_.training_batch(); batch != nullptr && batch->opens_update) {
     // If the loader was moved in the middle of an update, that will never be finished.
     for (AccumulationState* accumulation : registry_.accumulations()) {
@@ -216,7 +223,7 @@ void TrainingStep::run_backward(BackwardRequest request) {
         concat("a tensor (", engine_.drift.trained_leaf(),
                ") that is not prepared gets a gradient and changes, so each rank trains its "
                "own, and no checkpoint holds it; prepare its model or its optimizer. If that "
-               "is meant, use --drift-check false"));
+               "is meant, use --drift-check=false"));
   }
   if (optimizers_.empty() && request.closes_update) set_count(count_ + 1);
   awaits_backward_ = false;
@@ -227,7 +234,8 @@ void TrainingStep::run_backward(BackwardRequest request) {
 
 at::Tensor TrainingStep::clip_norm(UpdateState& state, double max_norm) {
   require_positive("clip_grad_norm", max_norm);
-  if (!is_due(state.accumulation)) return {};
+  if (!is_due(state.accumulation)) return norm_not_yet_due();
+  const PhaseScope phase(Phase::kUpdate);
   const OwnOperators own;
   begin_clipping(state, "optimizer.clip_grad_norm()");
   const at::Tensor norm = gradient_norm(state.accumulation, registry_.layout);
@@ -239,6 +247,7 @@ at::Tensor TrainingStep::clip_norm(UpdateState& state, double max_norm) {
 void TrainingStep::clip_value(UpdateState& state, double max_value) {
   require_positive("clip_grad_value", max_value);
   if (!is_due(state.accumulation)) return;
+  const PhaseScope phase(Phase::kUpdate);
   const OwnOperators own;
   begin_clipping(state, "optimizer.clip_grad_value()");
   check_overflow(state);
@@ -275,9 +284,11 @@ void TrainingStep::step(UpdateState& state) {
   const bool due = is_due(state.accumulation);
   if (due) update(state);
   state.accumulation.note_step(due);
+  if (due) profiler.note_update(count_, next_update_opens_step());
 }
 
 void TrainingStep::update(UpdateState& state) {
+  const PhaseScope phase(Phase::kUpdate);
   const OwnOperators own;
   resolve_overflow(state);
   registry_.adopt_replaced();
@@ -299,6 +310,15 @@ void TrainingStep::update(UpdateState& state) {
 at::Tensor TrainingStep::step(UpdateState& state, const std::function<at::Tensor()>& closure) {
   if (accumulation_steps > 1 || scaler.is_on() || registry_.layout.sharded != Sharded::kNothing)
     throw UsageError("step(closure) cannot be used with accumulation, fp16 or sharding");
+  profiler.note_training();
+  at::Tensor loss = update(state, closure);
+  state.accumulation.note_step(true);
+  profiler.note_update(count_, next_update_opens_step());
+  return loss;
+}
+
+at::Tensor TrainingStep::update(UpdateState& state, const std::function<at::Tensor()>& closure) {
+  const PhaseScope phase(Phase::kUpdate);
   state.optimizer.follow_replaced_state();
   const Scope stepping = begin_update(state);
   at::Tensor loss = state.optimizer.stock.step([&] {
@@ -312,7 +332,6 @@ at::Tensor TrainingStep::step(UpdateState& state, const std::function<at::Tensor
   });
   state.optimizer.rates.advance(++state.applied_updates);
   finish_update(state);
-  state.accumulation.note_step(true);
   return loss;
 }
 

@@ -2,12 +2,14 @@
 
 #include <deque>
 
+#include "runtime/comm/phase.h"
 #include "runtime/data/batch_tracker.h"
 #include "runtime/device/random.h"
 #include "runtime/optim/prepared_optimizer.h"
 #include "runtime/parallel/engine.h"
 #include "runtime/precision/autocast.h"
 #include "runtime/precision/loss_scaler.h"
+#include "runtime/profile/profiler.h"
 #include "runtime/track/metric_log.h"
 #include "runtime/training/autocast_check.h"
 
@@ -81,6 +83,7 @@ class TrainingStep {
   const AutocastState autocast;
   LossScaler scaler;
   RandomStreams random;
+  Profiler profiler;
   int no_sync_depth = 0;
   std::vector<Losses*> loss_watchers;
   std::set<const void*> plateau_schedulers;
@@ -98,6 +101,7 @@ class TrainingStep {
   void begin_clipping(UpdateState& state, std::string_view call);
   void clip_by_settings(UpdateState& state);
   void update(UpdateState& state);
+  at::Tensor update(UpdateState& state, const std::function<at::Tensor()>& closure);
   Scope begin_update(UpdateState& state);
   void apply_unless_overflowed(UpdateState& state);
   void finish_update(UpdateState& state);

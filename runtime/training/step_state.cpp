@@ -45,6 +45,7 @@ void load_random_streams(const RandomStreams& streams, const CheckpointReader& s
 void load_run(TrainingStep& step, Engine& engine, MetricLog& log, const CheckpointReader& stored) {
   const json::Value& state = stored.manifest().state.at("run");
   step.set_count(stored.manifest().step);
+  step.profiler.note_resumed(step.count());
   engine.drift.note_resumed();
   engine.typical_count = state.at("typical_count").get<double>();
   if (step.scaler.is_on() && state.contains("scaler"))

@@ -29,7 +29,8 @@ std::string toml_list(std::string_view text) {
 }
 
 std::string toml_value(const SettingSpec& spec, const std::string& text) {
-  if (spec.type == SettingType::kText || std::ranges::count(spec.words, text) > 0) {
+  if (spec.type == SettingType::kText || spec.type == SettingType::kRange ||
+      std::ranges::count(spec.words, text) > 0) {
     return toml_string(text);
   }
   return spec.type == SettingType::kList ? toml_list(text) : text;

@@ -22,6 +22,8 @@ std::string value_name(const SettingSpec& spec) {
       return spec.words.empty() ? "N" : "N|" + join(spec.words, "|");
     case SettingType::kList:
       return "LIST";
+    case SettingType::kRange:
+      return "[FIRST-LAST]";
     default:
       return "TEXT";
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "apps/common/config/config_names.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
@@ -40,6 +41,7 @@ KnownFlag find_flag(const CLI::App& app, const std::string& written, std::string
   std::vector<std::string> completions;
   std::ranges::copy_if(names, std::back_inserter(completions),
                        [&](const std::string& own) { return own.starts_with(name); });
+  if (name == "--pr") std::erase(completions, "--profile");  // it has always meant --precision
   // `--cpu 4` is short for --cpus-per-task or --cpus-per-process; accelerate's takes no value.
   const bool has_count = parse_number(next_word) || to_lower(next_word) == "auto";
   const OtherFlag* other = find_other_flag(name);
@@ -65,6 +67,11 @@ KnownFlag find_flag(const CLI::App& app, const std::string& written, std::string
 }
 
 bool is_flag(std::string_view word) { return word.size() > 1 && word.starts_with('-'); }
+
+/// Whether the word after a flag that may stand alone is meant for its value, valid or not.
+bool is_range_value(const SettingSpec& spec, std::string_view word) {
+  return spec.canonical(word) || word.find_first_not_of("0123456789-:,.") == std::string::npos;
+}
 
 class Splitter {
  public:
@@ -94,6 +101,11 @@ class Splitter {
 
   void add_ours(const CLI::Option& option) {
     const std::string name = long_name(option.get_single_name());
+    const SettingSpec* spec = find_setting_by_flag(option.get_single_name());
+    if (spec != nullptr && spec->type == SettingType::kRange && !value_ &&
+        (next_ == end_ || *next_ == "--" || !is_range_value(*spec, *next_))) {
+      value_ = "auto";
+    }
     if (option.get_items_expected_max() == 0) {
       parts_.ours.push_back(value_ ? concat(name, '=', *value_) : name);
     } else {

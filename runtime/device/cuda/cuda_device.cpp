@@ -15,7 +15,10 @@ namespace {
 class CudaDevice : public Device {
  public:
   CudaDevice(c10::Device gpu, const StatusPage& status)
-      : Device(gpu, {.is_asynchronous = true, .has_own_memory = true, .sums_pairwise = true}),
+      : Device(gpu, {.is_asynchronous = true,
+                     .has_own_memory = true,
+                     .sums_pairwise = true,
+                     .has_profiled_kernels = true}),
         upload_stream_(stream_from_pool(gpu)),
         monitor_(status) {}
 
