@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <iomanip>
 #include <iostream>
 #include <optional>
@@ -22,6 +23,10 @@ std::string clock_text(double seconds) {
   const auto whole = static_cast<std::int64_t>(seconds);
   return concat(whole / 3600, ':', std::setfill('0'), std::setw(2), whole / 60 % 60, ':',
                 std::setw(2), whole % 60);
+}
+
+std::string rate_text(double rate) {
+  return rate < 100 ? concat(std::setprecision(3), rate, "/s") : concat(std::llround(rate), "/s");
 }
 
 /// With "?" for what a terminal would obey: the controls of ASCII, and U+0080 to U+009F.
@@ -108,7 +113,7 @@ class Progress : public Sink {
         const double left = static_cast<double>(total_ - latest_.step) / rate_;
         parts.insert(parts.begin() + 1, clock_text(left) + " left");
       }
-      parts.insert(parts.begin() + 1, concat(std::setprecision(rate_ < 999 ? 3 : 6), rate_, "/s"));
+      parts.insert(parts.begin() + 1, rate_text(rate_));
     }
     needs_end_ = on_terminal_ && !is_end;
     if (on_terminal_) {
