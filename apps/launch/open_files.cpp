@@ -39,8 +39,8 @@ std::optional<std::string> check_open_file_limit(const LaunchPlan& plan,
       rendezvous.is_dynamic || plan.workers.front().place.node_rank == 0);
   std::size_t files = may_coordinate ? rendezvous.max_nodes : 0;
   for (const WorkerPlan& worker : plan.workers) {
-    files +=
-        kFilesPerChild + (output.writes_files() ? 1 : 2);  // the status page and the error file
+    // The status page, the file of stacks and the error file.
+    files += kFilesPerChild + (output.writes_files() ? 2 : 3);
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
       if (output.route(worker.place, stream, "").is_logged) ++files;
     }

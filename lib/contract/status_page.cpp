@@ -66,6 +66,8 @@ struct StatusPage::Layout {
   std::atomic<std::int32_t> compilations;  // under way
   std::atomic<bool> has_log_folder;
   std::array<char, 3072> log_folder;
+  std::int32_t stack_descriptor;  // the launcher's
+  std::atomic<std::int32_t> sampled_thread;
 };
 
 StatusPage StatusPage::create() {
@@ -119,7 +121,8 @@ RankStatus StatusPage::read() const {
                     .waited_ns = page_->waited_ns,
                     .is_compiling = page_->compilations > 0,
                     .wants_to_save = page_->wants_to_save,
-                    .has_saved = page_->has_saved};
+                    .has_saved = page_->has_saved,
+                    .sampled_thread = page_->sampled_thread};
   if (page_->waiting) {
     status.waiting_in = get(page_->collective);
     status.wait_began_ns = page_->wait_began_ns;
@@ -193,6 +196,15 @@ bool StatusPage::report_log_folder(std::string_view folder) {
   put(page_->log_folder, folder);
   return page_->has_log_folder = folder.size() < page_->log_folder.size();
 }
+
+void StatusPage::offer_stack_file(int descriptor) { page_->stack_descriptor = descriptor; }
+
+std::string StatusPage::stack_file() const {
+  if (page_->stack_descriptor == 0) return "";
+  return concat(path_.substr(0, path_.rfind('/') + 1), page_->stack_descriptor);
+}
+
+void StatusPage::report_sampled_thread(int thread) { page_->sampled_thread = thread; }
 
 void StatusPage::request_abort() { page_->abort_requested = true; }
 

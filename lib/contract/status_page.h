@@ -30,6 +30,7 @@ struct RankStatus {
   bool wants_to_save = false;  // a signal has asked it to
   bool has_saved = false;      // and is about to exit with 75
   std::string log_folder;      // absolute; rank 0 names it once it has begun a record there
+  int sampled_thread = 0;      // the one that created the runtime, if it gives its stack when asked
 
   static constexpr std::string_view kOwnKernel = "a kernel";
 };
@@ -70,6 +71,12 @@ class StatusPage {
   void report_saved();
   /// False if the path is too long for the page.
   bool report_log_folder(std::string_view folder);
+
+  /// The launcher's open file for the rank's stacks. The page itself must keep its size.
+  void offer_stack_file(int descriptor);
+  /// Empty without a launcher, or under one that takes no stacks.
+  [[nodiscard]] std::string stack_file() const;
+  void report_sampled_thread(int thread);
 
   /// The launcher's word that the signal which follows is for a failure, so nothing is to be saved.
   void request_abort();

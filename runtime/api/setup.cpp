@@ -6,6 +6,7 @@
 #include "lib/base/text.h"
 #include "lib/contract/config_path.h"
 #include "runtime/api/rank_owner.h"
+#include "runtime/api/stacks.h"
 #include "runtime/device/open.h"
 
 namespace xlaunch::detail {
@@ -55,6 +56,7 @@ Setup Setup::from_environment() {
   const Environment environment = current_environment();
   Setup setup{.settings = read_worker_settings(environment), .place = claim_place(environment)};
   setup.status = StatusPage::attach(setup.place.status_file);
+  report_stacks(setup.status, setup.place.rank);
   if (!is_claimed(environment)) mention_unused_config(environment, setup.place);
   return setup;
 }

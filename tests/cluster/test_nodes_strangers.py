@@ -117,7 +117,7 @@ def test_the_secret_is_proved_and_not_sent_and_the_coordinator_must_prove_it_too
         job = Job(launcher, 2, port=server.getsockname()[1])
         node = job.start("touch", "started", rank=1, env=WITH_SECRET)
         with server.accept()[0] as connection:
-            connection.sendall(frame(type="challenge", protocol=4, challenge="abc"))
+            connection.sendall(frame(type="challenge", protocol=5, challenge="abc"))
             hello = read_frame(connection)
             assert SECRET not in str(hello)
             claim = pack(b"node", b"abc", hello["challenge"].encode())

@@ -55,6 +55,8 @@ AttemptResult evaluate_attempt(AttemptFindings record, bool is_elastic) {
   } else if (record.lost_node_code && first_cause(ranks) == nullptr) {
     result.exit_code = *record.lost_node_code;
   }
+  if (std::string stacks = record.has_hung ? describe_stacks(ranks) : ""; !stacks.empty())
+    record.events.push_back(std::move(stacks));
   std::string outcome = record.has_hung ? describe_kills(ranks) : describe_outcome(ranks);
   if (!outcome.empty()) record.events.push_back(std::move(outcome));
   if (record.events.empty() && !record.stop_signal && result.exit_code != kExitPreempted)

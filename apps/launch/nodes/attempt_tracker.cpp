@@ -34,9 +34,13 @@ void AttemptTracker::on_message(int node, const Message& message, std::int64_t c
     sender.is_compiling = message.has("now");
   } else if (message.is("stalled")) {
     query_stall(message);
+  } else if (message.is("sampled")) {
+    if (message.has("last") != record_.has_hung) return;  // a warning's, which came too late
+    sender.ranks = decode_ranks(message.text("ranks"), clock_offset_ns);
+    sender.is_sample_due = false;
   } else {
     sender.ranks = decode_ranks(message.text("ranks"), clock_offset_ns);
-    sender.is_snapshot_due = false;
+    sender.is_snapshot_due = sender.is_sample_due = false;
     sender.has_ended = message.is("ended");
     if (std::ranges::any_of(sender.ranks, &RankOutcome::has_saved)) abort_within(grace_period_);
   }
@@ -73,6 +77,7 @@ void AttemptTracker::advance() {
     report_stall(*query_);
     query_.reset();
   }
+  if (is_sampling_ && std::ranges::none_of(nodes_, &Node::is_sample_due)) report_sample();
   if (!has_pinged_ && std::ranges::all_of(nodes_, &Node::has_ended)) ping_failed_nodes();
   if (Clock::now() < abort_at_) return;
   abort_at_ = kNever;
@@ -88,6 +93,7 @@ void AttemptTracker::query_stall(const Message& stall) {
   if (has_aborted_ || record_.has_hung || record_.lost_node_code) return;
   if (!query.is_fatal && (query_ || Clock::now() < quiet_until_)) return;
   if (!query_) {
+    is_sampling_ = false;
     for (Node& node : nodes_) node.is_snapshot_due = !node.has_ended;
     broadcast_(Message("survey"));
   }
@@ -99,13 +105,30 @@ void AttemptTracker::report_stall(const StallQuery& query) {
   if (!query.is_fatal) {
     quiet_until_ = from_now(hang_warning_);
     broadcast_(Message("say").set("text", warn_of_hang(ranks, query.seconds, query.timeout)));
+    request_sample();
     return;
   }
   record_.has_hung = true;
   record_.events.push_back(query.early_exits.empty()
                                ? announce_hang(ranks, query.timeout)
                                : describe_early_exit(ranks, query.early_exits));
-  abort_within(Seconds(0));
+  if (query.early_exits.empty()) request_sample();
+  abort_within(is_sampling_ ? kLongestWaitForSample : Seconds(0));
+}
+
+void AttemptTracker::request_sample() {
+  is_sampling_ = true;
+  for (Node& node : nodes_) node.is_sample_due = !node.has_ended;
+  broadcast_(Message("sample").flag("last", record_.has_hung));
+}
+
+void AttemptTracker::report_sample() {
+  is_sampling_ = false;
+  if (record_.has_hung) {
+    abort_within(Seconds(0));  // the stacks come with the outcomes
+  } else if (!has_aborted_ && !record_.stop_signal) {
+    broadcast_(Message("say").set("text", describe_stacks(all_ranks())));
+  }
 }
 
 // A dying machine may report its ranks' deaths just before its own, which can take until

@@ -41,6 +41,7 @@ class AttemptTracker {
     bool is_lost = false;
     bool is_compiling = false;
     bool is_snapshot_due = false;
+    bool is_sample_due = false;
     bool is_pong_due = false;
   };
   /// A node has reported a stall. Finding the rank to blame takes snapshots from all nodes.
@@ -53,6 +54,8 @@ class AttemptTracker {
 
   void query_stall(const Message& stall);
   void report_stall(const StallQuery& query);
+  void request_sample();
+  void report_sample();
   void ping_failed_nodes();
   void abort_within(Seconds delay);
   [[nodiscard]] std::vector<RankOutcome> all_ranks() const;
@@ -67,6 +70,7 @@ class AttemptTracker {
   Instant abort_at_ = kNever;
   bool is_compiling_ = false;  // as the nodes were last told
   bool has_aborted_ = false;
+  bool is_sampling_ = false;
   bool has_pinged_ = false;
 };
 

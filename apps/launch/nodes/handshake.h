@@ -8,7 +8,7 @@
 namespace xlaunch {
 
 /// Launchers work together only when this is the same. Raise it with any change to a message.
-inline constexpr int kProtocolVersion = 4;
+inline constexpr int kProtocolVersion = 5;
 
 /// What a launcher tells the coordinator of itself.
 struct NodeInfo {

@@ -69,6 +69,8 @@ void NodeAttempt::handle(const Message& message) {
     group_.end_hang();
   } else if (message.is("survey")) {
     send_(Message("snapshot").set("ranks", encode_ranks(group_.snapshots())));
+  } else if (message.is("sample")) {
+    group_.stacks().begin_sample(message.has("last"));
   }
 }
 
@@ -83,6 +85,11 @@ bool NodeAttempt::report() {
   if (std::exchange(was_compiling_, group_.is_compiling()) != group_.is_compiling())
     send_(Message("compiling").flag("now", was_compiling_));
   if (const auto stall = group_.take_stall()) report_stall(*stall);
+  if (const auto sample = group_.stacks().take_sample()) {
+    send_(Message("sampled")
+              .set("ranks", encode_ranks(*sample))
+              .flag("last", group_.stacks().has_begun_last_sample()));
+  }
   if (group_.has_aborted() && !std::exchange(has_reported_failure_, true)) {
     const std::vector<RankOutcome> ranks = group_.outcomes();
     const RankOutcome* cause = first_cause(ranks);

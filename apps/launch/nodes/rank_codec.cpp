@@ -6,6 +6,7 @@ namespace xlaunch {
 namespace {
 
 constexpr std::size_t kLongestException = 8192;
+constexpr std::size_t kLongestStack = 8192;
 constexpr int kLargestExitCode = 255;
 
 std::string encode(const RankOutcome& rank) {
@@ -22,6 +23,7 @@ std::string encode(const RankOutcome& rank) {
   fields.flag("killed", rank.was_killed).flag("under_limit", rank.oom_kills.is_under_limit);
   fields.flag("attached", status.attached).flag("device_wait", status.is_device_wait);
   fields.flag("compiling", status.is_compiling).flag("xla", rank.is_on_xla);
+  fields.set("stack", rank.stack.substr(0, kLongestStack)).flag("late", rank.was_late);
   if (status.failure) {
     fields.set("failure", status.failure->unix_time_ns);
     fields.flag("by_peer", status.failure->caused_by_peer);
@@ -49,7 +51,9 @@ RankOutcome decode(const Message& fields, std::int64_t clock_offset_ns) {
                    .state = static_cast<ProcessState>(
                        fields.number("state", 0, static_cast<int>(ProcessState::kStopped))),
                    .host = fields.text("host"),
-                   .is_on_xla = fields.has("xla")};
+                   .is_on_xla = fields.has("xla"),
+                   .stack = fields.text("stack"),
+                   .was_late = fields.has("late")};
   rank.oom_kills.count = fields.number("oom_kills");
   rank.oom_kills.is_under_limit = fields.has("under_limit");
   if (fields.has("failure")) {

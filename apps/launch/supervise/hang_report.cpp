@@ -1,6 +1,7 @@
 #include "apps/launch/supervise/hang_report.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "apps/launch/supervise/report.h"
 #include "lib/base/text.h"
@@ -11,6 +12,7 @@ namespace {
 using Ranks = std::vector<const RankOutcome*>;
 
 constexpr std::size_t kMostQuotedRanks = 3;
+constexpr std::size_t kMostStacks = 5;
 
 bool is_in_own_kernel(const RankStatus& status) {
   return status.is_device_wait && status.waiting_in == RankStatus::kOwnKernel;
@@ -78,11 +80,6 @@ std::string describe_activity(const RankOutcome& rank) {
   return concat("is ", state, " inside ", describe_wait(rank));
 }
 
-bool only_waits(const RankOutcome& rank) {
-  return !rank.has_ended && !rank.status.waiting_in.empty() && !rank.is_frozen() &&
-         !rank.status.is_compiling && !has_own_error(rank.status) && !is_in_own_kernel(rank.status);
-}
-
 std::vector<std::string> name_culprits(const Ranks& culprits) {
   std::vector<std::string> clauses;
   for (const RankOutcome* rank : culprits) {
@@ -108,6 +105,11 @@ std::string_view why_nobody_is_missing(std::size_t distinct_waits) {
 }
 
 }  // namespace
+
+bool only_waits(const RankOutcome& rank) {
+  return !rank.has_ended && !rank.status.waiting_in.empty() && !rank.is_frozen() &&
+         !rank.status.is_compiling && !has_own_error(rank.status) && !is_in_own_kernel(rank.status);
+}
 
 std::string describe_hang(const std::vector<RankOutcome>& ranks) {
   std::int64_t furthest = 0;
@@ -137,6 +139,31 @@ std::string warn_of_hang(const std::vector<RankOutcome>& ranks, std::string_view
 std::string announce_hang(const std::vector<RankOutcome>& ranks, std::string_view timeout) {
   return concat("the job has hung: after ", timeout, " s, ", describe_hang(ranks),
                 "\nIf that is only slowness, raise --hang-timeout.");
+}
+
+std::string describe_stacks(const std::vector<RankOutcome>& ranks) {
+  struct Group {
+    std::string_view stack;
+    bool is_late = false;
+    std::vector<int> numbers;
+  };
+  std::vector<Group> groups;
+  for (const RankOutcome& rank : ranks) {
+    if (rank.stack.empty()) continue;
+    auto group = std::ranges::find(groups, rank.stack, &Group::stack);
+    if (group == groups.end()) group = groups.insert(group, {rank.stack});
+    group->is_late = group->is_late || rank.was_late;
+    group->numbers.push_back(rank.rank);
+  }
+  std::ranges::stable_sort(groups, {}, [](const Group& group) {
+    return std::pair(!group.is_late, group.numbers.size());
+  });
+  std::vector<std::string> lines;
+  for (const Group& group : groups | std::views::take(kMostStacks))
+    lines.push_back(concat("The stack of ", name_ranks(group.numbers), ":\n", group.stack));
+  if (groups.size() > kMostStacks)
+    lines.push_back(concat("Other ranks are at ", groups.size() - kMostStacks, " more places."));
+  return join(lines, "\n");
 }
 
 std::string describe_early_exit(const std::vector<RankOutcome>& ranks,

@@ -15,6 +15,8 @@ namespace xlaunch {
 
 // Stopping the rank that is to blame while it unwinds would lose its message and its exit code.
 inline constexpr Seconds kLongestWaitForCause{3};
+// Below the 5 s by which the runtime's own time-out follows the launcher's.
+inline constexpr Seconds kLongestWaitForSample{2};
 
 /// It has reported an error that no peer caused.
 inline bool has_own_error(const RankStatus& status) {
@@ -37,6 +39,8 @@ struct RankOutcome {
   OomKills oom_kills;                           // during its life, if SIGKILL ended it
   std::string host;
   bool is_on_xla = false;  // so its device is not to be called a GPU
+  std::string stack;       // indented lines: where it failed, or was in a stall
+  bool was_late = false;   // in that stall
 
   /// It exited with 0 of its own accord.
   [[nodiscard]] bool has_finished() const;

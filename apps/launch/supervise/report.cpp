@@ -79,6 +79,7 @@ void describe_failure(const std::vector<RankOutcome>& ranks, const RankOutcome& 
   quote_exception(cause, lines);
   if (cause.blames_peer()) lines.push_back(explain_lost_peer(ranks));
   explain_sigkill(cause, lines);
+  if (!cause.stack.empty()) lines.push_back("Its stack:\n" + cause.stack);
   quote_last_lines(cause, "Its last lines:", lines);
 }
 

@@ -152,6 +152,11 @@ void Worker::record_exit(int wait_status, const OomCounter& oom_counter) {
   }
 }
 
+void Worker::set_stack(std::string lines, bool was_late) {
+  outcome_.stack = std::move(lines);
+  outcome_.was_late = was_late;
+}
+
 RankOutcome Worker::snapshot() {
   RankOutcome now = outcome_;
   if (now.has_ended) return now;

@@ -8,6 +8,7 @@
 #include "apps/launch/supervise/error_file.h"
 #include "apps/launch/supervise/outcome.h"
 #include "apps/launch/supervise/rank_process.h"
+#include "apps/launch/supervise/rank_stacks.h"
 #include "apps/launch/supervise/worker_output.h"
 
 namespace xlaunch {
@@ -66,6 +67,8 @@ class Worker {
   }
   [[nodiscard]] const RankOutcome& outcome() const { return outcome_; }
   [[nodiscard]] RankStatus status() const { return status_page_.read(); }
+  [[nodiscard]] RankStacks& stacks() { return stacks_; }
+  void set_stack(std::string lines, bool was_late);
 
  private:
   RankProcess start(const Job& job, const Attempt& attempt, WorkerPlace place,
@@ -75,6 +78,7 @@ class Worker {
 
   std::optional<std::filesystem::path> log_folder_;
   StatusPage status_page_ = StatusPage::create();
+  RankStacks stacks_{status_page_};
   ErrorFile error_file_;
   WorkerOutput output_;
   WorkerOutput errors_;

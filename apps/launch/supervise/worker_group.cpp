@@ -51,6 +51,7 @@ WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& consol
 
 void WorkerGroup::prepare(Poller& poller) const {
   for (const Worker& worker : workers_) worker.prepare(poller);
+  stacks_.prepare(poller);
   poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, slow_stop_at_, next_check()}));
   if (input_ && phase_ == Phase::kRunning) input_->prepare(poller);
   if (phase_ <= Phase::kAwaitingCause) poller.wake_at(save_deadline_);
@@ -60,20 +61,27 @@ void WorkerGroup::prepare(Poller& poller) const {
 void WorkerGroup::advance(const Poller& poller) {
   for (Worker& worker : workers_) worker.advance(poller);
   collect_exits();
-  if (phase_ <= Phase::kAwaitingCause) handle_exits();
+  if (phase_ >= Phase::kNamingStacks) {
+    name_stacks();
+    return;
+  }
+  stacks_.advance();
+  if (!has_other_nodes_) report_sample();
+  if (phase_ <= Phase::kAwaitingCause && !has_hung_) handle_exits();
   if (Clock::now() >= next_check()) check_progress();
   if (input_ && phase_ == Phase::kRunning) input_->advance(workers_.front().outcome().pid);
   const bool is_late = Clock::now() >= phase_deadline_;
   if (std::ranges::all_of(workers_, has_ended)) {
+    stacks_.drop_warning();
     if (!has_children()) {
-      phase_ = Phase::kOver;
+      name_stacks();
       return;
     }
     stop_leftovers();
   }
   if (Clock::now() >= slow_stop_at_) explain_slow_stop();
   if (phase_ == Phase::kKilling && is_late) {
-    phase_ = Phase::kOver;
+    name_stacks();
   } else if (phase_ == Phase::kKilling || (phase_ == Phase::kStopping && is_late)) {
     kill();
   }
@@ -86,6 +94,8 @@ void WorkerGroup::advance_without_poll() {
 
 void WorkerGroup::stop(int signal) {
   slow_stop_at_ = kNever;
+  stacks_.drop_warning();
+  stacks_.hurry();
   if (phase_ >= Phase::kStopping) return;
   collect_exits();  // a rank that has already died was not stopped by us
   console_.set_urgent(true);
@@ -174,6 +184,7 @@ void WorkerGroup::collect_exits() {
       if (exit->pid == worker.outcome().pid && exit->wait_status != 0) console_.set_urgent(true);
       worker.note_exit(*exit);
     }
+    stacks_.note_exit(*exit);
   }
   for (Worker& worker : workers_) worker.update_outcome(oom_counter_);
 }
@@ -217,7 +228,7 @@ void WorkerGroup::await_saves() {
 }
 
 Instant WorkerGroup::next_check() const {
-  const bool is_training = phase_ == Phase::kRunning && save_deadline_ == kNever;
+  const bool is_training = phase_ == Phase::kRunning && save_deadline_ == kNever && !has_hung_;
   return is_training && !is_suspended_ ? last_check_ + kCheckInterval : kNever;
 }
 
@@ -261,12 +272,44 @@ void WorkerGroup::report_stall(const Stall& stall) {
   const std::string timeout = concat(hangs_.timeout().count());
   if (!stall.is_fatal) {
     console_.say(warn_of_hang(ranks, concat(hangs_.warning().count()), timeout));
+    stacks_.begin_sample(false);
     return;
   }
   hang_report_ = stall.early_exits.empty() ? announce_hang(ranks, timeout)
                                            : describe_early_exit(ranks, stall.early_exits);
   console_.say(hang_report_);
-  end_hang();
+  has_hung_ = true;
+  if (stall.early_exits.empty()) {
+    stacks_.begin_sample(true);
+  } else {
+    end_hang();
+  }
+}
+
+void WorkerGroup::report_sample() {
+  const auto ranks = stacks_.take_sample();
+  if (!ranks) return;
+  if (has_hung_) {
+    end_hang();
+  } else if (const std::string stacks = describe_stacks(*ranks); !stacks.empty()) {
+    console_.say(stacks);
+  }
+}
+
+void WorkerGroup::name_stacks() {
+  if (phase_ == Phase::kOver) return;
+  if (std::exchange(phase_, Phase::kNamingStacks) != Phase::kNamingStacks) {
+    phase_deadline_ = leftovers_deadline_ = slow_stop_at_ = kNever;
+    stacks_.finish();
+  }
+  stacks_.advance();
+  if (stacks_.is_busy()) return;
+  phase_ = Phase::kOver;
+  if (!has_hung_ || has_other_nodes_) return;
+  if (const std::string stacks = describe_stacks(outcomes()); !stacks.empty()) {
+    console_.say(stacks);
+    hang_report_ += '\n' + stacks;
+  }
 }
 
 void WorkerGroup::end_hang() {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "apps/launch/supervise/hang.h"
+#include "apps/launch/supervise/stack_collector.h"
 #include "apps/launch/supervise/straggler.h"
 #include "apps/launch/supervise/terminal_input.h"
 #include "apps/launch/supervise/worker.h"
@@ -50,6 +51,8 @@ class WorkerGroup {
   std::vector<RankOutcome> snapshots();
   /// On several nodes a stall is left to the coordinator, as the rank to blame may be anywhere.
   std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
+  /// There, the coordinator asks for samples too.
+  StackCollector& stacks() { return stacks_; }
   /// While a rank of the job compiles, here or on another node, no wait counts towards a hang.
   [[nodiscard]] bool is_compiling() const { return is_compiling_; }
   void set_job_compiling(bool is_compiling) { is_job_compiling_ = is_compiling; }
@@ -74,6 +77,7 @@ class WorkerGroup {
     kAwaitingCause,  // a rank failed, but the one to blame may still be exiting
     kStopping,
     kKilling,
+    kNamingStacks,  // the ranks have ended
     kOver,
   };
 
@@ -87,6 +91,8 @@ class WorkerGroup {
   void await_saves();
   void check_progress();
   void report_stall(const Stall& stall);
+  void report_sample();
+  void name_stacks();
   void explain_slow_stop();
   void stop_leftovers();
   [[nodiscard]] Instant next_check() const;
@@ -97,6 +103,7 @@ class WorkerGroup {
   OomCounter oom_counter_;
   std::optional<TerminalInput> input_;  // on the node of rank 0
   std::list<Worker> workers_;
+  StackCollector stacks_{workers_};
   Worker* debugged_ = nullptr;
   bool has_deferred_ = false;
   Seconds grace_period_;
