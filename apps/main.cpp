@@ -18,7 +18,7 @@ struct Command {
   int (*run)(const std::vector<std::string>&);
 };
 
-constexpr std::array<Command, 7> kCommands = {{
+constexpr std::array<Command, 8> kCommands = {{
     {"config", "Detect the hardware and write a config file", config_command},
     {"run", "Start one process for each device, and watch over them", run_command},
     {"slurm", "Submit a job to SLURM, which saves and requeues itself", slurm_command},
@@ -27,6 +27,7 @@ constexpr std::array<Command, 7> kCommands = {{
      [](const auto& words) { return doctor_command(words, run_command); }},
     {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
     {"sweep", "Run a grid of arguments and settings, and compare the results", sweep_command},
+    {"track", "Send a run or a sweep to MLflow, while it goes on or afterwards", track_command},
 }};
 
 void print_usage(std::ostream& out) {

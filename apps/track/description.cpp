@@ -44,6 +44,7 @@ Texts tags_of(const std::vector<AttemptRecord>& attempts) {
                 {"xlaunch.scheduler_job", last.scheduler_job}};
   if (!last.command.empty()) tags["mlflow.source.name"] = last.command.front();
   std::vector<std::string> hosts;
+  hosts.reserve(last.hosts.size());
   for (const auto& host : last.hosts)
     hosts.push_back(concat(host.name, " (", join(host.devices, ", "), ')'));
   tags["xlaunch.hosts"] = join(hosts, ", ");

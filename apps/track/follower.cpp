@@ -103,11 +103,17 @@ MlflowRun& Follower::open_run(const std::string& identity, double start_time) {
 
 void Follower::describe(MlflowRun& run, const std::vector<AttemptRecord>& attempts) const {
   Texts params;
-  for (const AttemptRecord& attempt : attempts) params.merge(params_of(attempt));
+  Texts latest;
+  for (const AttemptRecord& attempt : attempts) {
+    // One that died before it opened the log has only its launcher's part of them.
+    if (attempt.hosts.empty() && !latest.empty()) continue;
+    latest = params_of(attempt);
+    params.insert(latest.begin(), latest.end());
+  }
   Texts tags = attempts.empty() ? Texts() : tags_of(attempts);
   tags.merge(pass_->curves.renamed());
   tags["xlaunch.folder"] = folder_;
-  run.describe(params, attempts.empty() ? Texts() : params_of(attempts.back()), std::move(tags));
+  run.describe(params, latest, std::move(tags));
 }
 
 }  // namespace xlaunch::track

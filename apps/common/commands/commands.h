@@ -13,6 +13,7 @@ int config_command(const std::vector<std::string>& arguments);
 int run_command(const std::vector<std::string>& arguments);
 int slurm_command(const std::vector<std::string>& arguments);
 int sweep_command(const std::vector<std::string>& arguments);
+int track_command(const std::vector<std::string>& arguments);
 /// To run a job, this process becomes the Python driver.
 int ray_command(const std::vector<std::string>& arguments);
 /// Returns 1 if there is something to fix. `run` starts the probe.

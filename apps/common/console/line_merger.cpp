@@ -89,15 +89,15 @@ void LineMerger::flush(std::size_t number, Instant now) {
   }
 }
 
+std::string_view LineMerger::separator(const OpenLine& line, std::string_view next) const {
+  if (line.is_erasable && !streams_[line.owner].is_closed) return "\r\033[K";
+  // Two progress bars take turns on one line, or they would scroll the screen.
+  return line.is_redrawn && redraws(next) ? "\r" : "\n";
+}
+
 void LineMerger::write(std::size_t number, std::string_view text, Instant now) {
   if (open_line_ && open_line_->owner != number) {
-    const Stream& owner = streams_[open_line_->owner];
-    if (open_line_->is_erasable && !owner.is_closed) {
-      owner.write("\r\033[K");
-    } else {
-      // Two progress bars take turns on one line, or they would scroll the screen.
-      owner.write(open_line_->is_redrawn && redraws(text) ? "\r" : "\n");
-    }
+    streams_[open_line_->owner].write(separator(*open_line_, text));
     open_line_.reset();
     at_line_start_ = true;
   }

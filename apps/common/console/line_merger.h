@@ -48,6 +48,8 @@ class LineMerger {
   };
 
   [[nodiscard]] Instant due_time(std::size_t number) const;
+  /// What makes room for another stream's text.
+  [[nodiscard]] std::string_view separator(const OpenLine& line, std::string_view next) const;
   void flush(std::size_t number, Instant now);
   void write(std::size_t number, std::string_view text, Instant now);
 
