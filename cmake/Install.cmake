@@ -19,19 +19,6 @@ if(XLAUNCH_BUILD_LAUNCHER)
       file(RPATH_REMOVE FILE \"\$ENV{DESTDIR}\${folder}/xlaunch\")")
   endif()
 
-  # The symbolizer's libraries stay shared, so that libdwarf can be replaced, as its licence asks.
-  install(TARGETS xlaunch-symbolize RUNTIME_DEPENDENCY_SET symbolizer)
-  install(RUNTIME_DEPENDENCY_SET symbolizer DESTINATION ${CMAKE_INSTALL_LIBDIR}/xlaunch
-    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread)\\.so"
-    POST_EXCLUDE_REGEXES "^(/usr)?/lib")
-  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/xlaunch)
-  set_target_properties(xlaunch-symbolize PROPERTIES INSTALL_RPATH "$ORIGIN/${to_libraries}")
-  install(CODE "
-    set(folder \"${CMAKE_INSTALL_BINDIR}\")
-    cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY \"\${CMAKE_INSTALL_PREFIX}\")
-    file(RPATH_SET FILE \"\$ENV{DESTDIR}\${folder}/xlaunch-symbolize\"
-      NEW_RPATH \"\\\$ORIGIN/${to_libraries}\")")
-
   foreach(library IN ITEMS cli11 tomlplusplus yaml-cpp-static libboost-devel
       cpptrace libdwarf libzlib zstd gcc-libs libstdc++)
     foreach(prefix IN LISTS CMAKE_PREFIX_PATH)

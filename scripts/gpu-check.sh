@@ -31,7 +31,8 @@ pack() {
   mkdir -p "$kit"
   (cd "$toolchain" && cp -rL --parents include/{CLI,doctest,nlohmann} lib/cmake/doctest \
     share/cmake/{CLI11,nlohmann_json} "$kit")
-  cp "$build/bin/xlaunch" "$kit"
+  cmake --install "$build/apps/symbolize" --prefix "$kit" --strip
+  cp "$build/bin/xlaunch" "$kit/bin"
   if [[ -d $pjrt_package ]]; then cp "$pjrt_package/include/pjrt_c_api.h" "$kit/include"; fi
   say "Copy build-kit/ with the checkout, and run this script there"
 }
@@ -90,7 +91,7 @@ run_stage() {
       in_time "$repo/scripts/with-simulated-gpus.sh" 1 "$python" "${check[@]}" --simulated \
         --launcher "$bin/xlaunch" --bin "$bin"
       ;;
-    *-no) in_time "$python" "${check[@]}" --launcher "$kit/xlaunch" --bin "$gpu_build/bin" ;;
+    *-no) in_time "$python" "${check[@]}" --launcher "$kit/bin/xlaunch" --bin "$gpu_build/bin" ;;
     *-yes)
       in_time "$repo/scripts/with-simulated-gpus.sh" 1 "$python" "${check[@]}" --simulated \
         --launcher "$bin/xlaunch" --bin "$bin/sim"

@@ -40,6 +40,16 @@ def test_the_launcher_needs_only_the_systems_c_library(prefix, cmake_cache):
     assert sorted(ranks.split()) == ["0", "1"]
 
 
+def test_the_symbolizer_brings_its_libraries(prefix, xlaunch):
+    libraries = output_of("ldd", prefix / "bin/xlaunch-symbolize").splitlines()
+    others = [line for line in libraries if not C_LIBRARY.fullmatch(Path(line.split()[0]).name)]
+    assert any("libdwarf" in line for line in others)
+    assert [line for line in others if f"=> {prefix}/" not in line] == []
+    command = [prefix / "bin/xlaunch", "run", "-n", "1", xlaunch.with_name("plain_rank"), "null"]
+    result = subprocess.run(command, env={}, capture_output=True, text=True, timeout=PATIENCE)
+    assert "write_null at " in result.stderr
+
+
 def test_the_cmake_package_names_no_folder_of_the_build(prefix, cmake_cache):
     files = list(prefix.glob("lib*/cmake/xlaunch/*"))
     assert files
@@ -48,8 +58,13 @@ def test_the_cmake_package_names_no_folder_of_the_build(prefix, cmake_cache):
 
 
 def test_the_archive_has_the_licences_that_ask_to_go_with_the_launcher(prefix):
-    texts = [file.read_text() for file in prefix.glob("share/doc/xlaunch/licenses/*/*")]
-    for holder in ("University of Cincinnati", "Mark Gillard", "Niels Lohmann", "Jesse Beder"):
+    texts = [
+        file.read_text()
+        for file in prefix.glob("share/doc/xlaunch/licenses/*/**/*")
+        if file.is_file()
+    ]
+    holders = ("University of Cincinnati", "Mark Gillard", "Niels Lohmann", "Jesse Beder")
+    for holder in (*holders, "Jeremy Rifkin", "LESSER GENERAL PUBLIC", "Mark Adler", "Zstandard"):
         assert any(holder in text for text in texts), holder
 
 

@@ -40,8 +40,9 @@ void StackCollector::begin_sample(bool is_last) {
   for (Worker& worker : workers_) {
     RankOutcome& rank = sampled_.emplace_back(worker.snapshot());
     rank.was_late = !only_waits(rank);
+    const bool may_ask = !rank.has_ended && worker.debugger() == nullptr;
     // A late rank may itself be waiting, as for its loader's workers.
-    worker.stacks().request_sample(rank.has_ended ? RankStatus() : rank.status, rank.pid,
+    worker.stacks().request_sample(may_ask ? rank.status : RankStatus(), rank.pid,
                                    {.is_for_all_threads = rank.was_late, .may_interrupt = is_last});
   }
   sample_deadline_ = from_now(kLongestWaitForSample);

@@ -135,7 +135,7 @@ bool WorkerGroup::defer_to_debugger(bool is_elsewhere) {
   has_failed_elsewhere_ = has_failed_elsewhere_ || is_elsewhere;
   const std::vector<RankOutcome> ranks = outcomes();
   const RankOutcome* cause = first_cause(ranks);
-  if ((cause || has_failed_elsewhere_) && !std::exchange(has_deferred_, true))
+  if ((cause != nullptr || has_failed_elsewhere_) && !std::exchange(has_deferred_, true))
     console_.say(announce_failure_under_debugger(cause));
   return true;
 }
