@@ -11,7 +11,7 @@ link_libraries(Boost::headers)
 
 add_subdirectory(common)
 # No command uses another.
-set(commands checkpoint complete config doctor launch ray slurm sweep track)
+set(commands checkpoint complete config doctor launch ray slurm status sweep track)
 foreach(command IN LISTS commands)
   add_subdirectory(${command})
 endforeach()

@@ -18,13 +18,14 @@ struct Command {
   int (*run)(const std::vector<std::string>&);
 };
 
-constexpr std::array<Command, 8> kCommands = {{
+constexpr std::array<Command, 9> kCommands = {{
     {"config", "Detect the hardware and write a config file", config_command},
     {"run", "Start one process for each device, and watch over them", run_command},
     {"slurm", "Submit a job to SLURM, which saves and requeues itself", slurm_command},
     {"ray", "Run a job on a Ray cluster", ray_command},
     {"doctor", "Check this machine and the settings, with a real all-reduce",
      [](const auto& words) { return doctor_command(words, run_command); }},
+    {"status", "Show how a run or a sweep is doing, and plot its metrics", status_command},
     {"checkpoint", "Describe, check or export checkpoints", checkpoint_command},
     {"sweep", "Run a grid of arguments and settings, and compare the results", sweep_command},
     {"track", "Send a run or a sweep to MLflow, while it goes on or afterwards", track_command},

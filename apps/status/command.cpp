@@ -39,10 +39,11 @@ std::optional<Request> parse_request(const std::vector<std::string>& arguments) 
   app.add_flag("--watch", request.watches, "Follow until every run has ended");
   app.add_option("--plot", request.plot, "Draw the metrics of all the runs into this file")
       ->type_name("FILE.svg");
-  app.add_option("--metric", request.metrics,
-                 "Only this metric; it may hold * and ?, and be repeated")
+  app.add_option_function<std::string>(
+         "--metric", [&](const std::string& name) { request.metrics.push_back(name); },
+         "Only this metric; it may hold * and ?, and be repeated")
       ->type_name("NAME")
-      ->allow_extra_args(false);
+      ->trigger_on_parse();
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {

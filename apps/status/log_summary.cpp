@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "apps/status/files.h"
+#include "apps/common/runs/files.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 

@@ -5,19 +5,17 @@
 #include <algorithm>
 #include <set>
 
-#include "apps/common/process/clock.h"
+#include "apps/common/runs/files.h"
 #include "apps/common/runs/find_runs.h"
-#include "apps/status/files.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
+#include "lib/contract/record/attempt_files.h"
 
 namespace xlaunch::status {
 namespace fs = std::filesystem;
 namespace {
 
 constexpr double kSecondsBetweenQueueReads = 30;  // slurmctld serves a whole cluster
-
-double unix_time() { return static_cast<double>(unix_time_ns()) / 1e9; }
 
 bool matches(const std::string& pattern, std::string_view name) {
   return pattern == name || fnmatch(pattern.c_str(), std::string(name).c_str(), 0) == 0;
@@ -61,6 +59,7 @@ RunState Overview::state() const {
 }
 
 Overview Observer::look() {
+  has_asked_slurm_ = false;
   Overview overview;
   std::string compared_by;
   std::set<fs::path> seen;
@@ -84,7 +83,7 @@ Overview Observer::look() {
 Run Observer::read_run(const fs::path& folder, bool is_in_grid, bool is_alone) {
   LogSummary& log = logs_.try_emplace(folder, most_buckets_).first->second;
   Run run{.folder = folder, .log = &log};
-  SweepContext sweep{.ask_slurm = [this](const std::string& task) { return ask_slurm(task); }};
+  SweepContext sweep{.ask_slurm = std::bind_front(&Observer::ask_slurm, this)};
   // A sweep writes its process id into the file when it gets the lock.
   const fs::path lock = (fs::absolute(folder) / "../.xlaunch-lock").lexically_normal();
   if (is_in_grid && is_locked(lock)) sweep.live_since = modification_time(lock);
@@ -103,8 +102,10 @@ Run Observer::read_run(const fs::path& folder, bool is_in_grid, bool is_alone) {
   return run;
 }
 
-std::optional<bool> Observer::ask_slurm(const std::string& task) {
-  if (unix_time() > queue_time_ + kSecondsBetweenQueueReads) {
+std::optional<bool> Observer::ask_slurm(const std::string& task, double submitted) {
+  const bool is_stale = unix_time() > queue_time_ + kSecondsBetweenQueueReads ||
+                        (!queue_.contains(task) && queue_time_ < submitted + kSecondsToSubmit);
+  if (is_stale && !std::exchange(has_asked_slurm_, true)) {
     try {
       queue_ = slurm::read_queue(current_environment());
     } catch (const std::runtime_error&) {

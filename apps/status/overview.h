@@ -46,7 +46,7 @@ class Observer {
 
  private:
   Run read_run(const std::filesystem::path& folder, bool is_in_grid, bool is_alone);
-  std::optional<bool> ask_slurm(const std::string& task);
+  std::optional<bool> ask_slurm(const std::string& task, double submitted);
 
   std::vector<std::filesystem::path> folders_;
   std::vector<std::string> patterns_;
@@ -54,6 +54,7 @@ class Observer {
   std::map<std::filesystem::path, LogSummary> logs_;
   slurm::Queue queue_;
   double queue_time_ = 0;
+  bool has_asked_slurm_ = false;  // in this look
 };
 
 }  // namespace xlaunch::status

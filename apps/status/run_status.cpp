@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "apps/common/runs/files.h"
+#include "apps/common/runs/find_runs.h"
 #include "apps/common/runs/run_folder.h"
-#include "apps/status/files.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/listing.h"
+#include "lib/contract/record/attempt_files.h"
 
 namespace xlaunch::status {
 namespace fs = std::filesystem;
@@ -50,11 +52,17 @@ void take_sweep_files(const sweep::RunFolder& folder, const AttemptRecord* attem
 
   const auto record = folder.record();
   const std::string task = record ? record->slurm_task : "";
-  std::optional<bool> is_started;
-  if (!task.empty()) is_started = sweep.ask_slurm(task);
+  std::optional<bool> is_started = task.empty() ? std::nullopt : sweep.ask_slurm(task, changed);
+  // A task that has saved is requeued.
+  if (is_started && (code || is_attempt_newer) && run.state == RunState::kStopped)
+    is_started = false;
   if (!is_started && sweep.live_since) {
     const bool is_its_own = changed >= *sweep.live_since;
-    if (!is_its_own || task.empty()) is_started = is_its_own;
+    if (is_its_own && task.empty()) {
+      is_started = true;
+    } else if (!is_its_own || (!code && unix_time() < changed + kSecondsToSubmit)) {
+      is_started = false;
+    }
   }
   run.is_waiting = is_started == false;
   if (code || is_attempt_newer) return;
@@ -71,13 +79,13 @@ void find_state(const fs::path& path, const std::vector<AttemptRecord>& attempts
                 const SweepContext& sweep, RunStatus& run) {
   if (!attempts.empty()) {
     take_attempts(attempts, run);
-  } else if (is_locked(path / kMetricsFileName)) {
+  } else if (is_locked(path / kMetricsFileName) || is_locked(path / "checkpoints/.xlaunch-lock")) {
     run.state = RunState::kRunning;
   }
   if (run.state == RunState::kRunning) return;
   if (const sweep::RunFolder folder(path); fs::exists(folder.exit_file())) {
     take_sweep_files(folder, attempts.empty() ? nullptr : &attempts.back(), sweep, run);
-  } else if (!fs::exists(path)) {
+  } else if (!is_run_folder(path)) {
     run.has_begun = false;
     run.is_waiting = sweep.live_since.has_value();
   } else if (attempts.empty()) {

@@ -7,12 +7,15 @@
 
 namespace xlaunch::status {
 
+/// A sweep records a run this long, at most, before sbatch has queued it.
+inline constexpr double kSecondsToSubmit = 10;
+
 /// What is known of the sweep that a run may belong to.
 struct SweepContext {
   /// When the `xlaunch sweep` that is now at work on this run was started.
   std::optional<double> live_since;
   /// Whether that task runs, or nothing if it is not in SLURM's queue.
-  std::function<std::optional<bool>(const std::string& task)> ask_slurm;
+  std::function<std::optional<bool>(const std::string& task, double submitted)> ask_slurm;
 };
 
 struct Failure {

@@ -1,18 +1,12 @@
 #include "apps/track/observation.h"
 
+#include "apps/common/runs/files.h"
 #include "apps/common/runs/metrics_line.h"
 #include "apps/common/runs/run_folder.h"
 #include "lib/base/error.h"
-#include "lib/base/file_descriptor.h"
 
 namespace xlaunch::track {
 namespace {
-
-bool is_locked(const std::filesystem::path& path) {
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  struct flock whole{.l_type = F_RDLCK, .l_whence = SEEK_SET};
-  return fcntl(file.get(), F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
-}
 
 RunState state_after(int exit_code) {
   if (exit_code == 0) return RunState::kFinished;

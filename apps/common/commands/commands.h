@@ -12,6 +12,7 @@ int checkpoint_command(const std::vector<std::string>& arguments);
 int config_command(const std::vector<std::string>& arguments);
 int run_command(const std::vector<std::string>& arguments);
 int slurm_command(const std::vector<std::string>& arguments);
+int status_command(const std::vector<std::string>& arguments);
 int sweep_command(const std::vector<std::string>& arguments);
 int track_command(const std::vector<std::string>& arguments);
 /// To run a job, this process becomes the Python driver.

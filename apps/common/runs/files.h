@@ -6,7 +6,7 @@
 
 #include "lib/base/file_descriptor.h"
 
-namespace xlaunch::status {
+namespace xlaunch {
 
 /// It does not wait for the writer of a named pipe.
 inline FileDescriptor open_to_read(const std::filesystem::path& path) {
@@ -32,4 +32,4 @@ inline double modification_time(const std::filesystem::path& path) {
   return stat(path.c_str(), &about) == 0 ? modification_time(about) : 0;
 }
 
-}  // namespace xlaunch::status
+}  // namespace xlaunch
