@@ -59,7 +59,9 @@ void declare_flags(CLI::App& app, const Syntax& syntax) {
     if (table_of(spec.key) != "slurm" || syntax.takes_slurm_settings) add_setting(app, spec);
   }
   for (const RunFlag& flag : run_flags()) {
-    if (app.get_option_no_throw(long_name(flag.name)) == nullptr) add_run_flag(app, flag);
+    if (app.get_option_no_throw(long_name(flag.name)) != nullptr) continue;
+    add_run_flag(app, flag);
+    if (flag.needs_terminal && syntax.command != "run") app.get_options().back()->group("");
   }
 }
 
@@ -137,7 +139,13 @@ CommandLine parse_command_line(const std::vector<std::string>& words,
                         long_name(name)};
   }
   if (line.has("help")) return line;
-  for (const RunFlag& flag : run_flags()) resolve_run_flag(flag, environment, line);
+  for (const RunFlag& flag : run_flags()) {
+    resolve_run_flag(flag, environment, line);
+    if (flag.needs_terminal && syntax.command != "run" && line.has(flag.name)) {
+      throw UsageError(concat(long_name(flag.name), " needs a terminal, which `xlaunch ",
+                              syntax.command, "` does not give its ranks; use `xlaunch run`"));
+    }
+  }
   for (const RunFlag& flag : syntax.flags) resolve_run_flag(flag, environment, line);
   take_accelerate_file(line, parts.others);
   if (parts.others.empty()) {
