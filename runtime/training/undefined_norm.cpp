@@ -5,36 +5,31 @@
 #include <atomic>
 
 #include "lib/base/text.h"
-#include "runtime/torch_compat/undefined_tensor.h"
 
 namespace xlaunch::detail {
 namespace {
 
-constexpr const char* kUndefinedNorm =
-    "Under accumulation, optimizer.clip_grad_norm() returns an undefined tensor until the last "
-    "micro-batch of an update. If this is that norm, use it inside `if (norm.defined())`, or give "
-    "it to runtime.log() as it is.";
-
-std::atomic<bool> has_returned_undefined_norm = false;
+std::atomic<bool> has_returned_undefined_norm = false;  // for the process's handler of errors
 
 }  // namespace
 
 at::Tensor norm_not_yet_due() {
-  advise_on_undefined_tensors(kUndefinedNorm);
   has_returned_undefined_norm = true;
   return {};
 }
 
 std::string advice_on_undefined_norm(const std::string& error) {
-  // How libtorch's kernels and its autograd say that a tensor is undefined.
-  constexpr std::array kSigns = {"undefined tensor", "undefinedtensor", "does not have a device",
-                                 "but got none",     "unknown_scalar",  "tensor with 0 elements"};
+  // What item(), autograd and the kernels say of an undefined tensor.
+  constexpr std::array kSigns = {"tensor with 0 elements", "undefined tensor", "undefinedtensor",
+                                 "does not have a device", "unknown_scalar"};
   const auto says = [text = to_lower(error)](const char* words) {
     return text.find(words) != std::string::npos;
   };
-  if (!has_returned_undefined_norm || says("clip_grad_norm") || std::ranges::none_of(kSigns, says))
-    return "";
-  return concat('\n', kUndefinedNorm);
+  if (!has_returned_undefined_norm || std::ranges::none_of(kSigns, says)) return "";
+  return "\nUnder accumulation, optimizer.clip_grad_norm() returns an undefined tensor until the "
+         "last micro-batch of an update. If this is that norm, use it inside `if "
+         "(norm.defined())`, "
+         "or give it to runtime.log() as it is.";
 }
 
 }  // namespace xlaunch::detail

@@ -6,11 +6,10 @@
 
 namespace xlaunch::detail {
 
-/// What `clip_grad_norm` returns until the update is due: an undefined tensor, whose `item()` says
-/// why there is no norm.
+/// What `clip_grad_norm` returns until the update is due: an undefined tensor.
 at::Tensor norm_not_yet_due();
 
-/// The same explanation, to go after an error that such a norm may have caused; otherwise empty.
+/// What to do about it, to go after an error that such a norm may have caused; otherwise empty.
 std::string advice_on_undefined_norm(const std::string& error);
 
 }  // namespace xlaunch::detail
