@@ -104,6 +104,7 @@ void Profiler::finish() {
 
 std::string Profiler::advice_on_failure(const std::string& error) const {
   if (!recording_) return "";
+  // Older versions of libtorch refuse a second trace.
   if (error.find("Profiler is already enabled") != std::string::npos)
     return "\n--profile is running libtorch's profiler; leave it out, or the program's own.";
   const auto recorded = recording_->updates();

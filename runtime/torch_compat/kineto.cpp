@@ -8,6 +8,12 @@
 #include <stdexcept>
 
 namespace xlaunch::detail {
+namespace {
+
+/// Tells our trace from one of the program's, which newer versions start in its place.
+constexpr const char* kTraceId = "xlaunch";
+
+}  // namespace
 
 KinetoRecording::KinetoRecording(bool with_cuda)
     : thread_(at::RecordFunction::currentThreadId()), pid_(getpid()) {
@@ -15,7 +21,8 @@ KinetoRecording::KinetoRecording(bool with_cuda)
   // Asked first, as preparing another trace would cancel the program's.
   if (profiler::profilerEnabled() || profiler::isProfilerEnabledInMainThread())
     throw std::runtime_error("the program is running that profiler itself");
-  const profiler::ProfilerConfig config(profiler::ProfilerState::KINETO);
+  profiler::ProfilerConfig config(profiler::ProfilerState::KINETO);
+  config.trace_id = kTraceId;
   std::set activities{profiler::ActivityType::CPU};
   if (with_cuda) activities.insert(profiler::ActivityType::CUDA);
   profiler::prepareProfiler(config, activities);
@@ -31,12 +38,13 @@ KinetoRecording::~KinetoRecording() {
 }
 
 std::vector<KinetoActivity> KinetoRecording::stop() {
+  namespace profiler = torch::autograd::profiler;
   const auto starter = std::move(starter_);
   std::optional<at::ThreadLocalStateGuard> as_starter;
   if (at::RecordFunction::currentThreadId() != thread_) as_starter.emplace(*starter);
-  if (!torch::autograd::profiler::profilerEnabled())
-    throw std::runtime_error("the program has stopped that profiler itself");
-  const auto result = torch::autograd::profiler::disableProfiler();
+  if (!profiler::profilerEnabled() || profiler::getProfilerConfig().trace_id != kTraceId)
+    throw std::runtime_error("the program has taken that profiler over");
+  const auto result = profiler::disableProfiler();
   std::vector<KinetoActivity> activities;
   activities.reserve(result->events().size());
   for (const auto& event : result->events()) {

@@ -122,6 +122,7 @@ void train(xlaunch::Runtime& runtime) {
       if (step == number("throw_at") && is_rank_1) throw std::runtime_error("no luck");
       if (step == number("stop_at") && is_rank_1) (void)std::raise(SIGTERM);
       dawdle_in("other");
+      for (int left = is_rank_1 ? number("operators") : 0; left > 0; --left) (void)at::empty({});
       for (const Player& player : players) update(runtime, player, loader);
       checkpoints.save_if_due();
     }
@@ -154,5 +155,7 @@ extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
 int main(int argc, char** argv) {
   for (const std::string& word : std::vector<std::string>(argv + 1, argv + argc))
     habits[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
-  return xlaunch::run(train);
+  if (!habits.contains("without_run")) return xlaunch::run(train);
+  xlaunch::Runtime runtime;
+  train(runtime);
 }

@@ -41,7 +41,6 @@ KnownFlag find_flag(const CLI::App& app, const std::string& written, std::string
   std::vector<std::string> completions;
   std::ranges::copy_if(names, std::back_inserter(completions),
                        [&](const std::string& own) { return own.starts_with(name); });
-  if (name == "--pr") std::erase(completions, "--profile");  // it has always meant --precision
   // `--cpu 4` is short for --cpus-per-task or --cpus-per-process; accelerate's takes no value.
   const bool has_count = parse_number(next_word) || to_lower(next_word) == "auto";
   const OtherFlag* other = find_other_flag(name);
