@@ -5,6 +5,21 @@
 #include "runtime/data/loader_state.h"
 
 namespace xlaunch {
+namespace {
+
+void before_batch(detail::Job& job, const detail::LoaderState& loader) {
+  detail::RandomStreams& random = job.step.random;
+  if (job.step.count() == 0 && random.rank == 0 && loader.source->order().is_shuffled &&
+      detail::has_other_seed(random.seed)) {
+    job.log.warn_once(
+        concat("torch::manual_seed does not reach the shuffle, which follows the job's seed, ",
+               random.seed, "; in its place, give --seed or XLAUNCH_SEED, which seeds both"));
+  }
+  random.split_by_rank();
+  job.step.profiler.note_training();
+}
+
+}  // namespace
 
 LoaderBase::LoaderBase(const std::shared_ptr<detail::Job>& job, detail::SizedData data,
                        const LoaderOptions& options)
@@ -31,12 +46,12 @@ std::int64_t LoaderBase::updates_per_epoch() const {
 }
 
 std::any* LoaderBase::advance() const {
-  job_->step.random.split_by_rank();
+  before_batch(*job_, *state_);
   return state_->advance();
 }
 
 std::any& LoaderBase::advance_across_epochs() const {
-  job_->step.random.split_by_rank();
+  before_batch(*job_, *state_);
   return state_->advance_across_epochs();
 }
 

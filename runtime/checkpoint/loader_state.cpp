@@ -23,6 +23,18 @@ void watch_stream(const std::string& name, LoaderState& loader, int rank,
                                   });
 }
 
+/// Batches by length cannot be cut anew from a position.
+void check_loader_order(const std::string& name, const Source::Order& now,
+                        const json::Value& state) {
+  const auto order = state.at("order").get<std::string>();
+  if (order == now.description || !(now.is_by_length || state.contains("by_length"))) return;
+  if (state.at("positions").at("0").get<std::int64_t>() == 0) return;
+  throw std::invalid_argument(concat(
+      name, " was saved in the middle of an epoch of ", order, "; it now has ", now.description,
+      ". Batches by length can change only between epochs: finish this one with the earlier data "
+      "and options, and save after it. To use less memory until then, raise --accumulation-steps"));
+}
+
 }  // namespace
 
 Stateful loader_state(const std::string& name, const std::shared_ptr<LoaderState>& loader,
@@ -36,25 +48,29 @@ Stateful loader_state(const std::string& name, const std::shared_ptr<LoaderState
       snapshot.add_own(filler_name(index++), tensor);
     snapshot.manifest.state[name] = json::Object{
         {"epoch", loader->epoch},
-        {"order", loader->source->describe_order()},
+        {"order", loader->source->order().description},
         {"positions", json::Object{{concat(world.rank()), loader->source->position()}}}};
+    if (loader->source->order().is_by_length) snapshot.manifest.state[name]["by_length"] = true;
     if (const auto first = loader->source->first_batches(); !first.empty())
       snapshot.manifest.state[name]["first_batches"][concat(world.rank())] = first;
+  };
+  const auto check = [name, loader](const CheckpointReader& stored) {
+    check_loader_order(name, loader->source->order(), stored.manifest().state.at(name));
   };
   const auto load = [name, loader, &world, filler_name,
                      is_kept_by_program](const CheckpointReader& stored) {
     const json::Value& state = stored.manifest().state.at(name);
-
-    const auto order = state.at("order").get<std::string>();
-    if (world.rank() == 0 && order != loader->source->describe_order()) {
-      std::cerr << concat("xlaunch: ", name, " had ", order, " and now has ",
-                          loader->source->describe_order(),
-                          ", so this epoch may repeat or miss some\n");
-    }
     const bool is_own = stored.manifest().world_size == world.size();
+    const auto position =
+        state.at("positions").at(concat(is_own ? world.rank() : 0)).get<std::int64_t>();
+    const auto order = state.at("order").get<std::string>();
+    const std::string& now = loader->source->order().description;
+    if (world.rank() == 0 && order != now) {
+      std::cerr << concat("xlaunch: ", name, " had ", order, " and now has ", now,
+                          position == 0 ? "\n" : ", so this epoch may repeat or miss some\n");
+    }
     loader->set_epoch(state.at("epoch").get<std::int64_t>());
-    loader->source->seek(
-        state.at("positions").at(concat(is_own ? world.rank() : 0)).get<std::int64_t>(), is_own);
+    loader->source->seek(position, is_own);
     if (state.contains("first_batches") && !is_kept_by_program())
       watch_stream(name, *loader, world.rank(), state.at("first_batches"), is_own);
     std::vector<at::Tensor> filler;
@@ -62,7 +78,7 @@ Stateful loader_state(const std::string& name, const std::shared_ptr<LoaderState
       filler.push_back(stored.whole(filler_name(filler.size())));
     if (!filler.empty()) loader->source->set_filler(filler);
   };
-  return {name, save, nullptr, load};
+  return {name, save, check, load};
 }
 
 }  // namespace xlaunch::detail

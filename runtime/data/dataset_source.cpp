@@ -1,6 +1,5 @@
 #include <ATen/Parallel.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/util/ScopeExit.h>
 
 #include <condition_variable>
 #include <deque>
@@ -8,38 +7,23 @@
 #include <thread>
 
 #include "lib/base/text.h"
+#include "runtime/data/loader_options.h"
+#include "runtime/data/sample_seeds.h"
 #include "runtime/data/sampler.h"
 #include "runtime/data/source.h"
-#include "runtime/device/random.h"
-#include "runtime/torch_compat/private_calls.h"
 
-namespace xlaunch {
-namespace {
-
-/// Set while this thread reads from a data set.
-thread_local std::optional<std::uint64_t> epoch_seed;
-
-}  // namespace
-
-at::Generator sample_generator(std::size_t index) {
-  if (!epoch_seed) {
-    throw std::logic_error(
-        "sample_generator() works only while a prepared loader reads its data set");
-  }
-  return detail::torch_private::createCPUGenerator(detail::mix_seed({*epoch_seed, index}));
-}
-
-namespace detail {
+namespace xlaunch::detail {
 namespace {
 
 class DatasetSource : public Source {
  public:
-  DatasetSource(std::shared_ptr<Communicator> world, const Sampler& sampler, std::uint64_t seed,
-                SizedData data, const LoaderOptions& options)
+  DatasetSource(std::shared_ptr<Communicator> world, Sampler sampler, std::uint64_t seed,
+                SizedData data, const LoaderOptions& options, Order order)
       : data_(std::move(data)),
         world_(std::move(world)),
         seed_(seed),
-        sampler_(sampler),
+        order_(std::move(order)),
+        sampler_(std::move(sampler)),
         fetch_(data_.open(false)) {
     for (int worker = 0; worker < options.workers; ++worker) {
       workers_.emplace_back(
@@ -47,57 +31,56 @@ class DatasetSource : public Source {
     }
   }
 
-  [[nodiscard]] bool is_used_up() const override { return next_batch_ == sampler_.batches(); }
+  [[nodiscard]] bool is_used_up() const override { return position_ == sampler_.end(); }
 
   std::optional<DeviceBatch> next() override {
     if (is_used_up()) return std::nullopt;
-    if (workers_.empty()) return read(fetch_, sampler_, epoch_, next_batch_++);
+    if (workers_.empty())
+      return read(fetch_, sampler_, std::exchange(position_, sampler_.after(position_)));
     read_ahead();
     auto first = std::move(ahead_.front());
     ahead_.pop_front();
-    ++next_batch_;
+    position_ = sampler_.after(position_);
     return first.get();
   }
 
-  void start(std::int64_t epoch) override {
-    const std::scoped_lock lock(mutex_);
-    requests_.clear();
-    ahead_.clear();
-    epoch_ = epoch;
-    next_batch_ = 0;
-    sampler_ = sampler_.from(0);
-  }
+  void start(std::int64_t epoch) override { go_to(epoch, 0); }
 
-  [[nodiscard]] std::int64_t position() const override { return sampler_.position_of(next_batch_); }
-  void seek(std::int64_t position, bool /*is_own*/) override { sampler_ = sampler_.from(position); }
-  [[nodiscard]] std::string describe_order() const override { return sampler_.describe_order(); }
+  [[nodiscard]] std::int64_t position() const override { return position_; }
+  void seek(std::int64_t position, bool /*is_own*/) override { go_to(sampler_.epoch(), position); }
+  [[nodiscard]] const Order& order() const override { return order_; }
 
   [[nodiscard]] std::optional<std::int64_t> updates_per_epoch() const override {
-    return sampler_.from(0).updates_per_epoch();
+    return sampler_.updates_per_epoch();
   }
 
  private:
   using Request = std::packaged_task<DeviceBatch(const Fetch&)>;
 
-  [[nodiscard]] DeviceBatch read(const Fetch& fetch, const Sampler& sampler, std::int64_t epoch,
-                                 std::int64_t batch) const {
-    constexpr std::uint64_t kSampleStream = 1;
-    const auto share = sampler.share(epoch, batch);
-    epoch_seed = mix_seed({seed_, static_cast<std::uint64_t>(epoch), kSampleStream});
-    const auto unset = c10::make_scope_exit([] { epoch_seed.reset(); });
+  void go_to(std::int64_t epoch, std::int64_t position) {
+    const std::scoped_lock lock(mutex_);
+    requests_.clear();
+    ahead_.clear();
+    sampler_ = sampler_.from(epoch, position);
+    position_ = unrequested_ = sampler_.begin();
+  }
+
+  [[nodiscard]] DeviceBatch read(const Fetch& fetch, const Sampler& sampler,
+                                 std::int64_t position) const {
+    const auto share = sampler.share(position);
+    SampleSeeds seeds(seed_, share);
     return {fetch(share.indices), share.info, data_.visit, world_->device()};
   }
 
   void read_ahead() {
-    const std::int64_t end =
-        std::min(sampler_.batches(), next_batch_ + 1 + 2 * std::ssize(workers_));
     const std::scoped_lock lock(mutex_);
-    for (std::int64_t batch = next_batch_ + std::ssize(ahead_); batch < end; ++batch) {
-      requests_.emplace_back([this, sampler = sampler_, epoch = epoch_, batch,
+    for (; ahead_.size() <= 2 * workers_.size() && unrequested_ != sampler_.end();
+         unrequested_ = sampler_.after(unrequested_)) {
+      requests_.emplace_back([this, sampler = sampler_, position = unrequested_,
                               stream = world_->device().stream()](const Fetch& fetch) {
         // A data set on the device is read after all that the loop has queued, and on its GPU.
         const c10::OptionalStreamGuard as_in_the_loop(stream);
-        return read(fetch, sampler, epoch, batch);
+        return read(fetch, sampler, position);
       });
       ahead_.push_back(requests_.back().get_future());
       has_requests_.notify_one();
@@ -120,10 +103,11 @@ class DatasetSource : public Source {
   SizedData data_;
   std::shared_ptr<Communicator> world_;
   std::uint64_t seed_;
+  Order order_;
   Sampler sampler_;
   Fetch fetch_;
-  std::int64_t epoch_ = 0;
-  std::int64_t next_batch_ = 0;
+  std::int64_t position_ = 0;     // of the next batch
+  std::int64_t unrequested_ = 0;  // of the first that no worker has been asked for
 
   std::mutex mutex_;
   std::condition_variable_any has_requests_;
@@ -147,14 +131,13 @@ std::unique_ptr<Source> open_dataset(std::shared_ptr<Communicator> world,
         concat("a loader takes 0 to ", kMostWorkers, " workers, not ", options.workers));
   }
   const auto samples = static_cast<std::int64_t>(*data.size);
-  world->require_same(
-      "loaders (give each the whole data set, and the loader shares it out)",
-      {concat(samples, " samples"), concat("global_batch_size ", options.global_batch_size),
-       concat("batch_size_per_rank ", options.batch_size_per_rank),
-       concat("shuffle ", options.shuffle), concat("drop_last ", options.drop_last)});
-  const Sampler sampler(samples, options, {world->rank(), world->size(), accumulation_steps}, seed);
-  return std::make_unique<DatasetSource>(std::move(world), sampler, seed, std::move(data), options);
+  world->require_same("loaders (give each the whole data set, and the loader shares it out)",
+                      describe_loader_options(options, samples));
+  Sampler sampler(samples, options, {world->rank(), world->size(), accumulation_steps}, seed);
+  Source::Order order{describe_sample_order(options, samples), options.shuffle,
+                      !options.lengths.empty()};
+  return std::make_unique<DatasetSource>(std::move(world), std::move(sampler), seed,
+                                         std::move(data), options, std::move(order));
 }
 
-}  // namespace detail
-}  // namespace xlaunch
+}  // namespace xlaunch::detail

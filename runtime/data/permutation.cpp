@@ -1,4 +1,4 @@
-#include "runtime/data/sampler.h"
+#include "runtime/data/permutation.h"
 
 #include <algorithm>
 #include <bit>

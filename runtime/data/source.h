@@ -28,6 +28,14 @@ struct DeviceBatch {
 /// Where a loader's batches come from.
 class Source {
  public:
+  /// What a position is relative to.
+  struct Order {
+    std::string description;
+    bool is_shuffled = false;
+    /// Then a position means nothing in any other order.
+    bool is_by_length = false;
+  };
+
   Source() = default;
   Source(const Source&) = delete;
   Source& operator=(const Source&) = delete;
@@ -52,8 +60,7 @@ class Source {
   /// After a resume: calls `on_replay` if the next batch is one of those.
   virtual void watch_for_replay(const std::vector<std::int64_t>& /*first_batches*/,
                                 const std::function<void()>& /*on_replay*/) {}
-  /// What a position is relative to.
-  [[nodiscard]] virtual std::string describe_order() const = 0;
+  [[nodiscard]] virtual const Order& order() const = 0;
   /// Nothing if that is unknown.
   [[nodiscard]] virtual std::optional<std::int64_t> updates_per_epoch() const = 0;
 };

@@ -61,7 +61,7 @@ class StreamSource : public Source {
     batches_differ_ = true;
     on_replay_ = on_replay;
   }
-  [[nodiscard]] std::string describe_order() const override { return "a stream"; }
+  [[nodiscard]] const Order& order() const override { return order_; }
 
   [[nodiscard]] std::optional<std::int64_t> updates_per_epoch() const override {
     return std::nullopt;
@@ -163,6 +163,7 @@ class StreamSource : public Source {
   StreamedData data_;
   std::shared_ptr<Communicator> world_;
 
+  Order order_{"a stream"};
   std::int64_t batches_per_update_;
   std::deque<DeviceBatch> update_;
   std::any filler_;

@@ -2,6 +2,9 @@
 
 #include <ATen/Context.h>
 
+#include <optional>
+#include <utility>
+
 #include "runtime/torch_compat/accelerator.h"
 
 namespace xlaunch::detail {
@@ -15,9 +18,24 @@ std::vector<at::Generator> generators(c10::Device device) {
   return all;
 }
 
+std::uint64_t present_seed() { return generators(c10::kCPU).front().current_seed(); }
+
+/// What libtorch had when this was first called, if the program gave it that.
+std::optional<std::uint64_t>& seed_before_runtime() {
+  // libtorch starts from 64 random bits, and a person's seed is short.
+  static auto seed = present_seed() >> 32U == 0 ? std::optional(present_seed()) : std::nullopt;
+  return seed;
+}
+
 }  // namespace
 
+bool has_other_seed(std::uint64_t seed) {
+  return std::exchange(seed_before_runtime(), std::nullopt).value_or(seed) != seed ||
+         present_seed() != seed;
+}
+
 void seed_generators(c10::Device device, std::uint64_t seed) {
+  seed_before_runtime();
   for (at::Generator& generator : generators(device)) {
     const std::scoped_lock lock(generator.mutex());
     generator.set_current_seed(seed);

@@ -24,6 +24,11 @@ constexpr std::uint64_t mix_seed(std::initializer_list<std::uint64_t> parts) {
 /// Seeds libtorch's generators for the CPU and the device.
 void seed_generators(c10::Device device, std::uint64_t seed);
 
+/// Whether the program has seeded libtorch with another seed than this, since `seed_generators` or
+/// before its first call. For rank 0, before any resume: otherwise the runtime changes the seed
+/// too.
+bool has_other_seed(std::uint64_t seed);
+
 /// Gives a rank a stream of its own, derived from the present seed. Rank 0 keeps its stream, and so
 /// draws what a plain program would.
 void seed_generators_by_rank(c10::Device device, int rank);

@@ -5,28 +5,40 @@
 #include <any>
 #include <iterator>
 #include <memory>
+#include <vector>
 
 #include "xlaunch/detail/erased_data.h"
 
 namespace xlaunch {
 
-/// Give one of the two batch sizes.
+/// Give one of the two batch sizes, or `global_batch_tokens`.
 struct LoaderOptions {
   /// Samples in each update, cut over the ranks and micro-batches, not always evenly. The result
   /// is then the same on any number of processes.
   std::int64_t global_batch_size = 0;
   /// Samples on each rank in each micro-batch, so that an update grows with the job.
   std::int64_t batch_size_per_rank = 0;
-  /// The order depends on the seed and the epoch alone.
+  /// The order depends on the job's seed and the epoch alone, not on `torch::manual_seed`.
   bool shuffle = true;
   /// Leave out an epoch's last update if it is short.
   bool drop_last = false;
   /// Threads that read ahead, each from its own copy of the data set; 0 reads in the loop.
   int workers = 0;
+  /// One for each sample, which is then drawn with replacement, in proportion to it.
+  std::vector<double> weights{};
+  /// With weights: the draws in an epoch. By default, as many as the data set has samples.
+  std::int64_t samples_per_epoch = 0;
+  /// One for each sample. An update then has samples of similar length, which need little padding.
+  /// Without `shuffle`, the longest come first.
+  std::vector<std::int64_t> lengths{};
+  /// With lengths, in place of a batch size: an update's samples times its longest length, over all
+  /// ranks and micro-batches, is at most this.
+  std::int64_t global_batch_tokens = 0;
 };
 
 /// For a data set's `get(index)`: random numbers that depend only on the seed, the epoch and the
-/// index, whichever rank or thread asks.
+/// index, whichever rank or thread asks. With weights each draw has its own, so call it once in
+/// each `get`.
 at::Generator sample_generator(std::size_t index);
 
 namespace detail {

@@ -5,6 +5,7 @@
 
 #include "xlaunch/checkpoints.h"
 #include "xlaunch/detail/module_pointer.h"
+#include "xlaunch/detail/prepare_errors.h"
 #include "xlaunch/group.h"
 #include "xlaunch/loader.h"
 #include "xlaunch/log.h"
@@ -39,28 +40,38 @@ class Runtime : public Group {
 
   /// Moves the module, which may be a `torch::jit::Module`, to the device, and gives it rank 0's
   /// weights. Collective.
-  template <detail::AnyModule Module>
+  template <detail::MutableModule Module>
   auto prepare(Module&& module, const DdpOptions& options = {}) {
     return Model(job_, detail::module_pointer(std::forward<Module>(module)), options);
   }
   /// After the model whose parameters it holds. Collective.
   template <std::derived_from<torch::optim::Optimizer> Stock>
+    requires(!std::is_const_v<Stock>)
   Optimizer prepare(Stock& optimizer) {
     return {job_, optimizer};
   }
   PlateauScheduler prepare(torch::optim::ReduceLROnPlateauScheduler& scheduler) {
     return {job_, scheduler};
   }
-  /// Any sized `torch::data` data set, the same on every rank. Examples are stacked. Collective.
-  template <detail::AnyDataset Dataset>
-  auto prepare(Dataset dataset, const LoaderOptions& options) {
-    return Loader<detail::BatchOf<Dataset>>(job_, detail::erase_type(std::move(dataset)), options);
+  /// Any sized `torch::data` data set, the same on every rank. Examples are stacked, or `collate`
+  /// makes a batch of any type from a vector of them. Collective.
+  template <detail::AnyDataset Dataset, typename Collate = detail::StackExamples>
+  auto prepare(Dataset dataset, const LoaderOptions& options, Collate collate = {}) {
+    using Batch = typename decltype(detail::batch_type<Dataset, Collate>())::type;
+    if constexpr (std::is_void_v<Batch>) {
+      return detail::NotPrepared();
+    } else {
+      return Loader<Batch>(job_, detail::erase_type<Batch>(std::move(dataset), std::move(collate)),
+                           options);
+    }
   }
   /// All three at once, for `auto [model, optimizer, loader]`.
-  template <detail::AnyModule Module, typename Stock, detail::AnyDataset Dataset>
-  auto prepare(Module&& module, Stock& optimizer, Dataset dataset, const LoaderOptions& options) {
-    return std::tuple{prepare(std::forward<Module>(module)), prepare(optimizer),
-                      prepare(std::move(dataset), options)};
+  template <typename Module, typename Stock, typename Dataset, typename... Collate>
+  auto prepare(Module&& module, Stock&& optimizer, Dataset&& dataset, const LoaderOptions& options,
+               Collate... collate) {
+    return std::tuple{prepare(std::forward<Module>(module)),
+                      prepare(std::forward<Stock>(optimizer)),
+                      prepare(std::forward<Dataset>(dataset), options, std::move(collate)...)};
   }
   /// A loader over this rank's own batches: `next()` returns an optional one, empty at the end of
   /// an epoch. Ranks may have different numbers of them. A batch's samples are the rows of its
@@ -103,7 +114,7 @@ class Runtime : public Group {
     return checkpoints(folder, CheckpointOptions(), prepared...);
   }
 
-  /// The rows of all ranks for the present batch, in the data set's order, without fillers. Rows
+  /// The rows of all ranks for the present batch, in the loader's order, without fillers. Rows
   /// that are shorter than another rank's are padded at the end.
   [[nodiscard]] at::Tensor gather_for_metrics(const at::Tensor& rows, double padding = 0) const;
   /// The sum over the ranks of a value that each has computed from the present batch, without
@@ -134,6 +145,26 @@ class Runtime : public Group {
   void long_work(const std::function<void()>& work) const;
   /// Runs long `work` on rank 0, and on the others once that is over: for downloads and caches.
   void main_rank_first(const std::function<void()>& work) const;
+
+  // These three only make the compiler say what `prepare` takes.
+  template <typename Other>
+    requires(!detail::PreparedAlone<Other>)
+  auto prepare(Other&& /*other*/) {
+    return detail::refuse_to_prepare<Other>();
+  }
+  template <typename Other, typename... Collate>
+    requires(!detail::MutableModule<Other> && !detail::AnyDataset<std::remove_cvref_t<Other>>)
+  auto prepare(Other&& /*other*/, const LoaderOptions& /*options*/, Collate&&... /*collate*/) {
+    return detail::refuse_to_prepare<Other>();
+  }
+  template <typename First, typename Second, typename... Third>
+    requires(!detail::AnyOptions<Second> && sizeof...(Third) <= 1)
+  auto prepare(First&& /*first*/, Second&& /*second*/, Third&&... /*third*/) {
+    static_assert(detail::kNever<First>,
+                  "prepare() takes a module, an optimizer, or a data set with its options, or all "
+                  "of them: prepare(net, adamw, dataset, {.global_batch_size = 64})");
+    return detail::NotPrepared();
+  }
 
  private:
   friend int run(const std::function<void(Runtime&)>& program);

@@ -4,6 +4,7 @@
 #include <ATen/ops/stack.h>
 
 #include <any>
+#include <concepts>
 #include <memory>
 
 #include "xlaunch/tensors.h"
@@ -11,7 +12,10 @@
 namespace xlaunch::detail {
 
 template <typename T>
-concept AnyDataset = requires { typename T::BatchType; };
+concept TorchLoader = requires(T& loader) { loader.begin(), loader.join(), loader.options(); };
+
+template <typename T>
+concept AnyDataset = requires { typename T::BatchType; } && !TorchLoader<T>;
 
 using BatchVisitor = void (*)(std::any& batch, const TensorVisitor& visit);
 using Fetch = std::function<std::any(c10::ArrayRef<std::size_t> indices)>;
@@ -73,23 +77,52 @@ auto collate(Batch batch) {
   }
 }
 
-template <typename Dataset>
-using BatchOf = decltype(collate(std::declval<typename Dataset::BatchType>()));
+struct StackExamples {
+  template <typename Batch>
+  auto operator()(Batch batch) const {
+    return collate(std::move(batch));
+  }
+};
 
-template <typename Dataset>
-SizedData erase_type(Dataset dataset) {
-  static_assert(!Dataset::is_stateful, "prepare() takes a sized data set; use prepare_stream()");
+/// The type of a loader's batches, as a `std::type_identity`; of void if there can be none.
+template <typename Dataset, typename Collate>
+auto batch_type() {
+  using Examples = typename Dataset::BatchType;
+  constexpr bool is_sized = requires(Dataset& dataset, c10::ArrayRef<std::size_t> indices) {
+    requires !Dataset::is_stateful;
+    dataset.size();
+    dataset.get_batch(indices);
+  };
+  constexpr bool collates = std::copy_constructible<Collate> && requires(Collate& function) {
+    requires std::is_copy_constructible_v<
+        std::decay_t<decltype(function(std::declval<Examples>()))>>;
+  };
+  static_assert(is_sized,
+                "prepare() takes a data set that has a size and is read by index; for a stateful "
+                "one or a stream, use prepare_stream(next)");
+  static_assert(!is_sized || collates,
+                "prepare() takes a collate function from a std::vector of the data set's examples, "
+                "by value or const reference, to a batch; it and the batch must be copyable");
+  if constexpr (is_sized && collates) {
+    return std::type_identity<std::decay_t<std::invoke_result_t<Collate&, Examples>>>();
+  } else {
+    return std::type_identity<void>();
+  }
+}
+
+template <typename Batch, typename Dataset, typename Collate>
+SizedData erase_type(Dataset dataset, Collate function) {
   auto shared = std::make_shared<Dataset>(std::move(dataset));
-  const auto open = [shared](bool own_copy) -> Fetch {
+  const auto open = [shared, function](bool own_copy) -> Fetch {
     auto source = shared;
     if constexpr (std::is_copy_constructible_v<Dataset>) {
       if (own_copy) source = std::make_shared<Dataset>(*shared);
     }
-    return [source](c10::ArrayRef<std::size_t> indices) -> std::any {
-      return collate(source->get_batch(indices));
+    return [source, own = function](c10::ArrayRef<std::size_t> indices) mutable -> std::any {
+      return own(source->get_batch(indices));
     };
   };
-  return {shared->size(), open, visit_batch<BatchOf<Dataset>>};
+  return {shared->size(), open, visit_batch<Batch>};
 }
 
 template <typename Next>
