@@ -6,6 +6,7 @@
 #include <xlaunch/xlaunch.h>
 
 #include <CLI/CLI.hpp>
+#include <chrono>
 
 #include "examples/lra/encoder.h"
 #include "examples/lra/listops.h"
@@ -26,6 +27,7 @@ struct Options {
   std::int64_t validate_every = 500;
   std::int64_t batch_size = 32;
   double learning_rate = 1e-3;
+  bool batches_by_length = false;
   bool prints_test_set = false;
 };
 
@@ -33,6 +35,35 @@ Task make_task(const Options& options) {
   return options.task == "listops" ? listops::make_task(options.listops)
                                    : pixels::make_task(options.data, options.pool);
 }
+
+xlaunch::LoaderOptions training_batches(const Task& task, const Options& options) {
+  xlaunch::LoaderOptions batches{.global_batch_size = options.batch_size};
+  if (options.batches_by_length) {
+    for (const Sequence& sequence : task.train)
+      batches.lengths.push_back(std::ssize(sequence.tokens));
+  }
+  return batches;
+}
+
+/// What this rank has trained on since the program started.
+struct Throughput {
+  void add(const SequenceBatch& batch) {
+    samples += batch.tokens.size(0);
+    padded_tokens += batch.tokens.numel();
+    tokens += batch.token_count;
+  }
+  void print(const xlaunch::Runtime& runtime) const {
+    const auto padded = static_cast<double>(runtime.all_reduce(padded_tokens));
+    if (padded == 0) return;
+    const auto real = static_cast<double>(runtime.all_reduce(tokens));
+    runtime.print(
+        "Samples a second: ", static_cast<double>(runtime.all_reduce(samples)) / time.count(),
+        "; share of the tokens that were padding: ", 1 - real / padded);
+  }
+
+  std::int64_t samples = 0, tokens = 0, padded_tokens = 0;
+  std::chrono::duration<double> time{0};
+};
 
 /// Logs `part`_loss, `part`_accuracy and `part`_samples, and returns the accuracy.
 double evaluate(xlaunch::Runtime& runtime, const xlaunch::Model<Encoder>& model,
@@ -60,12 +91,13 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
   const double majority = majority_accuracy(task);
   Encoder net(task, options.encoder);
   torch::optim::AdamW adamw(net.parameters(), options.learning_rate);
+  const xlaunch::LoaderOptions batches = training_batches(task, options);
   auto [model, optimizer, loader] =
-      runtime.prepare(net, adamw, SequenceDataset(std::move(task.train)),
-                      {.global_batch_size = options.batch_size});
+      runtime.prepare(net, adamw, SequenceDataset(std::move(task.train)), batches, pad);
   const xlaunch::LoaderOptions in_order{.global_batch_size = options.batch_size, .shuffle = false};
-  const auto validation = runtime.prepare(SequenceDataset(std::move(task.validation)), in_order);
-  const auto test = runtime.prepare(SequenceDataset(std::move(task.test)), in_order);
+  const auto validation =
+      runtime.prepare(SequenceDataset(std::move(task.validation)), in_order, pad);
+  const auto test = runtime.prepare(SequenceDataset(std::move(task.test)), in_order, pad);
   optimizer.set_schedule(xlaunch::linear_schedule(options.warmup, options.steps));
   runtime.open_log(options.out, {.total_updates = options.steps});
 
@@ -81,7 +113,9 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
   if (optimizer.updates() > options.steps)
     throw std::runtime_error("this run is already past --steps; raise that, or use another --out");
 
+  Throughput throughput;
   while (optimizer.updates() < options.steps) {
+    const auto start = std::chrono::steady_clock::now();
     const auto& batch = loader.next();
     const auto loss = torch::cross_entropy_loss(model(batch.tokens, batch.lengths), batch.labels);
     runtime.backward(loss);
@@ -89,6 +123,8 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
     optimizer.step();
     optimizer.zero_grad();
     runtime.log({{"loss", loss}});
+    if (!loader.is_filler()) throughput.add(batch);
+    throughput.time += std::chrono::steady_clock::now() - start;
     const std::int64_t done = optimizer.updates();
     if (ends_update && (done % options.validate_every == 0 || done == options.steps)) {
       checkpoints.save(evaluate(runtime, model, validation, "validation"));
@@ -97,6 +133,7 @@ void train(xlaunch::Runtime& runtime, const Options& options) {
     }
   }
 
+  throughput.print(runtime);
   if (!checkpoints.load_best_weights())
     throw std::runtime_error("no checkpoint has been validated; raise --steps");
   const double accuracy = evaluate(runtime, model, test, "test");
@@ -126,6 +163,8 @@ void add_options(CLI::App& app, Options& options) {
   app.add_option("--validate-every", options.validate_every)->check(from_one);
   app.add_option("--batch-size", options.batch_size, "Samples in an update, over all ranks")
       ->check(from_one);
+  app.add_flag("--batch-by-length", options.batches_by_length,
+               "Train on batches of similar length, which need less padding");
   app.add_option("--lr", options.learning_rate)->check(CLI::PositiveNumber);
 
   app.option_defaults()->group("The model");

@@ -9,12 +9,13 @@ source "$(dirname "$0")/common.sh"
 
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then usage && exit; fi
 
-"$repo/scripts/build.sh" xlaunch bench_step bench_all_reduce bench_loader exported_cases >&2
+"$repo/scripts/build.sh" xlaunch bench_step bench_all_reduce bench_loader exported_cases train_lra >&2
 "$repo/scripts/install.sh" peers models
 unset PYTHONPATH PYTHONHOME
 export PYTHONNOUSERSITE=1
 "$cache/envs/xlaunch-peers/bin/python" "$repo/tests/bench/compare.py" "$@"
 "$cache/envs/xlaunch-peers/bin/python" "$repo/tests/bench/scaling.py"
+"$cache/envs/xlaunch-peers/bin/python" "$repo/tests/bench/lengths.py"
 "$cache/envs/xlaunch-models/bin/python" "$repo/tests/bench/exported.py"
 if has_pjrt_wheel; then
   "$repo/scripts/install.sh" jax pjrt

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 constexpr std::int64_t kClasses = 10;
 
@@ -28,32 +29,36 @@ inline double majority_accuracy(const Task& task) {
          static_cast<double>(task.test.size());
 }
 
-/// Padded with zeros to its own longest sequence.
 struct SequenceBatch {
   torch::Tensor tokens, lengths, labels;
+  std::int64_t token_count = 0;                                 // without the padding
   auto tensors() { return std::tie(tokens, lengths, labels); }  // what goes to the device
 };
 
-class SequenceDataset : public torch::data::datasets::BatchDataset<SequenceDataset, SequenceBatch> {
+/// The collate function: pads with zeros to the longest of these sequences.
+inline SequenceBatch pad(const std::vector<Sequence>& sequences) {
+  std::vector<std::int64_t> lengths;
+  std::vector<std::int64_t> labels;
+  for (const Sequence& sequence : sequences) {
+    lengths.push_back(std::ssize(sequence.tokens));
+    labels.push_back(sequence.label);
+  }
+  const auto tokens =
+      torch::zeros({std::ssize(sequences), std::ranges::max(lengths)}, torch::kLong);
+  auto* row = tokens.data_ptr<std::int64_t>();
+  for (const Sequence& sequence : sequences) {
+    std::ranges::copy(sequence.tokens, row);
+    row += tokens.size(1);
+  }
+  return {tokens, torch::tensor(lengths), torch::tensor(labels),
+          std::reduce(lengths.begin(), lengths.end())};
+}
+
+class SequenceDataset : public torch::data::datasets::Dataset<SequenceDataset, Sequence> {
  public:
   explicit SequenceDataset(std::vector<Sequence> sequences) : sequences_(std::move(sequences)) {}
 
-  SequenceBatch get_batch(c10::ArrayRef<std::size_t> indices) override {
-    std::vector<std::int64_t> lengths;
-    std::vector<std::int64_t> labels;
-    for (const std::size_t index : indices) {
-      lengths.push_back(std::ssize(sequences_[index].tokens));
-      labels.push_back(sequences_[index].label);
-    }
-    const auto tokens =
-        torch::zeros({std::ssize(indices), std::ranges::max(lengths)}, torch::kLong);
-    auto* row = tokens.data_ptr<std::int64_t>();
-    for (const std::size_t index : indices) {
-      std::ranges::copy(sequences_[index].tokens, row);
-      row += tokens.size(1);
-    }
-    return {tokens, torch::tensor(lengths), torch::tensor(labels)};
-  }
+  Sequence get(std::size_t index) override { return sequences_[index]; }
   [[nodiscard]] std::optional<std::size_t> size() const override { return sequences_.size(); }
 
  private:

@@ -1,8 +1,11 @@
-// Prints the time of one shuffled epoch over the given number of samples.
+// Prints the time of one shuffled epoch over the given number of samples, with `prepare`. The words
+// `weights` and `lengths` may follow, which give the loader those.
 #include <ATen/ops/full.h>
 #include <xlaunch/runtime.h>
 
+#include <algorithm>
 #include <chrono>
+#include <random>
 
 namespace {
 
@@ -23,9 +26,17 @@ struct Numbers {
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   return xlaunch::run([&](xlaunch::Runtime& runtime) {
+    const Numbers numbers{std::stoul(arguments.at(0))};
+    xlaunch::LoaderOptions options{.global_batch_size = 256};
+    if (std::ranges::count(arguments, "weights") > 0) options.weights.assign(numbers.samples, 1);
+    if (std::ranges::count(arguments, "lengths") > 0) {
+      options.lengths.resize(numbers.samples);
+      // NOLINTNEXTLINE(bugprone-random-generator-seed): every rank must have the same
+      std::ranges::generate(options.lengths,
+                            [random = std::minstd_rand()]() mutable { return random() % 2000; });
+    }
     const auto start = std::chrono::steady_clock::now();
-    const auto loader =
-        runtime.prepare(Numbers{std::stoul(arguments.at(0))}, {.global_batch_size = 256});
+    const auto loader = runtime.prepare(numbers, options);
     std::int64_t seen = 0;
     for (const auto& batch : loader) seen += batch.numel();
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;

@@ -1,6 +1,7 @@
 """train_lra, against a Python version of its task and its model."""
 
 import gzip
+import re
 import signal
 from pathlib import Path
 
@@ -67,6 +68,17 @@ def test_layout_and_precision_leave_the_curve(train, attention):
     coarse = curve("coarse", 2, "--precision", "bf16")
     assert coarse != alone
     assert coarse[:10] == pytest.approx(alone[:10], abs=0.05)
+
+
+def test_batches_by_length_have_under_half_the_padding_and_the_same_curve_on_any_ranks(train):
+    def padding(name, ranks, *flags):
+        trees = ["--train-size", 1280, "--test-size", 8, "--steps", 40, "--dropout", 0]
+        said = train(ranks, "train_lra", *MODEL, *trees, "--out", name, *flags).stdout
+        return float(re.search(r"were padding: (\S+)", said)[1])
+
+    assert 0 < padding("alone", 1, "--batch-by-length") < padding("shuffled", 1) / 2
+    padding("cut", 3, "--batch-by-length")
+    assert logged("cut", "loss") == pytest.approx(logged("alone", "loss"), abs=1e-3)
 
 
 def test_the_best_checkpoint_is_the_one_tested(train):
