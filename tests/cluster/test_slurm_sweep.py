@@ -1,6 +1,7 @@
 """`xlaunch sweep --slurm`, on a real SLURM."""
 
 import gzip
+import json
 import subprocess
 from pathlib import Path
 
@@ -73,17 +74,26 @@ def test_a_task_that_saves_requeues_itself_and_a_failed_set_up_is_shown(slurm, x
     broken = slurm.run(*command, "--setup", "false", *PRODUCT, check=False)
     assert "the set-up failed at: false" in broken.stderr
 
+    def states():
+        sweep = json.loads(slurm.run(xlaunch, "status", "--json", "sweep").stdout)
+        return sweep["state"], sweep["runs"][0]["state"], sweep["runs"][0]["waiting"]
+
+    assert states() == ("failed", "failed", False)
+
     Path("hold").touch()
     slurm.run(*command, "--no-wait", *PRODUCT)
     wait_for_starts(1)
     job = starts()["a=2"][0]["SLURM_JOB_ID"]
+    assert states() == ("running", "running", False)
     slurm.run("scancel", "--batch", "--signal=USR1", job)
     slurm.wait_for_requeue(job)
+    assert states() == ("running", "stopped", True)
     Path("hold").unlink()
     waiting = slurm.start(*command, *PRODUCT)
     slurm.start_now(job)
     assert finish(waiting)[0] == 0
     assert [start["SLURM_JOB_ID"] for start in starts()["a=2"]] == [job, job]
+    assert states() == ("finished", "finished", False)
 
 
 def test_lra_gives_its_matrix_after_being_killed_half_way(slurm, xlaunch, tmp_path):
