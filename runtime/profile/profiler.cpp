@@ -104,7 +104,7 @@ void Profiler::finish() {
 
 std::string Profiler::advice_on_failure(const std::string& error) const {
   if (!recording_) return "";
-  // Older versions of libtorch refuse a second trace.
+  // Kineto starts a second trace in place of the first; without it, libtorch refuses.
   if (error.find("Profiler is already enabled") != std::string::npos)
     return "\n--profile is running libtorch's profiler; leave it out, or the program's own.";
   const auto recorded = recording_->updates();

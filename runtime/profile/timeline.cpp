@@ -37,7 +37,7 @@ class TimelineBuilder {
       phases_.push_back(mark.phase);
       return phases_.size() - 1;
     }
-    const auto innermost = std::find(phases_.rbegin(), phases_.rend(), mark.phase);
+    const auto innermost = std::ranges::find(phases_.rbegin(), phases_.rend(), mark.phase);
     if (innermost == phases_.rend()) return phases_.size();
     const auto after = phases_.erase(std::prev(innermost.base()));
     return after - phases_.begin();
