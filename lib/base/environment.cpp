@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <fstream>
+
 #include "lib/base/text.h"
 
 namespace xlaunch {
@@ -16,6 +18,13 @@ Environment current_environment() {
     }
   }
   return environment;
+}
+
+std::vector<std::string> current_command() {
+  std::vector<std::string> words;
+  std::ifstream file("/proc/self/cmdline");
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  return words;
 }
 
 std::optional<std::string> lookup(const Environment& environment, std::string_view name) {

@@ -14,6 +14,7 @@
 #include "lib/base/error.h"
 #include "lib/base/host.h"
 #include "lib/base/text.h"
+#include "lib/checkpoint/store.h"
 
 namespace xlaunch::store {
 namespace fs = std::filesystem;
@@ -102,8 +103,8 @@ FolderLock::FolderLock(const fs::path& folder, std::string_view activity, const 
   for (auto waited = 0 * kPollInterval; !try_lock(descriptor_, folder, attempt);
        waited += kPollInterval) {
     if (waited >= kTimeout) {
-      throw UsageError(concat(read_holder(descriptor_.get()), " is ", activity, ' ',
-                              folder.string(), "; stop that job, or choose another folder"));
+      throw LockedError(concat(read_holder(descriptor_.get()), " is ", activity, ' ',
+                               folder.string(), "; stop that job, or choose another folder"));
     }
     std::this_thread::sleep_for(kPollInterval);
   }

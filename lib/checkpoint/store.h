@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/error.h"
 #include "lib/base/job_attempt.h"
 
 namespace xlaunch::store {
@@ -21,6 +22,12 @@ class DamagedError : public std::runtime_error {
   using std::runtime_error::runtime_error;
   DamagedError(const Location& file, const std::string& why)
       : std::runtime_error(file.string() + ": " + why) {}
+};
+
+/// Another job, or a later start of this one, has the folder.
+class LockedError : public UsageError {
+ public:
+  using UsageError::UsageError;
 };
 
 class InputFile {

@@ -14,7 +14,7 @@ struct detail::CheckpointsState {
   CheckpointsState(std::shared_ptr<Job> shared_job, const std::filesystem::path& folder,
                    const CheckpointOptions& options)
       : job(std::move(shared_job)),
-        manager(job->engine.registry, job->log, job->setup.status, folder, options,
+        manager(job->engine.registry, job->log, job->record, job->setup.status, folder, options,
                 {.attempt = job->setup.place.attempt,
                  .timeout = std::chrono::duration<double>(
                      job->setup.settings.number("recovery.store_timeout"))}),

@@ -13,6 +13,7 @@
 #include "runtime/api/job.h"
 #include "runtime/api/rank_owner.h"
 #include "runtime/comm/error.h"
+#include "runtime/training/undefined_norm.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -68,7 +69,8 @@ std::string explain(const std::exception& error, const Job* job) {
            "\nNCCL needs a GPU for each rank, and takes the MIG instances of one GPU for one; "
            "start fewer processes, or use --backend gloo.";
   }
-  return message;
+  return message + advice_on_undefined_norm(message) +
+         (job ? job->step.profiler.advice_on_failure(message) : "");
 }
 
 }  // namespace
@@ -94,6 +96,8 @@ void report_failure(const std::exception& error, const Job* job) {
     std::cerr << concat("xlaunch: rank ", lookup(environment, "RANK").value_or("0"), ": ", message,
                         '\n');
   }
+  if (job)
+    job->record.end(dynamic_cast<const UsageError*>(&error) ? kExitUsage : kExitFailure, message);
 }
 
 void report_uncaught_failures(const std::shared_ptr<const Job>& job) {

@@ -13,7 +13,8 @@ Job::Job(Setup given, std::shared_ptr<Communicator> all_ranks)
       world(std::move(all_ranks)),
       engine(Layout::from_settings(setup.settings, world, setup.place.node_rank),
              setup.settings.boolean("training.drift_check")),
-      log(world),
+      record(setup.settings, setup.place.attempt, setup.status),
+      log(world, record),
       step(setup.settings, engine, *batches, log, setup.status) {}
 
 void Job::finish_programs() const {
@@ -21,10 +22,11 @@ void Job::finish_programs() const {
     world->device().synchronize();
 }
 
-void Job::finish() {
+void Job::finish(int exit_code) {
   finish_programs();
   if (std::exchange(is_over_, true) || getpid() != pid_) return;  // a forked child is no rank
   if (log.is_open()) log.flush("the end of the program");
+  log.end_progress();
   if (engine.drift.has_trained()) {
     // A rank may work on alone for any time, or exit without coming here. Neither is a failure.
     world->hide_agreements();
@@ -33,16 +35,18 @@ void Job::finish() {
     } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch)
     }
   }
+  step.profiler.finish();
   world->close();
+  record.end(exit_code);
 }
 
 void Job::abandon() {
   is_over_ = true;
-  log.clear_progress();
+  log.end_progress();
 }
 
 void Job::exit_preempted() {
-  finish();
+  finish(kExitPreempted);
   setup.status.report_saved();
   if (world->rank() == 0 && setup.status.path().empty())
     std::cerr << concat("xlaunch: stopping as asked; step ", step.count(), " is saved\n");

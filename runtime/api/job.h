@@ -18,7 +18,7 @@ struct Job {
   /// Throws the errors of a traced device's last programs, which nothing else may have waited for.
   void finish_programs() const;
   /// After a good run. Waits for the other ranks if they have trained together or a log is open.
-  void finish();
+  void finish(int exit_code = 0);
   /// The run has failed, so `finish` must not wait for anyone.
   void abandon();
   /// Ends the program with the exit code for "preempted, state saved".
@@ -28,6 +28,7 @@ struct Job {
   std::shared_ptr<Communicator> world;
   std::shared_ptr<BatchTracker> batches = std::make_shared<BatchTracker>();
   Engine engine;
+  mutable RunRecord record;  // a failure is reported on a const job
   MetricLog log;
   TrainingStep step;
   bool is_inside_run = false;

@@ -54,6 +54,7 @@ Runtime::~Runtime() {
     fail(error);
   } catch (const std::exception& error) {
     std::cerr << concat("xlaunch: rank ", rank(), " could not finish: ", error.what(), '\n');
+    job_->record.end(kExitFailure, error.what());
   }
 }
 
@@ -107,7 +108,6 @@ void Runtime::log(const std::vector<Metric>& metrics, std::optional<double> coun
 void Runtime::flush_log() { job_->log.flush("flush_log"); }
 
 void Runtime::print_line(const std::string& line) const {
-  job_->log.clear_progress();
   std::cout << line + '\n' << std::flush;
 }
 

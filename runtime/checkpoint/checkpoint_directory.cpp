@@ -7,17 +7,33 @@
 #include "runtime/comm/error.h"
 
 namespace xlaunch::detail {
+namespace {
+
+std::string full_name(const store::Location& folder) {
+  std::error_code no_working_folder;
+  return store::is_url(folder) ? folder : std::filesystem::absolute(folder, no_working_folder);
+}
+
+}  // namespace
 
 CheckpointDirectory::CheckpointDirectory(std::shared_ptr<Communicator> world,
-                                         const StatusPage& status, const store::Location& folder,
-                                         store::Retention retention,
+                                         const StatusPage& status, RunRecord& record,
+                                         const store::Location& folder, store::Retention retention,
                                          store::StoreOptions store_options)
-    : world_(std::move(world)), at_{folder, retention}, saver_(*world_, status, at_) {
+    : world_(std::move(world)),
+      at_{folder, retention, record, full_name(folder)},
+      saver_(*world_, status, at_) {
   store_options.caches_reads = true;
   const auto findings = on_all("the opening of " + folder.string(), [&] {
     at_.store = store::open_store(folder, store_options);
     if (world_->rank() != 0) return "";
-    at_.writer.emplace(at_.store, folder);
+    try {
+      at_.writer.emplace(at_.store, folder);
+    } catch (const store::LockedError&) {
+      record.note_refused();
+      throw;
+    }
+    record.note_checkpoints(at_.full_name);
     return store::list_checkpoints(*at_.store, folder).empty() ? "empty" : "";
   });
   is_empty_or_resumed_ = findings.front() == "empty";
@@ -144,6 +160,11 @@ std::optional<store::Checkpoint> CheckpointDirectory::best(const Wants& wants) {
   });
   if (name.empty()) return std::nullopt;
   return verified(folder() / name, wants);
+}
+
+void CheckpointDirectory::note_resumed(std::int64_t step, const std::string& run_id) {
+  is_empty_or_resumed_ = true;
+  if (world_->rank() == 0) at_.record.note_resumed(at_.full_name, step, run_id);
 }
 
 void CheckpointDirectory::require_empty_or_resumed() const {

@@ -14,7 +14,7 @@ class CheckpointDirectory {
   using Wants = std::function<std::vector<WantedRun>(const store::Checkpoint&)>;
 
   CheckpointDirectory(std::shared_ptr<Communicator> world, const StatusPage& status,
-                      const store::Location& folder, store::Retention retention,
+                      RunRecord& record, const store::Location& folder, store::Retention retention,
                       store::StoreOptions store_options);
 
   [[nodiscard]] bool is_remote() const { return at_.is_remote(); }
@@ -29,7 +29,7 @@ class CheckpointDirectory {
   std::optional<store::Checkpoint> newest(const Wants& wants);
   std::optional<store::Checkpoint> best(const Wants& wants);
   /// Until then, a save into a folder that holds checkpoints is refused.
-  void note_resumed() { is_empty_or_resumed_ = true; }
+  void note_resumed(std::int64_t step, const std::string& run_id);
   [[nodiscard]] bool is_empty_or_resumed() const { return is_empty_or_resumed_; }
   void require_empty_or_resumed() const;
 

@@ -10,6 +10,8 @@
 namespace xlaunch::detail {
 namespace {
 
+constexpr const char* kRunIdKey = "run_id";
+
 store::Retention checked_retention(const CheckpointOptions& options, const store::Location& folder,
                                    const Communicator& world) {
   if (options.every_updates < 0 || std::isnan(options.every_minutes) || options.every_minutes < 0 ||
@@ -26,14 +28,15 @@ store::Retention checked_retention(const CheckpointOptions& options, const store
 
 }  // namespace
 
-CheckpointManager::CheckpointManager(Registry& registry, MetricLog& log, const StatusPage& status,
-                                     const store::Location& folder,
+CheckpointManager::CheckpointManager(Registry& registry, MetricLog& log, RunRecord& record,
+                                     const StatusPage& status, const store::Location& folder,
                                      const CheckpointOptions& options,
                                      const store::StoreOptions& store_options)
-    : directory(registry.layout.world, status, folder,
+    : directory(registry.layout.world, status, record, folder,
                 checked_retention(options, folder, *registry.layout.world), store_options),
       registry_(registry),
       log_(log),
+      record_(record),
       world_(*registry.layout.world) {}
 
 std::size_t CheckpointManager::count(const std::string& kind) const {
@@ -81,6 +84,7 @@ void CheckpointManager::begin_save(std::int64_t step, std::optional<double> metr
   }
   snapshot.manifest.step = step;
   snapshot.manifest.metric = metric;
+  if (const std::string id = record_.run_id(); !id.empty()) snapshot.manifest.state[kRunIdKey] = id;
   directory.begin_save(std::move(snapshot), log_to_copy());
   saved_step_ = step;
 }
@@ -146,12 +150,12 @@ bool CheckpointManager::resume() {
     }
     load(stored, &Stateful::check, &Stateful::load);
     directory.with_store([&] { restore_log(*checkpoint); });
+    directory.note_resumed(stored.manifest().step, stored.manifest().state.value(kRunIdKey, ""));
   } catch (const json::Error& error) {
     refuse_state(error);
   } catch (const json::Value::exception& error) {
     refuse_state(error);
   }
-  directory.note_resumed();
   saved_step_ = stored.manifest().step;
   if (world_.rank() == 0)
     std::cerr << concat("xlaunch: resumed at step ", saved_step_, " from ",

@@ -11,7 +11,7 @@ namespace xlaunch::detail {
 /// Saves and loads a list of stateful things, as all ranks together. It does not know when to.
 class CheckpointManager {
  public:
-  CheckpointManager(Registry& registry, MetricLog& log, const StatusPage& status,
+  CheckpointManager(Registry& registry, MetricLog& log, RunRecord& record, const StatusPage& status,
                     const store::Location& folder, const CheckpointOptions& options,
                     const store::StoreOptions& store_options);
 
@@ -44,6 +44,7 @@ class CheckpointManager {
 
   Registry& registry_;
   MetricLog& log_;
+  RunRecord& record_;
   const Communicator& world_;
   std::vector<Stateful> items_;
   std::vector<std::function<NamedTensors()>> models_;

@@ -53,6 +53,8 @@ void Saver::begin(Snapshot snapshot, std::shared_ptr<store::InputFile> log) {
   save_ = std::async(
       std::launch::async, [this, snapshot = std::move(snapshot), log = std::move(log)]() mutable {
         destination_.is_remote() ? write_and_upload(snapshot, log.get()) : write_in_place(snapshot);
+        if (ranks_->rank() == 0)
+          destination_.record.note_saved(destination_.full_name, snapshot.manifest.step);
       });
 }
 
@@ -68,7 +70,7 @@ std::string Saver::on_rank_0(const Snapshot& snapshot, const RankAction& action)
 }
 
 void Saver::write_in_place(Snapshot& snapshot) {
-  auto& [folder, retention, store, writer] = destination_;
+  auto& [folder, retention, record, full_name, store, writer] = destination_;
   const store::Location staged = folder / on_rank_0(snapshot, [&] {
                                    return writer->begin(snapshot.manifest.step).filename();
                                  });

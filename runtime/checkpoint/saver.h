@@ -6,6 +6,7 @@
 #include "runtime/checkpoint/log_copy.h"
 #include "runtime/checkpoint/snapshot.h"
 #include "runtime/checkpoint/together.h"
+#include "runtime/track/run_record.h"
 
 namespace xlaunch::detail {
 
@@ -15,6 +16,8 @@ struct Destination {
 
   store::Location folder;
   store::Retention retention;
+  RunRecord& record;
+  std::string full_name;  // for the record
   std::shared_ptr<store::Store> store;
   std::optional<store::CheckpointWriter> writer;  // on rank 0
 };

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "lib/base/atomic_file.h"
+#include "lib/base/host.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::detail {
@@ -40,7 +41,8 @@ struct Mean {
 
 void MetricLog::open(const std::filesystem::path& folder, const LogOptions& options) {
   require_local_path(folder);
-  world_->agree("open_log");
+  const auto places =
+      world_->gather_texts("open_log", host_name() + '\n' + world_->device().describe());
   if (std::exchange(is_open_, true)) {
     flush("open_log");
     lines_ = 0;
@@ -55,6 +57,12 @@ void MetricLog::open(const std::filesystem::path& folder, const LogOptions& opti
   sinks_.push_back(std::move(file));
   if (options.tensorboard) sinks_.push_back(open_tensorboard(folder));
   if (options.progress) sinks_.push_back(open_progress(options.total_updates));
+  std::vector<RunRecord::Rank> ranks;
+  for (const std::string& place : places) {
+    const std::size_t end = place.find('\n');
+    ranks.push_back({place.substr(0, end), place.substr(end + 1)});
+  }
+  record_.open(folder, ranks, options.total_updates);
 }
 
 void MetricLog::add(const std::vector<Metric>& metrics, double weight) {
@@ -129,9 +137,12 @@ void MetricLog::restore(std::string text) {
 }
 
 void MetricLog::trim() {
-  if (file_ == nullptr || !std::exchange(must_trim_, false) || keeps_earlier_) return;
-  if (const auto text = std::exchange(restored_, std::nullopt)) file_->restore(*text);
-  for (const auto& sink : sinks_) sink->keep_first(lines_);
+  if (file_ == nullptr || !std::exchange(must_trim_, false)) return;
+  if (!keeps_earlier_) {
+    if (const auto text = std::exchange(restored_, std::nullopt)) file_->restore(*text);
+    for (const auto& sink : sinks_) sink->keep_first(lines_);
+  }
+  record_.settle(keeps_earlier_);
 }
 
 void MetricLog::write(const std::vector<std::string>& packed) {
@@ -158,13 +169,12 @@ void MetricLog::flush(std::string_view action) {
   write(world_->gather_texts(action, take_before(INT64_MAX)));
 }
 
-void MetricLog::clear_progress() {
-  for (const auto& sink : sinks_) sink->clear_line();
+void MetricLog::end_progress() {
+  for (const auto& sink : sinks_) sink->finish();
 }
 
 void MetricLog::warn_once(const std::string& message) {
   if (!warnings_.insert(message).second || world_->rank() != 0) return;
-  clear_progress();
   std::cerr << concat("xlaunch: ", message, '\n');
 }
 

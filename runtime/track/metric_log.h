@@ -8,6 +8,7 @@
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
 #include "runtime/track/metrics_file.h"
+#include "runtime/track/run_record.h"
 #include "xlaunch/log.h"
 
 namespace xlaunch::detail {
@@ -15,7 +16,8 @@ namespace xlaunch::detail {
 /// Collects each rank's values, and on rank 0 turns them into one line for each update.
 class MetricLog {
  public:
-  explicit MetricLog(std::shared_ptr<Communicator> world) : world_(std::move(world)) {}
+  MetricLog(std::shared_ptr<Communicator> world, RunRecord& record)
+      : world_(std::move(world)), record_(record) {}
 
   /// Collective.
   void open(const std::filesystem::path& folder, const LogOptions& options);
@@ -44,12 +46,15 @@ class MetricLog {
   /// Where metrics.jsonl is; empty on other ranks than 0, and until `open`.
   [[nodiscard]] std::filesystem::path file() const { return file_ ? file_->path() : ""; }
   /// Leaves only this run's lines in the file, which is otherwise put off until the next line.
+  /// The record then says which run that is.
   void trim();
 
   /// The log is an earlier run's, which may yet be resumed: lines go after its own until then.
   void keep_earlier_lines() { keeps_earlier_ = true; }
 
-  void clear_progress();
+  void end_progress();
+  /// The bar now makes way by itself; the profiler still calls this.
+  void clear_progress() {}
   /// Rank 0 prints it, in place of the progress bar.
   void warn_once(const std::string& message);
 
@@ -66,6 +71,7 @@ class MetricLog {
   std::string take_before(std::int64_t step);
 
   std::shared_ptr<Communicator> world_;
+  RunRecord& record_;
   bool is_open_ = false;
   std::int64_t step_ = 0;
   bool is_step_open_ = false;

@@ -42,7 +42,7 @@ std::string without_controls(std::string_view name) {
 
 /// A bar that is redrawn in place on a terminal. In a file it is a line for each tenth of the run,
 /// or one a minute if the length is unknown. Both end with the last step.
-class Progress : public Sink {
+class Progress final : public Sink {
  public:
   explicit Progress(std::int64_t total) : total_(total), on_terminal_(isatty(STDERR_FILENO) != 0) {}
   Progress(const Progress&) = delete;
@@ -83,7 +83,7 @@ class Progress : public Sink {
     rate_ = 0;
   }
 
-  void finish() {
+  void finish() override {
     if (needs_end_) show(/*is_end=*/true);
   }
 

@@ -25,8 +25,8 @@ class Sink {
   virtual void write(const MetricRow& line) = 0;
   /// Keeps only this many of an earlier run's lines. Called first, and after a resume.
   virtual void keep_first(std::int64_t /*lines*/) {}
-  /// Something else is about to be printed.
-  virtual void clear_line() {}
+  /// The program is ending, well or not.
+  virtual void finish() {}
 };
 
 std::unique_ptr<Sink> open_tensorboard(const std::filesystem::path& folder);

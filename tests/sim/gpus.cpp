@@ -165,6 +165,7 @@ struct Hooks : at::CUDAHooksInterface {
   [[nodiscard]] bool isAvailable() const override { return hasCUDA(); }
   [[nodiscard]] bool hasCUDA() const override { return gpu_count() > 0; }
   [[nodiscard]] bool hasCUDART() const override { return true; }
+  [[nodiscard]] long versionCUDART() const override { return 12080; }
   [[nodiscard]] int getNumGPUs() const override { return gpu_count(); }
   [[nodiscard]] c10::DeviceIndex deviceCount() const override { return gpu_count(); }
   [[nodiscard]] c10::DeviceIndex current_device() const override { return current_gpu; }

@@ -17,9 +17,6 @@ enum class RunState : std::uint8_t {
   kStopped,  // by a signal or a preemption
 };
 
-// The launcher's coordinator has an AttemptRecord too.
-inline namespace run_record {
-
 /// One start of the ranks. Times are seconds since 1970.
 struct AttemptRecord {
   struct Host {
@@ -50,8 +47,6 @@ struct AttemptRecord {
   std::string checkpoints;                 // their folder or URL
   std::optional<std::int64_t> saved_step;  // of the newest whole checkpoint
 };
-
-}  // namespace run_record
 
 /// The attempts of the folder's latest run, oldest first; none if it has no record. Whether the
 /// last one still runs is looked into on each call. Throws UsageError for a damaged record, or a

@@ -6,6 +6,7 @@
 #include "apps/common/process/program.h"
 #include "apps/launch/nodes/join.h"
 #include "apps/launch/nodes/node_attempt.h"
+#include "apps/launch/supervise/launch_record.h"
 #include "apps/launch/supervise/supervisor.h"
 #include "lib/base/error.h"
 #include "lib/base/process_tree.h"
@@ -19,7 +20,8 @@ constexpr Seconds kCloseTimeout{2};
 
 class Agent {
  public:
-  Agent(const Job& job, EventLoop& loop) : job_(job), loop_(loop), console_(loop.console()) {
+  Agent(const Job& job, EventLoop& loop, LaunchRecord& record)
+      : job_(job), loop_(loop), console_(loop.console()), record_(record) {
     if (job.plan.rendezvous.uses_etcd) election_ = std::make_unique<Election>(job, console_);
   }
 
@@ -102,9 +104,9 @@ class Agent {
   }
 
   void on_coordinator_lost(const std::string& why) {
-    console_.say(concat("node 0 (", coordinator_host_, ") was lost: ", why,
-                        election_ ? ".\nThis node stops its ranks, and asks etcd who follows."
-                                  : ".\nIt coordinates the job, so this node stops."));
+    say_and_record(concat("node 0 (", coordinator_host_, ") was lost: ", why,
+                          election_ ? ".\nThis node stops its ranks, and asks etcd who follows."
+                                    : ".\nIt coordinates the job, so this node stops."));
     // Node 0 may only be stopped or unable to reach us, and must then learn why our ranks end.
     send(Message("quit").set("text", "it had lost node 0: " + why + '.').set("code", kExitFailure));
     if (election_) {
@@ -125,13 +127,14 @@ class Agent {
     coordinator_.reset();
     connection_.reset();
     if (exit_code_) return;
-    console_.say(concat("this node is node 0 no longer: ", why,
-                        ".\nIt stops its ranks and leaves; start its launcher again to rejoin."));
+    say_and_record(concat("this node is node 0 no longer: ", why,
+                          ".\nIt stops its ranks and leaves; start its launcher again to rejoin."));
     exit_with(kExitFailure);
   }
 
   void report() {
     report_own_state();
+    if (ranks_) record_.follow(*group());
     if (ranks_ && ranks_->report()) ranks_.reset();
   }
 
@@ -147,8 +150,13 @@ class Agent {
       console_.say(message.text("text"));
     } else if (message.is("say")) {
       say_for_all(message.text("text"));
+      if (message.has("code")) {  // it is the report of an attempt
+        record_.report(message.text("text"));
+        record_.end_attempt(message.number("code"));
+      }
     } else if (message.is("exit")) {
       say_for_all(message.text("text"));
+      if (message.number("code") != kExitPreempted) record_.report(message.text("text"));
       exit_with(message.number("code"));
     } else if (message.is("elect") && election_) {
       console_.say(concat("node 0 (", coordinator_host_, ") leaves; another is elected."));
@@ -173,9 +181,16 @@ class Agent {
 
   void start(const Message& order) {
     attempt_.identity = {order.text("job"), order.wide_number("generation")};
+    record_.end_attempt(kExitFailure);  // if its coordinator was lost
+    record_.begin_attempt(attempt_.identity, order.number("first_rank") == 0);
     if (election_) election_->note_start(attempt_.identity);
     ranks_ = std::make_unique<NodeAttempt>(job_, attempt_, order, connection_->socket(), console_,
                                            [this](const Message& message) { send(message); });
+  }
+
+  void say_and_record(const std::string& text) {
+    console_.say(text);
+    record_.report(text);
   }
 
   void say_for_all(const std::string& text) {
@@ -221,6 +236,7 @@ class Agent {
   const Job& job_;
   EventLoop& loop_;
   Console& console_;
+  LaunchRecord& record_;
   std::unique_ptr<Election> election_;        // with etcd
   std::unique_ptr<Coordinator> coordinator_;  // on node 0
   std::unique_ptr<Connection> connection_;    // none between two coordinators
@@ -235,6 +251,9 @@ class Agent {
 
 }  // namespace
 
-int run_multi_node(const Job& job, EventLoop& loop) { return Agent(job, loop).run(); }
+int run_multi_node(const Job& job, EventLoop& loop) {
+  LaunchRecord record(job, loop);
+  return record.run_job([&] { return Agent(job, loop, record).run(); });
+}
 
 }  // namespace xlaunch

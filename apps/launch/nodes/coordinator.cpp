@@ -184,7 +184,10 @@ void Coordinator::finish_attempt(const AttemptResult& result) {
   using enum AttemptResult::Next;
   progress_.is_running = false;
   ++progress_.ended_attempts;
-  if (!result.report.empty()) say(result.report);
+  for (Peer& peer : peers_) {
+    if (!peer.was_told_to_exit)
+      peer.connection.send(Message("say").set("text", result.report).set("code", result.exit_code));
+  }
   if (result.next == kEnd || (result.next == kRestart && progress_.restarts >= max_restarts())) {
     end(result.exit_message, result.exit_code);
     return;

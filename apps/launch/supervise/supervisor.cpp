@@ -7,6 +7,7 @@
 
 #include "apps/common/net/network.h"
 #include "apps/common/process/program.h"
+#include "apps/launch/supervise/launch_record.h"
 #include "apps/launch/supervise/report.h"
 #include "apps/launch/supervise/watchdog.h"
 #include "lib/base/error.h"
@@ -26,8 +27,10 @@ struct AttemptEnd {
   bool was_asked_too_late = false;
 };
 
-AttemptEnd run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) {
+AttemptEnd run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop,
+                       LaunchRecord& record) {
   Console& console = loop.console();
+  record.begin_attempt(attempt.identity, /*has_rank_0=*/true);
   WorkerGroup group(job, attempt, console);
   while (!group.is_over()) {
     try {
@@ -35,6 +38,7 @@ AttemptEnd run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) 
     } catch (const std::exception&) {
       loop.stop_for_error(&group);
     }
+    record.follow(group);
   }
 
   const std::vector<RankOutcome> ranks = group.outcomes();
@@ -47,8 +51,47 @@ AttemptEnd run_attempt(const Job& job, const Attempt& attempt, EventLoop& loop) 
     console.say(describe_straggler(*slow, job.host));
   }
   if (exit_code == kExitPreempted) console.say(describe_preemption(ranks));
+  record.report(group.hang_report());
+  record.report(report);
+  record.end_attempt(exit_code);
   return {exit_code, exit_code != 0 && !loop.stop_signal() && !was_asked_to_save(ranks),
           group.was_asked_too_late()};
+}
+
+int run_attempts(const Job& job, EventLoop& loop, LaunchRecord& record) {
+  const WorkerPlace& node = job.plan.workers.front().place;
+  Attempt attempt{.run_id =
+                      job.plan.picks_run_id ? random_token().substr(0, kRunIdDigits) : node.run_id};
+  const JobAttempt first = job.plan.rendezvous.first_attempt.value_or(JobAttempt{random_token()});
+  attempt.log_folder = make_log_folder(job.output, attempt.run_id, loop.console());
+  ReservedPort port =
+      job.plan.picks_port ? ReservedPort::any_free() : ReservedPort::exactly(node.master_port);
+  int quick_failures = 0;
+  while (true) {
+    attempt.port = port.number();
+    attempt.identity = {first.job, first.generation + attempt.number};
+    const Instant start = Clock::now();
+    const auto [exit_code, may_restart, was_asked_too_late] =
+        run_attempt(job, attempt, loop, record);
+    if (!may_restart || attempt.restart_count == node.max_restarts) return exit_code;
+    if (was_asked_too_late) {
+      loop.console().say(kRestartSkipped);
+      return kExitPreempted;
+    }
+
+    quick_failures = Clock::now() - start < kQuickFailure ? quick_failures + 1 : 0;
+    const Seconds delay = restart_delay(quick_failures);
+    attempt.number = ++attempt.restart_count;
+    loop.console().say(announce_restart(attempt.restart_count, node.max_restarts, delay));
+    const Instant end = from_now(delay);
+    do {
+      loop.run_once(nullptr, end);
+      loop.stop_on_idle_preemption();
+    } while (!loop.stop_signal() && Clock::now() < end);
+    if (loop.stop_signal()) return loop.stop_signal() == SIGUSR1 ? kExitPreempted : exit_code;
+    // While the last is still reserved, so that it differs.
+    if (job.plan.picks_port) port = ReservedPort::any_free();
+  }
 }
 
 }  // namespace
@@ -73,38 +116,8 @@ int supervise(const Settings& settings, const std::function<int(EventLoop&)>& wo
 }
 
 int run_single_node(const Job& job, EventLoop& loop) {
-  const WorkerPlace& node = job.plan.workers.front().place;
-  Attempt attempt{.run_id =
-                      job.plan.picks_run_id ? random_token().substr(0, kRunIdDigits) : node.run_id};
-  const JobAttempt first = job.plan.rendezvous.first_attempt.value_or(JobAttempt{random_token()});
-  attempt.log_folder = make_log_folder(job.output, attempt.run_id, loop.console());
-  ReservedPort port =
-      job.plan.picks_port ? ReservedPort::any_free() : ReservedPort::exactly(node.master_port);
-  int quick_failures = 0;
-  while (true) {
-    attempt.port = port.number();
-    attempt.identity = {first.job, first.generation + attempt.number};
-    const Instant start = Clock::now();
-    const auto [exit_code, may_restart, was_asked_too_late] = run_attempt(job, attempt, loop);
-    if (!may_restart || attempt.restart_count == node.max_restarts) return exit_code;
-    if (was_asked_too_late) {
-      loop.console().say(kRestartSkipped);
-      return kExitPreempted;
-    }
-
-    quick_failures = Clock::now() - start < kQuickFailure ? quick_failures + 1 : 0;
-    const Seconds delay = restart_delay(quick_failures);
-    attempt.number = ++attempt.restart_count;
-    loop.console().say(announce_restart(attempt.restart_count, node.max_restarts, delay));
-    const Instant end = from_now(delay);
-    do {
-      loop.run_once(nullptr, end);
-      loop.stop_on_idle_preemption();
-    } while (!loop.stop_signal() && Clock::now() < end);
-    if (loop.stop_signal()) return loop.stop_signal() == SIGUSR1 ? kExitPreempted : exit_code;
-    // While the last is still reserved, so that it differs.
-    if (job.plan.picks_port) port = ReservedPort::any_free();
-  }
+  LaunchRecord record(job, loop);
+  return record.run_job([&] { return run_attempts(job, loop, record); });
 }
 
 std::optional<fs::path> make_log_folder(const OutputOptions& output, std::string run_id,

@@ -64,8 +64,8 @@ bool BucketLock::supersedes(const FolderRecord& holder) const {
   if (ours.job.empty() || ours.job != holder.attempt.job) return false;
   if (ours.generation >= holder.attempt.generation)
     return ours.generation > holder.attempt.generation;
-  throw UsageError(concat("a later start of this job (", holder_label(holder), ") has taken over ",
-                          folder_.string()));
+  throw LockedError(concat("a later start of this job (", holder_label(holder), ") has taken over ",
+                           folder_.string()));
 }
 
 void BucketLock::wait_until_free(const std::string& epoch) const {
@@ -78,8 +78,8 @@ void BucketLock::wait_until_free(const std::string& epoch) const {
     const auto latest = FolderRecord::read(*client_, heartbeat_of(epoch));
     if (!latest) return;
     if (latest->serial == first->serial) continue;
-    throw UsageError(concat("another job (", holder_label(*first), ") is writing checkpoints to ",
-                            folder_.string(), "; stop it, or use another folder"));
+    throw LockedError(concat("another job (", holder_label(*first), ") is writing checkpoints to ",
+                             folder_.string(), "; stop it, or use another folder"));
   }
   std::cerr << concat("xlaunch: taking over ", folder_.string(), " from ", holder_label(*first),
                       ", which has been silent for ", kLongestSilence.count(), " s\n");

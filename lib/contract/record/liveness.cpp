@@ -10,6 +10,7 @@
 #include "lib/base/host.h"
 #include "lib/base/process_tree.h"
 #include "lib/base/text.h"
+#include "lib/base/utf8.h"
 
 namespace xlaunch {
 namespace {
@@ -35,25 +36,28 @@ double file_system_time(const std::filesystem::path& folder) {
 
 }  // namespace
 
-json::Value describe_own_process() {
-  return json::Object{{"host", host_name()},
-                      {"pid", getpid()},
-                      {"start_ticks", start_ticks(getpid()).value_or(0)},
+json::Value describe_process(pid_t pid) {
+  return json::Object{{"host", repair_utf8(host_name())},
+                      {"pid", pid},
+                      {"start_ticks", start_ticks(pid).value_or(0)},
                       {"scope", pid_scope()}};
 }
 
+std::optional<bool> is_process_alive(const json::Value& process) {
+  const std::string scope = pid_scope();
+  const pid_t pid = process.value("pid", 0);
+  if (scope.empty() || process.value("scope", "") != scope || pid <= 0) return std::nullopt;
+  if (const auto ticks = start_ticks(pid))
+    return *ticks == process.value("start_ticks", std::int64_t{0});
+  // /proc may hide the processes of other users.
+  const bool is_hidden = kill(pid, 0) != 0 && errno == EPERM &&
+                         access(concat("/proc/", pid, "/stat").c_str(), R_OK) != 0;
+  return is_hidden ? std::nullopt : std::optional(false);
+}
+
 bool is_writer_alive(const AttemptFile& file) {
-  const json::Value process = file.content.value("process", json::Value::object());
-  if (const std::string scope = pid_scope();
-      !scope.empty() && process.value("scope", "") == scope) {
-    const pid_t pid = process.value("pid", 0);
-    if (const auto ticks = start_ticks(pid))
-      return *ticks == process.value("start_ticks", std::int64_t{0});
-    // /proc may hide the processes of other users.
-    if (pid <= 0 || kill(pid, 0) == 0 || errno != EPERM ||
-        std::filesystem::exists(concat("/proc/", pid)))
-      return false;
-  }
+  if (const auto is_alive = is_process_alive(file.content.value("process", json::Value::object())))
+    return *is_alive;
   const std::chrono::duration<double> silence(file_system_time(file.path.parent_path()) -
                                               file.heartbeat);
   return silence < kHeartbeatTimeout;

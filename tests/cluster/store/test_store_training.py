@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from cloud_stand_ins import Azure, Google, StandIn
 from jobs import PATIENCE, free_port, wait_for
+from run_records import run_ids
 from runtime.results import losses, metrics
 from runtime.upload_chaos import named, upload_chaos
 from s3 import KEY_ID, SECRET
@@ -116,7 +117,7 @@ def new_machines():
 def test_new_machines_resume_with_the_whole_curve(run):
     zero3 = ["--sharding", "zero3"]
     run.train(2, 9, flags=zero3)
-    stale = LOG.read_text()
+    stale, (run_id,) = LOG.read_text(), run_ids(OUT)
     different = "".join(f'{{"step":{step},"loss":0}}\n' for step in range(1, 99))
     for ranks, steps, found in [(3, 18, None), (2, 27, stale), (1, 36, different), (1, 36, None)]:
         new_machines()
@@ -125,8 +126,9 @@ def test_new_machines_resume_with_the_whole_curve(run):
             LOG.write_text(found)
         assert "resumed at step" in run.train(ranks, steps, "--save-every", 4, flags=zero3)
         assert [line["step"] for line in metrics(OUT)] == list(range(1, steps + 1))
+        assert run_ids(OUT) == [run_id]
     assert losses(OUT) == pytest.approx(run.straight(2, 36), abs=1e-5)
-    assert sorted(os.listdir(OUT)) == ["metrics.jsonl", "model.safetensors"]
+    assert sorted(os.listdir(OUT)) == ["attempts", "metrics.jsonl", "model.safetensors"]
     assert [path for path in Path().glob("node*/cache/**/*") if path.is_file()] == []
 
 
