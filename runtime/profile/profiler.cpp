@@ -27,7 +27,6 @@ NumberRange Profiler::wanted() const {
 
 void Profiler::say(const std::string& message) {
   if (world_.rank() != 0) return;
-  log_.clear_progress();
   std::cerr << concat("xlaunch: ", trim(message), '\n');
 }
 
