@@ -32,8 +32,9 @@ int main(int argc, char** argv) {
     if (std::ranges::count(arguments, "lengths") > 0) {
       options.lengths.resize(numbers.samples);
       // NOLINTNEXTLINE(bugprone-random-generator-seed): every rank must have the same
-      std::ranges::generate(options.lengths,
-                            [random = std::minstd_rand()]() mutable { return random() % 2000; });
+      std::minstd_rand random;
+      for (std::int64_t& length : options.lengths)
+        length = static_cast<std::int64_t>(random() % 2000);
     }
     const auto start = std::chrono::steady_clock::now();
     const auto loader = runtime.prepare(numbers, options);

@@ -57,7 +57,7 @@ class Runtime : public Group {
   /// makes a batch of any type from a vector of them. Collective.
   template <detail::AnyDataset Dataset, typename Collate = detail::StackExamples>
   auto prepare(Dataset dataset, const LoaderOptions& options, Collate collate = {}) {
-    using Batch = typename decltype(detail::batch_type<Dataset, Collate>())::type;
+    using Batch = decltype(detail::batch_type<Dataset, Collate>())::type;
     if constexpr (std::is_void_v<Batch>) {
       return detail::NotPrepared();
     } else {

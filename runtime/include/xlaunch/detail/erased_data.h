@@ -87,7 +87,7 @@ struct StackExamples {
 /// The type of a loader's batches, as a `std::type_identity`; of void if there can be none.
 template <typename Dataset, typename Collate>
 auto batch_type() {
-  using Examples = typename Dataset::BatchType;
+  using Examples = Dataset::BatchType;
   constexpr bool is_sized = requires(Dataset& dataset, c10::ArrayRef<std::size_t> indices) {
     requires !Dataset::is_stateful;
     dataset.size();
