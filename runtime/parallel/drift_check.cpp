@@ -349,7 +349,7 @@ void DriftCheck::fail(const std::string& what, const std::vector<std::string>& b
   throw DriftError(concat("the ranks have drifted apart: ", what, " differs at update ", step,
                           ", and last agreed at update ", agreed_at),
                    by_rank,
-                   concat(causes, " If the ranks differ on purpose, use --drift-check false."));
+                   concat(causes, " If the ranks differ on purpose, use --drift-check=false."));
 }
 
 }  // namespace xlaunch::detail

@@ -45,7 +45,7 @@ TEST_CASE("one flipped bit is named before the next checkpoint") {
     const std::string error = error_of_run(sharded(sharding), flip_at(20));
     CHECK_HAS(error, R"("extra.weight" differs at update 20, and last agreed at update 15)");
     CHECK_HAS(error, last_rank() + ": fingerprint");
-    CHECK_HAS(error, "--drift-check false");
+    CHECK_HAS(error, "--drift-check=false");
   }
   CHECK_HAS(error_of_run({}, flip_at(5)), "differs at update 7, and last agreed at update 3");
   CHECK(error_of_run({{"DRIFT_CHECK", "false"}}, flip_at(5)) == "no error");
