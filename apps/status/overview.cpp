@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "apps/common/runs/files.h"
 #include "apps/common/runs/find_runs.h"
@@ -108,7 +109,7 @@ std::optional<bool> Observer::ask_slurm(const std::string& task, double submitte
   if (is_stale && !std::exchange(has_asked_slurm_, true)) {
     try {
       queue_ = slurm::read_queue(current_environment());
-    } catch (const std::runtime_error&) {
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
       // Not every machine that sees the folder has SLURM. The runs' notes say so.
     }
     queue_time_ = unix_time();

@@ -1,6 +1,7 @@
 #include "apps/status/panel.h"
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "apps/status/axis.h"
@@ -13,7 +14,7 @@ using Buckets = std::span<const Series::Bucket>;
 
 constexpr double kTop = 40;
 constexpr double kBottom = kPanelHeight - 42;
-constexpr double kRight = kPanelWidth - 22;
+constexpr double kRightMargin = 22;
 constexpr std::size_t kMostDots = 30;
 
 /// Logarithmic if a linear one would press most values against its foot.
@@ -51,7 +52,8 @@ std::vector<Buckets> unbroken_parts(const Series& series) {
 
 class Frame {
  public:
-  Frame(Axis steps, Axis values) : steps_(std::move(steps)), values_(std::move(values)) {
+  Frame(Axis steps, Axis values, double right)
+      : steps_(std::move(steps)), values_(std::move(values)), right_(right) {
     for (const Axis::Tick& tick : values_.ticks())
       left_ = std::max(left_, 14 + kLetterWidth * static_cast<double>(tick.label.size()));
   }
@@ -68,12 +70,12 @@ class Frame {
     }
     for (const auto& [position, label] : values_.ticks()) {
       if (!has_values) break;
-      grid += concat('M', svg::point(left_ - 4, y_at(position)), 'H', kRight);
+      grid += concat('M', svg::point(left_ - 4, y_at(position)), 'H', right_);
       labels += svg::text("value", left_ - 8, y_at(position) + 4, label);
     }
     return concat(
         svg::path("grid", grid),
-        svg::path("axis", concat('M', svg::point(left_, kTop), 'V', kBottom, 'H', kRight)), labels,
+        svg::path("axis", concat('M', svg::point(left_, kTop), 'V', kBottom, 'H', right_)), labels,
         svg::text("step", x_at(0.5), kBottom + 34, "step"));
   }
 
@@ -84,8 +86,8 @@ class Frame {
     for (const Buckets part : unbroken_parts(series)) {
       data += 'M';
       for (const Series::Bucket& bucket : part) data += at(bucket, bucket.max) + ' ';
-      for (auto bucket = part.rbegin(); bucket != part.rend(); ++bucket)
-        data += at(*bucket, bucket->min) + ' ';
+      for (const Series::Bucket& bucket : part | std::views::reverse)
+        data += at(bucket, bucket.min) + ' ';
       data += 'Z';
     }
     return svg::path("band", data);
@@ -114,7 +116,7 @@ class Frame {
   }
 
  private:
-  [[nodiscard]] double x_at(double position) const { return left_ + position * (kRight - left_); }
+  [[nodiscard]] double x_at(double position) const { return left_ + position * (right_ - left_); }
   static double y_at(double position) { return kBottom - position * (kBottom - kTop); }
 
   [[nodiscard]] std::string at(const Series::Bucket& bucket, double value) const {
@@ -123,29 +125,31 @@ class Frame {
 
   Axis steps_;
   Axis values_;
+  double right_;
   double left_ = 58;
 };
 
 }  // namespace
 
 std::string draw_panel(std::string_view metric, const std::vector<Curve>& curves,
-                       std::pair<std::int64_t, std::int64_t> steps) {
+                       std::pair<std::int64_t, std::int64_t> steps, double width) {
+  const double right = width - kRightMargin;
   Series::Bucket all;
   for (const Curve& curve : curves) all.merge(curve.series->whole());
   const Frame frame(
       Axis::of_steps(static_cast<long double>(steps.first), static_cast<long double>(steps.second)),
-      value_axis(curves, all));
+      value_axis(curves, all), right);
 
   std::vector<std::string> remarks;
   if (frame.is_logarithmic()) remarks.emplace_back("log scale");
   if (all.finite < all.count) remarks.emplace_back("× not finite");
   const std::string remark = join(remarks, ", ");
-  const auto letters = static_cast<std::size_t>((kRight - frame.left()) / kLetterWidth);
+  const auto letters = static_cast<std::size_t>((right - frame.left()) / kLetterWidth);
   std::string elements =
       svg::text("name", frame.left(), 24, metric, (letters - remark.size()) * 5 / 6);
-  if (!remark.empty()) elements += svg::text("value", kRight, 24, remark);
+  if (!remark.empty()) elements += svg::text("value", right, 24, remark);
   if (std::ranges::any_of(curves, &Series::is_thinned, &Curve::series))
-    elements += svg::text("value", kRight, kBottom + 34, "mean and range");
+    elements += svg::text("value", right, kBottom + 34, "mean and range");
   elements += frame.axes(all.finite > 0);
   // No run's band covers another's line.
   for (const auto draw : {&Frame::band, &Frame::line}) {

@@ -7,8 +7,7 @@
 
 namespace xlaunch::status {
 
-inline constexpr int kPanelWidth = 440;
-inline constexpr int kPanelHeight = 280;
+inline constexpr int kPanelHeight = 300;
 inline constexpr double kLetterWidth = 7.4;  // a generous mean, as the font is the viewer's
 
 struct Curve {
@@ -18,6 +17,6 @@ struct Curve {
 
 /// The SVG elements of one metric's curves and axes. All panels span the same `steps`.
 std::string draw_panel(std::string_view metric, const std::vector<Curve>& curves,
-                       std::pair<std::int64_t, std::int64_t> steps);
+                       std::pair<std::int64_t, std::int64_t> steps, double width);
 
 }  // namespace xlaunch::status

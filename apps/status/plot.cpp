@@ -25,7 +25,8 @@ text{font:12px sans-serif;fill:#57606a;white-space:pre}
 .band{fill-opacity:.18;stroke-opacity:.4;stroke-width:.8}
 .band,.dots,.crosses{stroke-dasharray:none}
 @media (prefers-color-scheme:dark){
-text{fill:#9ea7b3}.name,.run{fill:#e6edf3}.page{fill:#0d1117}.grid{stroke:#262c36}}
+text{fill:#9ea7b3}.name,.run{fill:#e6edf3}.page{fill:#0d1117}.grid{stroke:#262c36}
+.band{fill-opacity:.3;stroke-opacity:.65}}
 </style>
 )";
 
@@ -80,7 +81,8 @@ std::string as_svg(const Overview& overview) {
   }
   const std::vector<std::string>& names = overview.metric_names;
   const std::size_t columns = std::clamp<std::size_t>(names.size(), 1, names.size() > 4 ? 3 : 2);
-  const auto width = static_cast<double>(columns * kPanelWidth);
+  const std::size_t panel_width = columns == 1 ? 720 : 440;
+  const auto width = static_cast<double>(columns * panel_width);
   std::string elements;
   double height = draw_legend(runs, width, elements);
   const auto steps = range_of_steps(runs);
@@ -93,8 +95,9 @@ std::string as_svg(const Overview& overview) {
     if (index % columns == 0) height += kPanelHeight;
     elements += concat(
         "<g transform='translate(",
-        svg::point(static_cast<double>(index % columns * kPanelWidth), height - kPanelHeight),
-        ")'>\n", draw_panel(names[index], curves, steps), "</g>\n");
+        svg::point(static_cast<double>(index % columns * panel_width), height - kPanelHeight),
+        ")'>\n", draw_panel(names[index], curves, steps, static_cast<double>(panel_width)),
+        "</g>\n");
   }
   if (names.empty()) {
     elements += svg::text("run", kLegendMargin, 34, "No metric has been logged.");

@@ -18,7 +18,7 @@ namespace {
 void take_attempts(const std::vector<AttemptRecord>& attempts, RunStatus& run) {
   for (const AttemptRecord& attempt : attempts) {
     run.state = attempt.state;
-    run.exit_code = attempt.exit_code;
+    run.exit_code = attempt.state == RunState::kRunning ? std::nullopt : attempt.exit_code;
     if (!attempt.hosts.empty()) run.hosts = attempt.hosts;
     if (attempt.total_updates > 0) run.total_steps = attempt.total_updates;
     if (attempt.state == RunState::kFailed ||
@@ -123,6 +123,10 @@ void measure_progress(const LogSummary& log, const AttemptRecord* attempt, RunSt
   run.step = log.step();
   run.steps_per_second = log.rate().measure(attempt == nullptr ? 0 : attempt->start_time);
   if (attempt == nullptr) return;
+  if (run.state == RunState::kRunning && attempt->end_time) {
+    run.note = "Its launcher is restarting it.";
+    run.steps_per_second.reset();
+  }
   // Until its first line, a resumed run leaves the lines from after its checkpoint in the log.
   if (run.state == RunState::kRunning && attempt->run_id.empty() && log.lines() > 0) {
     run.note = "It is starting, and the metrics are still those of an earlier attempt.";

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <iostream>
 #include <sstream>
+#include <utility>
 
 #include "apps/common/text/display.h"
 #include "apps/status/views.h"

@@ -1,6 +1,7 @@
 """The state that `xlaunch status` finds in the folders of runs and sweeps."""
 
 import fcntl
+import json
 import os
 import signal
 import time
@@ -65,6 +66,19 @@ def test_the_rate_is_that_of_the_recent_lines_of_this_attempt(launcher):
     assert text.startswith("run: running, step 940 of 2000, 2 steps/s, 8m 50s left\n")
     for part in ("n1 (2 x cpu)", "step 900 in s3://bucket/run", "restarts     1", "  in f()\n"):
         assert part in text
+
+
+def test_between_two_attempts_it_runs_with_no_rate(launcher):
+    write_log("run", [{"step": step, "_timestamp": step} for step in (1, 2)])
+    end = {"state": "failed", "exit_code": 137, "failure": "killed", "time": 3, "restarts": True}
+    rank = write_attempt("run", 1, total_updates=9)
+    record = rank.with_name("launcher.json")
+    record.write_text(json.dumps({"version": 1, "end": end}))
+    os.utime(record, (rank.stat().st_mtime,) * 2)
+    text = status_text(launcher, "run")
+    assert text.startswith("run: running, step 2 of 9\n")
+    assert "is restarting it" in text
+    assert text.endswith("  killed\n")
 
 
 @pytest.mark.parametrize(("seconds", "shown"), [(0.01, "100 steps/s"), (600, "600 s/step")])
