@@ -2,7 +2,6 @@
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/sgd.h>
 #include <xlaunch/runtime.h>
-#include <xlaunch/spawn.h>
 
 #include <csignal>
 #include <filesystem>
@@ -69,6 +68,5 @@ void follow(xlaunch::Runtime& runtime, const std::vector<std::string>& script) {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> script(argv + 1, argv + argc);
-  if (script.front() == "spawn") xlaunch::spawn(2);
   return xlaunch::run([&](xlaunch::Runtime& runtime) { follow(runtime, script); });
 }

@@ -5,10 +5,11 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from jobs import sh, wait_for, wait_for_files
+from jobs import PATIENCE, sh, wait_for, wait_for_files
 from run_records import attempts, kill_all, run_ids
 from statuses import status_of
 
@@ -133,12 +134,21 @@ def test_a_signal_stops_a_run(launcher, scripted, alone, has_launcher, number, s
     assert summary(launcher) == ("stopped", 0)
 
 
-def test_spawned_ranks_record_their_failure(launcher, alone):
-    assert launcher.finish(alone("spawn", "open:out", "throw:no data")).returncode == 1
+def test_a_program_with_no_launcher_records_its_failure(launcher, alone):
+    assert launcher.finish(alone("open:out", "throw:no data")).returncode == 1
     assert attempts("launcher") == [None]
-    assert attempts("rank0")[0]["hosts"][0]["devices"] == ["cpu", "cpu"]
     assert summary(launcher) == ("failed", 0)
     assert "no data" in last_failure(launcher)
+
+
+@pytest.mark.full
+def test_torchrun_s_restarts_are_one_run(launcher, scripted):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"]
+    torchrun += ["--local-addr=127.0.0.1", "--nproc-per-node=1", "--max-restarts=1"]
+    script = ["open:out", "train:2", "0@kill:0"]
+    subprocess.run([*torchrun, scripted, *script], check=True, timeout=PATIENCE)
+    assert summary(launcher) == ("finished", 1)
+    assert "vanished" in last_failure(launcher)
 
 
 def test_which_attempts_are_one_run(launcher, alone):

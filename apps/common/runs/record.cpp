@@ -1,6 +1,7 @@
 #include "apps/common/runs/record.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "apps/common/runs/stored_attempt.h"
@@ -12,19 +13,19 @@ bool has_run_id(const StoredAttempt& attempt) { return !attempt.record.run_id.em
 
 /// Another job that starts beside a running one is about to be refused.
 void drop_second_copies(std::vector<StoredAttempt>& attempts) {
-  const auto latest = std::find_if(attempts.rbegin(), attempts.rend(), has_run_id);
+  const auto latest = std::ranges::find_if(attempts | std::views::reverse, has_run_id);
   if (latest == attempts.rend() || latest == attempts.rbegin()) return;
   const auto is_copy = [job = latest->job](const StoredAttempt& attempt) {
     return !has_run_id(attempt) && (job.empty() || attempt.job != job);
   };
-  if (is_still_running(*std::find_if_not(attempts.rbegin(), attempts.rend(), is_copy)))
+  if (is_still_running(*std::ranges::find_if_not(attempts | std::views::reverse, is_copy)))
     attempts.erase(std::remove_if(latest.base(), attempts.end(), is_copy), attempts.end());
 }
 
 /// An attempt that ended before it wrote to the log has no id. It counts for the run whose log it
 /// found, and for the one that its launcher went on to.
 void keep_latest_run(std::vector<StoredAttempt>& attempts) {
-  const auto latest = std::find_if(attempts.rbegin(), attempts.rend(), has_run_id);
+  const auto latest = std::ranges::find_if(attempts | std::views::reverse, has_run_id);
   if (latest == attempts.rend()) return;
   const std::string id = latest->record.run_id;
   std::set<std::string> jobs;

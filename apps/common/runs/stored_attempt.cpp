@@ -31,7 +31,9 @@ void take_rank_facts(const json::Value& content, AttemptRecord& record) {
   take_member(content, "total_updates", record.total_updates);
   take_member(content, "checkpoints", record.checkpoints);
   take_member(content, "saved_step", record.saved_step);
-  for (const json::Value& host : content.value("hosts", json::Value::array())) {
+  json::Array hosts;
+  take_member(content, "hosts", hosts);
+  for (const json::Value& host : hosts) {
     take_member(host, "name", record.hosts.emplace_back().name);
     take_member(host, "devices", record.hosts.back().devices);
   }
@@ -61,9 +63,9 @@ void take_end(const json::Value& end, AttemptRecord& record) {
 
 void take_outcome(StoredAttempt& attempt) {
   AttemptRecord& record = attempt.record;
-  if (has_end(attempt.launcher) || has_end(attempt.rank)) {
-    take_end((has_end(attempt.launcher) ? attempt.launcher : attempt.rank)->content.at("end"),
-             record);
+  for (const auto* file : {&attempt.launcher, &attempt.rank}) {
+    if (!*file || !has_end(*file)) continue;
+    take_end((*file)->content.at("end"), record);
     return;
   }
   const bool was_signalled = std::filesystem::exists(attempt.folder / kStoppedFileName);
@@ -112,7 +114,8 @@ std::optional<StoredAttempt> read_stored_attempt(const std::filesystem::path& fo
 bool is_launcher_running(const StoredAttempt& attempt) {
   if (attempt.launcher)
     return !attempt.launcher->content.contains("has_left") && is_writer_alive(*attempt.launcher);
-  const json::Value& rank = attempt.rank.value().content;
+  if (!attempt.rank) return false;
+  const json::Value& rank = attempt.rank->content;
   return rank.contains("launcher") && is_process_alive(rank.at("launcher")).value_or(false);
 }
 

@@ -64,10 +64,9 @@ std::string_view value_after(std::string_view name, std::string_view rest) {
   if (is_quoted) rest.remove_prefix(1);
   // Not a plain word before a colon, as in "unknown key: width".
   const bool is_field = is_quoted || names_password(name) || name.find_first_of("-_") < name.size();
-  if (!rest.starts_with('=') && !(rest.starts_with(':') && is_field) &&
-      !(rest.starts_with(' ') && name.starts_with('-') && !rest.starts_with(" --"))) {
-    return {};
-  }
+  const bool is_flag = name.starts_with('-') && rest.starts_with(' ') && !rest.starts_with(" --");
+  const bool has_value = is_flag || rest.starts_with('=') || (is_field && rest.starts_with(':'));
+  if (!has_value) return {};
   rest.remove_prefix(rest.size() > 1 && rest[0] == ':' && rest[1] == ' ' ? 2 : 1);
   if (rest.starts_with('"') || rest.starts_with('\''))
     return rest.substr(1, rest.find_first_of(concat(rest[0], '\n'), 1) - 1);
