@@ -53,8 +53,6 @@ class MetricLog {
   void keep_earlier_lines() { keeps_earlier_ = true; }
 
   void end_progress();
-  /// The bar now makes way by itself; the profiler still calls this.
-  void clear_progress() {}
   /// Rank 0 prints it, in place of the progress bar.
   void warn_once(const std::string& message);
 
