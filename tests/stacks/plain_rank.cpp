@@ -86,7 +86,7 @@ void announce() { std::ofstream("ready" + std::to_string(rank)) << getpid(); }
 
 void throw_to_probe() {
   try {
-    const std::string unwound(100, 'x');
+    [[maybe_unused]] const std::string unwound(100, 'x');
     throw_error();
   } catch (const xlaunch::ThrowProbe&) {
     std::exit(9);

@@ -9,6 +9,7 @@ thread_local CapturedStack thrown_from;
 
 }  // namespace
 
+// NOLINTBEGIN(misc-use-internal-linkage)
 /// While it looks for a handler, libstdc++ asks the type_info of each one whether it matches.
 class ThrowProbeType : public std::type_info {
  public:
@@ -23,9 +24,9 @@ class ThrowProbeType : public std::type_info {
 };
 
 // Under the linker's name for typeid(ThrowProbe), and ready before the program's own statics.
-// NOLINTNEXTLINE(misc-use-internal-linkage)
 [[gnu::used,
   gnu::init_priority(101)]] ThrowProbeType throw_probe_type asm("_ZTIN7xlaunch10ThrowProbeE");
+// NOLINTEND(misc-use-internal-linkage)
 
 const CapturedStack& stack_of_throw() { return thrown_from; }
 
