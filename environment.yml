@@ -9,6 +9,7 @@ dependencies:
   - tomlplusplus=3.3
   - nlohmann_json=3.12
   - yaml-cpp-static=0.8
+  - cpptrace=1.0
   - doctest=2.5
   - zlib=1
   - rclone=1.73
