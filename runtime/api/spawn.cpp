@@ -1,6 +1,6 @@
 #include "xlaunch/spawn.h"
 
-#include <fstream>
+#include <filesystem>
 #include <iostream>
 
 #include "lib/base/error.h"
@@ -14,9 +14,7 @@ namespace xlaunch {
 namespace {
 
 std::vector<std::string> own_command() {
-  std::vector<std::string> words;
-  std::ifstream file("/proc/self/cmdline");
-  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  std::vector<std::string> words = current_command();
   words.at(0) = std::filesystem::read_symlink("/proc/self/exe");
   return words;
 }
