@@ -1,11 +1,10 @@
 #include "apps/sweep/metric.h"
 
 #include <algorithm>
-#include <cmath>
 #include <fstream>
 #include <set>
 
-#include "apps/common/runs/metrics_line.h"
+#include "lib/base/json.h"
 #include "lib/base/text.h"
 
 namespace xlaunch::sweep {
@@ -13,50 +12,70 @@ namespace {
 
 constexpr std::size_t kMostNamesListed = 20;
 
+/// Python writes NaN and Infinity, which JSON lacks; the runtime writes null for them.
+std::string with_nulls(std::string_view line) {
+  std::string text;
+  bool is_in_string = false;
+  while (!line.empty()) {
+    std::size_t length = is_in_string && line.starts_with('\\') ? 2 : 1;
+    std::string_view piece = line.substr(0, length);
+    if (piece == "\"") is_in_string = !is_in_string;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (is_in_string || !line.starts_with(word)) continue;
+      length = word.size();
+      piece = "null";
+    }
+    text += piece;
+    line.remove_prefix(std::min(length, line.size()));
+  }
+  return text;
+}
+
+/// Not by MetricsParser, which leaves out names to bound its memory, and is less strict.
 class Search {
  public:
-  Search(std::string file, std::string name, Take take)
-      : file_(std::move(file)), name_(std::move(name)), take_(take) {}
+  Search(std::string name, Take take) : name_(std::move(name)), take_(take) {}
 
-  void read(const std::string& text) {
-    ++line_number_;
-    const MetricsLine* line = parser_.parse(text);
-    if (line == nullptr) {
-      if (text.find(quoted_) != std::string::npos || text.find("\\u") != std::string::npos)
-        reject("cannot be read as a JSON object");
-      return;
+  void read(const std::string& line, const std::string& place) {
+    // A long log is mostly other metrics.
+    const bool mentions_it =
+        line.find(quoted_) != std::string::npos || line.find("\\u") != std::string::npos;
+    if (!mentions_it && (best_ || !problem_.empty())) return;
+    try {
+      const auto object = json::parse(with_nulls(line)).get<json::Object>();
+      for (const auto& [name, value] : object) {
+        if (names_.size() < kMostNamesListed && name != "_timestamp") names_.insert(name);
+        if (name == name_) consider(value, place);
+      }
+    } catch (const json::Error& error) {
+      if (mentions_it) reject(concat(place, " cannot be read (", error.what(), ')'));
     }
-    if (line->step) consider("step", static_cast<double>(*line->step));
-    for (const auto& [name, value] : line->members) consider(parser_.name(name), value);
   }
 
-  [[nodiscard]] Measurement result() const {
+  [[nodiscard]] Measurement result(const std::string& file) const {
     if (best_ || !problem_.empty()) return {best_, problem_};
-    if (names_.empty()) return {.problem = file_ + " has no line with a JSON object"};
-    return {.problem = concat(file_, " has no ", quote(name_), ", but ", join(names_, ", "),
+    if (names_.empty()) return {.problem = file + " has no line with a JSON object"};
+    return {.problem = concat(file, " has no ", quote(name_), ", but ", join(names_, ", "),
                               "; choose one with --metric")};
   }
 
  private:
-  void consider(const std::string& name, std::optional<double> value) {
-    if (names_.size() < kMostNamesListed) names_.insert(name);
-    if (name != name_) return;
-    if (!value || !std::isfinite(*value)) {
-      reject(concat("has a ", quote(name_), " that is NaN, infinite or not a number"));
+  void consider(const json::Value& value, const std::string& place) {
+    if (!value.is_number()) {
+      reject(concat(place, " has a ", quote(name_), " that is NaN, infinite or not a number"));
       return;
     }
     problem_.clear();
-    if (!best_ || take_ == Take::kLast || (*value > *best_) == (take_ == Take::kMax)) best_ = value;
+    const auto number = value.get<double>();
+    if (!best_ || take_ == Take::kLast || (number > *best_) == (take_ == Take::kMax))
+      best_ = number;
   }
 
-  void reject(const std::string& problem) {
-    problem_ = concat(file_, ':', line_number_, ' ', problem);
+  void reject(std::string problem) {
+    problem_ = std::move(problem);
     if (take_ == Take::kLast) best_.reset();
   }
 
-  MetricsParser parser_;
-  std::size_t line_number_ = 0;
-  std::string file_;
   std::string name_;
   std::string quoted_ = name_.find_first_of("\"\\") == std::string::npos ? '"' + name_ + '"' : "\\";
   Take take_;
@@ -74,9 +93,12 @@ Measurement read_metric(const std::filesystem::path& file, const std::string& na
     return {.problem = concat("there is no readable ", file.string(),
                               "; the program must log into the folder that it is given")};
   }
-  Search search(file, name, take);
-  for (std::string line; std::getline(lines, line);) search.read(line);
-  return search.result();
+  Search search(name, take);
+  std::size_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    search.read(line, file.string() + ':' + std::to_string(++number));
+  }
+  return search.result(file);
 }
 
 }  // namespace xlaunch::sweep

@@ -112,7 +112,11 @@ def test_the_best_value_does_not_hide_a_nan_at_the_end(sweep):
         ('{"loss": 1}\n{"loss": NaN}', "NaN, infinite"),
         ('{"loss": 1}\n{"loss": "2"}', "not a number"),
         ('{"loss": 1}\n{"loss": 0.', "metrics.jsonl:2 cannot be read"),
-        ('{"step": 1, "cost": 2}', "but cost, step; choose one with --metric"),
+        ('{"loss": 1, "loss": 2}', "repeats a key"),
+        pytest.param(
+            "".join(f'{{"m{n}": 1}}\n' for n in range(5000)) + '{"loss": 0}', 0, id="many names"
+        ),
+        ('{"step": 1, "cost": 2, "_timestamp": 3}', "but cost, step; choose one with --metric"),
         ("", "no line with a JSON object"),
         ('{"loss": NaN}\r\nstray text\n{"NaN \\" ": -Infinity, "loss": 0}\n{"step": 3}', 0),
     ],
