@@ -98,9 +98,7 @@ void show(const Request& request) {
   }
   const Overview overview = observer.look();
   if (!overview.not_found.empty()) {
-    const fs::path& folder = overview.not_found.front();
-    throw UsageError(concat(folder.native(),
-                            fs::exists(folder) ? " holds no run" : " does not exist",
+    throw UsageError(concat(why_no_run(overview.not_found.front()),
                             "; name the folder with a run's metrics.jsonl, or a sweep's, or wait "
                             "for one with --watch"));
   }

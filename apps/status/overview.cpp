@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr double kSecondsBetweenQueueReads = 30;  // slurmctld serves a whole cluster
+constexpr Seconds kLongestWaitForQueue{5};
 
 bool matches(const std::string& pattern, std::string_view name) {
   return pattern == name || fnmatch(pattern.c_str(), std::string(name).c_str(), 0) == 0;
@@ -59,6 +60,10 @@ RunState Overview::state() const {
   return RunState::kFinished;
 }
 
+std::string why_no_run(const fs::path& folder) {
+  return folder.native() + (fs::exists(folder) ? " holds no run" : " does not exist");
+}
+
 Overview Observer::look() {
   has_asked_slurm_ = false;
   Overview overview;
@@ -84,12 +89,18 @@ Overview Observer::look() {
 Run Observer::read_run(const fs::path& folder, bool is_in_grid, bool is_alone) {
   LogSummary& log = logs_.try_emplace(folder, most_buckets_).first->second;
   Run run{.folder = folder, .log = &log};
-  SweepContext sweep{.ask_slurm = std::bind_front(&Observer::ask_slurm, this)};
+  bool needs_queue = false;
+  SweepContext sweep{.ask_slurm = [&](const std::string& task, double submitted) {
+    needs_queue = true;
+    return ask_slurm(task, submitted);
+  }};
   // A sweep writes its process id into the file when it gets the lock.
   const fs::path lock = (fs::absolute(folder) / "../.xlaunch-lock").lexically_normal();
   if (is_in_grid && is_locked(lock)) sweep.live_since = modification_time(lock);
   try {
     run.status = read_run_status(folder, sweep, log);
+    if (needs_queue && !queue_problem_.empty())
+      run.status.note = "SLURM may yet run it; " + queue_problem_;
   } catch (const std::runtime_error& error) {
     if (is_alone) throw;
     run.status = {.is_state_known = false, .note = error.what()};  // the others are still of use
@@ -108,9 +119,10 @@ std::optional<bool> Observer::ask_slurm(const std::string& task, double submitte
                         (!queue_.contains(task) && queue_time_ < submitted + kSecondsToSubmit);
   if (is_stale && !std::exchange(has_asked_slurm_, true)) {
     try {
-      queue_ = slurm::read_queue(current_environment());
-    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
-      // Not every machine that sees the folder has SLURM. The runs' notes say so.
+      queue_ = slurm::read_queue(current_environment(), from_now(kLongestWaitForQueue));
+      queue_problem_.clear();
+    } catch (const std::runtime_error& error) {
+      queue_problem_ = error.what();  // not every machine that sees the folder has SLURM
     }
     queue_time_ = unix_time();
   }

@@ -30,6 +30,9 @@ struct Overview {
   [[nodiscard]] RunState state() const;
 };
 
+/// For a folder of `not_found`.
+std::string why_no_run(const std::filesystem::path& folder);
+
 /// Keeps what it has read, so that looking again costs only what is new.
 class Observer {
  public:
@@ -53,6 +56,7 @@ class Observer {
   std::size_t most_buckets_;
   std::map<std::filesystem::path, LogSummary> logs_;
   slurm::Queue queue_;
+  std::string queue_problem_;  // why it could not be read last time
   double queue_time_ = 0;
   bool has_asked_slurm_ = false;  // in this look
 };

@@ -107,14 +107,20 @@ Checkpoints find_checkpoints(const fs::path& folder, const std::vector<AttemptRe
   }
   if (store::is_url(found.location)) return found;
   // The run may have been moved, or be mounted elsewhere on this machine.
-  const fs::path inside =
-      folder / (found.location.empty() ? "checkpoints" : fs::path(found.location).filename());
-  for (const fs::path& place : {inside, fs::path(found.location)}) {
+  const fs::path name = (fs::path(found.location) / "").parent_path().filename();
+  const fs::path inside = folder / (found.location.empty() ? "checkpoints" : name);
+  const Checkpoints recorded = found;
+  for (const fs::path& place : {inside, fs::path(recorded.location)}) {
     if (access((place / ".").c_str(), R_OK) != 0 || place.empty()) continue;
     found = {place, {}};
     for (const store::Entry& entry : store::list_checkpoints(*store::make_local_store(), place))
       found.steps.push_back(entry.step);
-    break;
+    // Else it may be another folder with that name, such as an earlier run's.
+    const bool has_saved_step =
+        !recorded.steps.empty() && std::ranges::count(found.steps, recorded.steps.front()) > 0;
+    if (std::error_code missing;
+        has_saved_step || fs::equivalent(place, recorded.location, missing))
+      break;
   }
   return found;
 }

@@ -105,7 +105,8 @@ void watch(Observer& observer, bool is_json,
   for (; std::cout; pause_between_looks()) {
     const Overview overview = observer.look();
     if (std::exchange(awaited, overview.not_found) != awaited && !awaited.empty())
-      std::cerr << printable("xlaunch: waiting for a run in " + awaited.front().native()) << '\n';
+      std::cerr << printable("xlaunch: " + why_no_run(awaited.front()))
+                << "; waiting for a run there\n";
     const std::vector<const Run*> changed = changes.in(overview);
     if (!changed.empty()) on_change(overview);
     if (is_json && !changed.empty()) std::cout << as_json(overview);

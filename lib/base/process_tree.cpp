@@ -35,6 +35,16 @@ bool has_exited(const std::vector<std::string>& fields) {
   return fields.size() <= kThreadCount || (fields[0] == "Z" && fields[kThreadCount] == "1");
 }
 
+/// It runs no more code of its own, but freeing its memory and devices can take seconds.
+bool is_being_killed(const std::vector<std::string>& fields) {
+  constexpr std::size_t kFlags = 6;
+  constexpr std::size_t kPendingSignals = 28;
+  constexpr unsigned kSignaledFlag = 0x400;  // PF_SIGNALED
+  return fields.size() > kPendingSignals &&
+         ((std::stoul(fields[kFlags]) & kSignaledFlag) != 0 ||
+          (std::stoul(fields[kPendingSignals]) & 1U << (SIGKILL - 1U)) != 0);
+}
+
 /// 0 if it cannot be told.
 pid_t parent_of(pid_t pid) {
   const auto fields = stat_fields(pid);
@@ -133,6 +143,7 @@ std::optional<std::int64_t> start_ticks(pid_t pid) {
   constexpr std::size_t kStartTime = 19;
   const auto fields = stat_fields(pid);
   if (!is_our_proc() || fields.size() <= kStartTime || has_exited(fields)) return std::nullopt;
+  if (is_being_killed(fields)) return std::nullopt;
   return parse_integer(fields[kStartTime]);
 }
 

@@ -65,7 +65,7 @@ enum class ProcessState : std::uint8_t { kUnknown, kRunning, kSleeping, kInDiskW
 /// kUnknown unless it is in that session, as a pid from a container may name another process.
 ProcessState process_state(pid_t pid, pid_t session);
 
-/// When it began, which tells it from a later process with its pid. Nothing once it has exited.
+/// When it began, which tells it from a later process with its pid. Nothing once it is killed.
 std::optional<std::int64_t> start_ticks(pid_t pid);
 
 /// Sends SIGKILL until none is left, or for a few seconds if one is stuck in the kernel.

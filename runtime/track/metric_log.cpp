@@ -52,17 +52,18 @@ void MetricLog::open(const std::filesystem::path& folder, const LogOptions& opti
   sinks_.clear();
   if (world_->rank() != 0) return;
   std::filesystem::create_directories(folder);
-  auto file = std::make_unique<MetricsFile>(folder / "metrics.jsonl");
-  file_ = file.get();
-  sinks_.push_back(std::move(file));
-  if (options.tensorboard) sinks_.push_back(open_tensorboard(folder));
-  if (options.progress) sinks_.push_back(open_progress(options.total_updates));
   std::vector<RunRecord::Rank> ranks;
   for (const std::string& place : places) {
     const std::size_t end = place.find('\n');
     ranks.push_back({place.substr(0, end), place.substr(end + 1)});
   }
+  // First, as a log with no record looks like that of a run which has stopped.
   record_.open(folder, ranks, options.total_updates);
+  auto file = std::make_unique<MetricsFile>(folder / "metrics.jsonl");
+  file_ = file.get();
+  sinks_.push_back(std::move(file));
+  if (options.tensorboard) sinks_.push_back(open_tensorboard(folder));
+  if (options.progress) sinks_.push_back(open_progress(options.total_updates));
 }
 
 void MetricLog::add(const std::vector<Metric>& metrics, double weight) {

@@ -71,6 +71,13 @@ def test_a_run_is_watched_killed_and_resumed(launcher, scripted, xlaunch):
     assert (second["run_id"], second["first_step"], second["saved_step"]) == (rank["run_id"], 3, 9)
 
 
+def test_a_run_is_over_as_soon_as_its_launcher_is_killed(launcher, scripted):
+    job = launcher.start("-n", 2, scripted, "open:out", "train:2", "wait:go")
+    wait_for_files("at_go", "out/attempts/1/launcher.json")
+    job.kill()
+    assert summary(launcher) == ("failed", 0)
+
+
 def test_restarts_are_recorded_also_if_they_never_open_the_log(launcher, scripted):
     script = ["1@wait:second", "1@throw:too early", "open:out", "train:2", "0@kill:1", "barrier"]
     job = launcher.start("-n", 2, "--max-restarts", 2, scripted, *script)

@@ -8,6 +8,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/process.hpp>
 #include <csignal>
+#include <thread>
 
 #include "apps/common/process/program.h"
 #include "lib/base/text.h"
@@ -118,7 +119,7 @@ void raise_descriptor_limit() {
 }
 
 CompletedProcess run_to_completion(std::vector<std::string> argv, const Environment& environment,
-                                   std::string_view input) {
+                                   std::string_view input, Instant deadline) {
   const std::string executable = find_executable(argv.front(), environment);
   std::vector<std::string> variables = assignments(environment);
   const std::array streams = {memory_file(input), memory_file(""), memory_file("")};
@@ -135,7 +136,15 @@ CompletedProcess run_to_completion(std::vector<std::string> argv, const Environm
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw ProgramError(executable, error);
   int status = 0;
-  checked(waitpid(child, &status, 0), "cannot wait for a child");
+  const int flags = deadline == kNever ? 0 : WNOHANG;
+  while (checked(waitpid(child, &status, flags), "cannot wait for a child") == 0) {
+    if (Clock::now() >= deadline) {
+      kill(child, SIGKILL);
+      waitpid(child, nullptr, 0);
+      return {.errors = "it did not answer in time"};
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
   return {status == 0, contents(streams[STDOUT_FILENO]), contents(streams[STDERR_FILENO])};
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/common/process/clock.h"
 #include "lib/base/environment.h"
 #include "lib/base/file_descriptor.h"
 
@@ -46,8 +47,9 @@ struct CompletedProcess {
   std::string errors;
 };
 
-/// Runs a program from PATH to its end. Throws ProgramError when it cannot be started.
+/// Runs a program from PATH to its end, or kills it at the deadline, which `errors` then says.
+/// Throws ProgramError when it cannot be started.
 CompletedProcess run_to_completion(std::vector<std::string> argv, const Environment& environment,
-                                   std::string_view input = "");
+                                   std::string_view input = "", Instant deadline = kNever);
 
 }  // namespace xlaunch

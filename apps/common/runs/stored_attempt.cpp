@@ -1,11 +1,17 @@
 #include "apps/common/runs/stored_attempt.h"
 
+#include <algorithm>
+#include <array>
+#include <thread>
+
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/contract/record/liveness.h"
 
 namespace xlaunch {
 namespace {
+
+constexpr std::chrono::milliseconds kLongestKill{500};
 
 template <typename Value>
 void take_member(const json::Value& object, const char* key, Value& value) {
@@ -119,6 +125,23 @@ bool is_launcher_running(const StoredAttempt& attempt) {
   return rank.contains("launcher") && is_process_alive(rank.at("launcher")).value_or(false);
 }
 
+bool has_living_writer(const StoredAttempt& attempt) {
+  if (has_end(attempt.launcher)) {
+    return attempt.launcher->content.at("end").value("restarts", false) &&
+           is_launcher_running(attempt);
+  }
+  return is_launcher_running(attempt) ||
+         (attempt.rank && !has_end(attempt.rank) && is_writer_alive(*attempt.rank));
+}
+
+/// A launcher is two processes. When either is killed, the other kills the rest of the job.
+bool is_launcher_killed(const StoredAttempt& attempt) {
+  return attempt.launcher && std::ranges::any_of(std::array{"parent", "process"}, [&](auto key) {
+           return is_process_alive(attempt.launcher->content.value(key, json::Value::object())) ==
+                  false;
+         });
+}
+
 }  // namespace
 
 bool has_end(const std::optional<AttemptFile>& file) {
@@ -127,12 +150,13 @@ bool has_end(const std::optional<AttemptFile>& file) {
 
 bool is_still_running(const StoredAttempt& attempt) {
   return refusing_damage(attempt.folder, [&] {
-    if (has_end(attempt.launcher)) {
-      return attempt.launcher->content.at("end").value("restarts", false) &&
-             is_launcher_running(attempt);
+    // A killed launcher's job is gone in moments, unless a rank escapes, as in a container.
+    constexpr std::chrono::milliseconds kPause(10);
+    for (auto waited = 0 * kPause; has_living_writer(attempt); waited += kPause) {
+      if (waited >= kLongestKill || !is_launcher_killed(attempt)) return true;
+      std::this_thread::sleep_for(kPause);
     }
-    return is_launcher_running(attempt) ||
-           (attempt.rank && !has_end(attempt.rank) && is_writer_alive(*attempt.rank));
+    return false;
   });
 }
 

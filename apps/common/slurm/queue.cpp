@@ -9,11 +9,12 @@ std::string task_key(std::string_view token, std::string_view index) {
   return concat(token, '_', index);
 }
 
-Queue read_queue(Environment environment) {
+Queue read_queue(Environment environment, Instant deadline) {
   // These would hide jobs.
   std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("SQUEUE_"); });
-  const CompletedProcess result = run_to_completion(
-      {"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %t %Z"}, environment);
+  const CompletedProcess result =
+      run_to_completion({"squeue", "--me", "--all", "--array", "--noheader", "--format=%K %t %Z"},
+                        environment, "", deadline);
   if (!result.succeeded) {
     throw std::runtime_error(
         concat("squeue cannot tell which runs are in the queue: ", trim(result.errors)));

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include "apps/common/process/clock.h"
 #include "lib/base/environment.h"
 
 namespace xlaunch::slurm {
@@ -14,6 +15,6 @@ using Queue = std::map<std::string, bool>;
 std::string task_key(std::string_view token, std::string_view index);
 
 /// Throws ProgramError if there is no squeue, and std::runtime_error if it does not answer.
-Queue read_queue(Environment environment);
+Queue read_queue(Environment environment, Instant deadline = kNever);
 
 }  // namespace xlaunch::slurm

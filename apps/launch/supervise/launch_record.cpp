@@ -6,6 +6,7 @@
 #include "lib/base/signals.h"
 #include "lib/base/text.h"
 #include "lib/contract/record/attempt_writer.h"
+#include "lib/contract/record/liveness.h"
 
 namespace xlaunch {
 namespace {
@@ -30,7 +31,9 @@ class LaunchRecord::Files {
  public:
   explicit Files(const Job& job)
       : redactor_(redactor_for(job)),
-        own_(describe_writer(job.plan.settings, /*is_rank=*/false, redactor_)) {}
+        own_(describe_writer(job.plan.settings, /*is_rank=*/false, redactor_)) {
+    own_["parent"] = describe_process(getppid());
+  }
 
   void begin(const std::filesystem::path& folder, const JobAttempt& attempt, double start_time) {
     content_ = own_;

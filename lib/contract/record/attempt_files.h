@@ -19,7 +19,7 @@ inline constexpr const char* kStoppedFileName = "stopped";
 struct AttemptFile {
   std::filesystem::path path;
   json::Value content;
-  double heartbeat = 0;  // when it was last touched, by the file system's clock
+  double heartbeat = 0;  // when it was last touched, by its writer's clock
 };
 
 /// Seconds since 1970.

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <array>
 #include <fstream>
 
 #include "lib/base/atomic_file.h"
@@ -19,6 +20,15 @@ std::string spell_attempt(const json::Value& content) {
   for (const auto& [key, value] : content.items())
     lines.push_back(concat("  ", json::write(key), ": ", json::write(value)));
   return concat("{\n", join(lines, ",\n"), "\n}\n");
+}
+
+/// By this host's clock, which agrees with a reader's more often than a file server's does.
+void stamp_heartbeat(int folder, const std::filesystem::path& name) {
+  std::array<timespec, 2> times{{{.tv_nsec = UTIME_OMIT}}};
+  clock_gettime(CLOCK_REALTIME, &times[1]);
+  // Only a file's owner may choose its time, and a server may have given it another.
+  if (utimensat(folder, name.c_str(), times.data(), 0) != 0)
+    utimensat(folder, name.c_str(), nullptr, 0);
 }
 
 }  // namespace
@@ -65,7 +75,7 @@ AttemptWriter::AttemptWriter(std::filesystem::path file)
   run_in_background(
       [folder = std::move(folder), name = file_.filename(), end = heartbeat_end_.get_future()] {
         while (end.wait_for(kHeartbeatInterval) == std::future_status::timeout)
-          utimensat(folder.get(), name.c_str(), nullptr, 0);
+          stamp_heartbeat(folder.get(), name);
       });
 }
 
@@ -78,6 +88,7 @@ void AttemptWriter::write(const json::Value& content) const {
     throw std::system_error(ENOENT, std::generic_category(), "cannot write " + file_.string());
   }
   replace_file(file_, spell_attempt(content));
+  stamp_heartbeat(folder_.get(), file_.filename());
 }
 
 }  // namespace xlaunch

@@ -1,7 +1,5 @@
 #include "lib/contract/record/liveness.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -24,14 +22,6 @@ std::string pid_scope() {
   const std::string clocks = std::filesystem::read_symlink("/proc/self/ns/time", missing);
   if (boot.empty() || pids.empty() || !start_ticks(getpid())) return "";
   return std::string(trim(concat(boot, ' ', pids, ' ', clocks)));
-}
-
-/// The clock that stamps the heartbeats is a file server's, which may differ from this host's.
-double file_system_time(const std::filesystem::path& folder) {
-  struct stat facts{};
-  const bool is_stamped =
-      utimensat(AT_FDCWD, folder.c_str(), nullptr, 0) == 0 && stat(folder.c_str(), &facts) == 0;
-  return is_stamped ? static_cast<double>(facts.st_mtim.tv_sec) : unix_time();
 }
 
 }  // namespace
@@ -58,9 +48,7 @@ std::optional<bool> is_process_alive(const json::Value& process) {
 bool is_writer_alive(const AttemptFile& file) {
   if (const auto is_alive = is_process_alive(file.content.value("process", json::Value::object())))
     return *is_alive;
-  const std::chrono::duration<double> silence(file_system_time(file.path.parent_path()) -
-                                              file.heartbeat);
-  return silence < kHeartbeatTimeout;
+  return std::chrono::duration<double>(unix_time() - file.heartbeat) < kHeartbeatTimeout;
 }
 
 }  // namespace xlaunch

@@ -92,9 +92,8 @@ def test_the_rate_forgets_a_slow_start(launcher, seconds, shown):
 
 def test_a_moved_run_lists_its_own_checkpoints_and_is_left_as_it_was(launcher):
     write_log("run", [{"step": 20}])
-    write_attempt(
-        "run", 1, checkpoints="/absent/run/saves", end={"state": "finished"}, saved_step=25
-    )
+    record = write_attempt("run", 1, checkpoints="/absent/run/saves/", saved_step=25)
+    os.utime(record, (1e9, 1e9))
     for name in ("step-000000010", "step-000000025", ".step-000000030", "other"):
         Path("run/saves", name).mkdir(parents=True)
 
@@ -103,9 +102,29 @@ def test_a_moved_run_lists_its_own_checkpoints_and_is_left_as_it_was(launcher):
 
     before = changes()
     status = status_of(launcher, "run")
-    assert (status["state"], status["step"]) == ("finished", 25)
+    assert (status["state"], status["step"]) == ("failed", 25)
     assert status["checkpoints"] == {"location": "run/saves", "steps": [25, 10]}
     assert changes() == before
+
+
+def test_an_earlier_runs_checkpoints_are_not_taken_for_those_elsewhere(launcher):
+    write_attempt("run", 1, checkpoints=os.path.abspath("scratch/checkpoints"), saved_step=20)
+    Path("run/checkpoints/step-000000900").mkdir(parents=True)
+    Path("scratch/checkpoints/step-000000020").mkdir(parents=True)
+    status = status_of(launcher, "run")
+    assert (status["step"], status["checkpoints"]["steps"]) == (20, [20])
+
+
+def test_a_silent_squeue_is_given_up(launcher):
+    log = write_log("sweep/a=1", [{"step": 1}])
+    record = {"version": 1, "command": [], "settings": {}, "conditions": {}, "begun_as": ""}
+    log.with_name("xlaunch.json").write_text(json.dumps(record | {"slurm_task": "x_0"}))
+    log.with_name("xlaunch.exit").touch()
+    Path("squeue").write_text("#!/bin/sh\nexec sleep 9999\n")
+    Path("squeue").chmod(0o755)
+    status = status_of(launcher, "sweep", env={"PATH": f"{Path.cwd()}:{os.environ['PATH']}"})
+    assert "did not answer in time" in status["runs"][0]["note"]
+    assert not launcher.living()
 
 
 def test_a_read_only_folder(launcher):

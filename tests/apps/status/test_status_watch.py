@@ -27,7 +27,7 @@ def bytes_read(process):
 
 def test_it_follows_a_log_that_grows_is_cut_back_and_is_replaced(launcher):
     watch = Watch(launcher, "run", "--plot", "plot.svg")
-    read_until(watch.process.stderr, "waiting for a run in run\n")
+    read_until(watch.process.stderr, "run does not exist; waiting for a run there\n")
     log = write_log("new", losses(1, 50_000))
     write_attempt("new", 1)
     Path("new").rename("run")
