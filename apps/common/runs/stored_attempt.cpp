@@ -126,7 +126,7 @@ bool is_launcher_running(const StoredAttempt& attempt) {
 }
 
 bool has_living_writer(const StoredAttempt& attempt) {
-  if (has_end(attempt.launcher)) {
+  if (attempt.launcher && has_end(attempt.launcher)) {
     return attempt.launcher->content.at("end").value("restarts", false) &&
            is_launcher_running(attempt);
   }
@@ -136,10 +136,11 @@ bool has_living_writer(const StoredAttempt& attempt) {
 
 /// A launcher is two processes. When either is killed, the other kills the rest of the job.
 bool is_launcher_killed(const StoredAttempt& attempt) {
-  return attempt.launcher && std::ranges::any_of(std::array{"parent", "process"}, [&](auto key) {
-           return is_process_alive(attempt.launcher->content.value(key, json::Value::object())) ==
-                  false;
-         });
+  if (!attempt.launcher) return false;
+  const json::Value& content = attempt.launcher->content;
+  return std::ranges::any_of(std::array{"parent", "process"}, [&](const char* key) {
+    return content.contains(key) && !is_process_alive(content.at(key)).value_or(true);
+  });
 }
 
 }  // namespace
