@@ -1,2 +1,2 @@
-xlaunch_layer(xlaunch_track_command USES xlaunch_commands xlaunch_process xlaunch_runs xlaunch_text)
+xlaunch_layer(xlaunch_track_command USES xlaunch_commands xlaunch_runs xlaunch_slurm)
 target_link_libraries(xlaunch_track_command PRIVATE xlaunch_cli11)

@@ -44,23 +44,22 @@ class Tracker {
     // Before there is a run, so that a refusal shows at once.
     if (destination_.experiment.empty())
       destination_.experiment = destination_.server.find_experiment();
-    Backlog backlog = is_sweep_running(folder_) ? Backlog::kMayGrow : Backlog::kEnded;
-    bool has_run = false;
+    Backlog backlog = is_sweep_running(folder_) ? Backlog::kMayGrow : Backlog::kNoRunYet;
     for (const std::filesystem::path& run : find_runs(folder_).folders) {
       if (!std::filesystem::is_directory(run)) continue;
-      has_run = true;
-      backlog =
-          std::max(backlog, followers_.try_emplace(run, run, destination_).first->second.advance());
+      Follower& follower = followers_.try_emplace(run, run, destination_, queue_).first->second;
+      backlog = std::max(backlog, follower.advance());
     }
-    if (has_run) return backlog;
-    if (!std::exchange(has_waited_, true)) say("waiting for a run in " + folder_.string());
-    return Backlog::kMayGrow;
+    if (backlog == Backlog::kNoRunYet && !std::exchange(has_waited_, true))
+      say("waiting for a run in " + folder_.string());
+    return backlog;
   }
 
   [[nodiscard]] const std::string& server_url() const { return destination_.server.url(); }
 
   std::filesystem::path folder_;
   Destination destination_;
+  slurm::QueueCache queue_;
   std::map<std::filesystem::path, Follower> followers_;
   bool has_waited_ = false;
 };
@@ -73,8 +72,7 @@ int track_command(const std::vector<std::string>& arguments) {
   bool is_watching = false;
   CLI::App app(
       "Sends a run, or each run of a sweep, to the MLflow server that MLFLOW_TRACKING_URI names. "
-      "It "
-      "ends when the run has ended and all is sent.",
+      "It ends when the run has ended and all is sent.",
       "xlaunch track");
   app.add_option("DIR", folder, "The folder of a run or a sweep; it need not exist yet")
       ->required();

@@ -19,8 +19,12 @@ double time_or_now(const std::optional<std::string>& text) {
 
 }  // namespace
 
-Follower::Follower(const std::filesystem::path& folder, const Destination& destination)
-    : folder_(std::filesystem::canonical(folder)), destination_(destination), notes_(folder) {
+Follower::Follower(const std::filesystem::path& folder, const Destination& destination,
+                   slurm::QueueCache& queue)
+    : folder_(std::filesystem::canonical(folder)),
+      destination_(destination),
+      queue_(queue),
+      notes_(folder) {
   start_pass();
 }
 
@@ -40,7 +44,11 @@ Backlog Follower::advance() {
 
 Backlog Follower::send_news() {
   // The state comes before the lines, so that a run which has ended is sent with its last line.
-  const Observation seen = observe(folder_);
+  const Observation seen = observe(folder_, queue_);
+  if (seen.has_no_queue && seen.is_queued) {
+    notes_.say_once("queue", "squeue does not answer here, so the wait for its task's exit code ",
+                    "has no end if SLURM has cancelled it");
+  }
   const RunState state =
       seen.state.value_or(destination_.is_watching ? RunState::kRunning : RunState::kFinished);
   const bool is_running = state == RunState::kRunning;
@@ -57,13 +65,14 @@ Backlog Follower::send_news() {
     return Backlog::kHasMore;
   }
   if (!pass_->first_line && !lines.texts.empty()) pass_->first_line = lines.texts.front();
+  const auto id = identity(seen);
+  // A program makes its files a little before it records that it runs.
+  if (!id) return seen.state ? when_sent : Backlog::kNoRunYet;
   if (!seen.state && !is_running) {
     notes_.say_once("state",
                     "no record says whether this run has ended, so it counts as finished; ",
                     "--watch would go on following it");
   }
-  const auto id = identity(seen);
-  if (!id) return when_sent;
 
   const double start =
       seen.attempts.empty() ? time_or_now(pass_->first_line) : seen.attempts.front().start_time;

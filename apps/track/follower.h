@@ -9,7 +9,7 @@
 namespace xlaunch::track {
 
 /// In order of urgency.
-enum class Backlog : std::uint8_t { kEnded, kMayGrow, kHasMore };
+enum class Backlog : std::uint8_t { kNoRunYet, kEnded, kMayGrow, kHasMore };
 
 struct Destination {
   const Server& server;
@@ -20,7 +20,8 @@ struct Destination {
 /// Keeps MLflow up to date with one folder. It stores nothing: the server says what it has.
 class Follower {
  public:
-  Follower(const std::filesystem::path& folder, const Destination& destination);
+  Follower(const std::filesystem::path& folder, const Destination& destination,
+           slurm::QueueCache& queue);
 
   /// Sends a part of what is new. After an Outage it may be called again.
   Backlog advance();
@@ -41,6 +42,7 @@ class Follower {
 
   std::filesystem::path folder_;
   const Destination& destination_;
+  slurm::QueueCache& queue_;
   Notes notes_;
   std::optional<std::string> recorded_id_;  // nothing without a record
   std::unique_ptr<Pass> pass_;

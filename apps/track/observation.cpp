@@ -13,30 +13,44 @@ RunState state_after(int exit_code) {
   return exit_code == kExitPreempted ? RunState::kStopped : RunState::kFailed;
 }
 
+/// Where squeue does not answer, a task counts as queued until it leaves an exit code.
+Observation ask_slurm(const sweep::RunFolder& folder, const std::string& task,
+                      slurm::QueueCache& queue) {
+  const std::optional<int> exit_code = folder.exit_code();
+  if (exit_code && exit_code != kExitPreempted) return {};  // a task that has saved is requeued
+  const double submitted = modification_time(folder.exit_file());
+  if (queue.find(task, submitted).has_value()) return {.is_queued = true};
+  if (queue.is_answered()) return {.is_queued = !queue.covers(submitted)};
+  return {.is_queued = !exit_code, .has_no_queue = true};
+}
+
 }  // namespace
 
 bool is_sweep_running(const std::filesystem::path& sweep_folder) {
   return is_locked(sweep_folder / ".xlaunch-lock");
 }
 
-Observation observe(const std::filesystem::path& folder) {
-  // First, as a sweep notes the exit code before it ends, and a program its record before that.
+Observation observe(const std::filesystem::path& folder, slurm::QueueCache& queue) {
+  // First, as a sweep or a task notes the exit code before it ends, and a program its record
+  // before that.
   const bool has_live_sweep = is_sweep_running(folder / "..");
   const sweep::RunFolder of_sweep(folder);
   const auto begun = of_sweep.record();
+  Observation seen;
+  if (begun && !begun->slurm_task.empty()) seen = ask_slurm(of_sweep, begun->slurm_task, queue);
   const std::optional<int> exit_code = of_sweep.exit_code();
-  const bool is_submitted = begun && !begun->slurm_task.empty() && !exit_code;
 
-  Observation seen{.attempts = read_attempts(folder)};
+  seen.attempts = read_attempts(folder);
   if (!seen.attempts.empty()) {
     seen.state = seen.attempts.back().state;
-    seen.is_queued = is_submitted && seen.state != RunState::kFailed;
-  } else if (is_locked(folder / kMetricsFileName)) {
+    if (seen.has_no_queue && seen.state == RunState::kFailed) seen.is_queued = false;
+  } else if (is_locked(folder / kMetricsFileName) ||
+             is_locked(folder / "checkpoints/.xlaunch-lock")) {
     seen.state = RunState::kRunning;
   } else if (exit_code) {
     seen.state = state_after(*exit_code);
   } else if (begun) {
-    seen.state = has_live_sweep || is_submitted ? RunState::kRunning : RunState::kStopped;
+    seen.state = has_live_sweep || seen.is_queued ? RunState::kRunning : RunState::kStopped;
   }
   return seen;
 }
