@@ -1,5 +1,6 @@
 #include "runtime/track/terminal_line.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -37,13 +38,22 @@ class LineEraser : public std::streambuf {
   std::ostream stream_{this};
 };
 
+/// A pipe may lead to it, as through tee.
+bool may_output_reach_terminal() {
+  struct stat about{};
+  return fstat(STDOUT_FILENO, &about) == 0 && !S_ISREG(about.st_mode);
+}
+
 }  // namespace
 
 void draw_terminal_line(const std::string& text) {
   // Never destroyed, as the streams are not.
   [[maybe_unused]] static const std::array erasers = {
       new LineEraser(std::cerr), new LineEraser(std::clog),
-      isatty(STDOUT_FILENO) != 0 ? new LineEraser(std::cout) : nullptr};
+      may_output_reach_terminal() ? new LineEraser(std::cout) : nullptr};
+  // As std::cerr would. On a terminal the bar would then overwrite a line that has no end yet.
+  is_line_drawn = false;
+  if (isatty(STDOUT_FILENO) == 0) std::cout.flush();
   overwrite_line(text);
   is_line_drawn = true;
 }

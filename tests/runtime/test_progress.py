@@ -7,11 +7,12 @@ import re
 import select
 import subprocess
 import termios
+from pathlib import Path
 
 import pytest
-from jobs import PATIENCE
+from jobs import PATIENCE, sh, wait_for
+from matrix import sampled
 
-WAYS = pytest.mark.parametrize("ranks", [0, 1], ids=["alone", "launched"])
 RATE = r"[\d.e+]+/s"
 LOSS = r"loss -?[\d.e-]+"
 
@@ -71,8 +72,9 @@ class Terminal:
 def terminal(xlaunch, program):
     opened = []
 
-    def start(ranks, *arguments, flags=(), columns=200):
-        launch = [xlaunch, "run", "--device", "cpu", "-n", ranks, *flags] if ranks else []
+    def start(ranks, *arguments, flags=(), columns=200, through=()):
+        """With 0 ranks, there is no launcher."""
+        launch = [xlaunch, "run", "--device", "cpu", "-n", ranks, *flags] if ranks else through
         opened.append(Terminal([*launch, program("logger"), "out", "saved", *arguments], columns))
         return opened[-1]
 
@@ -88,15 +90,26 @@ def assert_rows(rows, *patterns):
     assert all(map(re.fullmatch, patterns, rows)), rows
 
 
-@WAYS
-@pytest.mark.parametrize(
-    ("action", "text"), [("print", "printed"), ("cout", "to cout"), ("cerr", "to cerr")]
-)
-def test_a_print_takes_the_place_of_the_bar_which_ends_once(terminal, ranks, action, text):
+@sampled(ranks=[0, 1], action=["print", "cout", "cerr"])
+def test_a_print_takes_the_place_of_the_bar_which_ends_once(terminal, ranks, action):
+    text = "printed" if action == "print" else f"to {action}"
     job = terminal(ranks, 9, 9, "3=wait", f"3={action}", "4=wait", "9=rare")
     job.go_on_after("] step ")
     job.go_on_after(text)
     assert_rows(job.finish(), text, rf"\[#{{16}}\] step 9/9  {RATE}  {LOSS}  rare 9")
+
+
+def test_so_it_does_through_a_pipe(terminal):
+    job = terminal(0, 9, 9, "3=wait", "3=print", "3=wait", through=[*sh('"$@" | cat'), "sh"])
+    job.go_on_after("] step ")
+    job.go_on_after("printed")
+    assert_rows(job.finish(), "printed", r".* step 9/9 .*")
+
+
+def test_output_to_a_file_is_not_held_back_until_the_end(terminal):
+    job = terminal(0, 9, 9, "1=cout", "3=wait", through=[*sh('exec "$@" >output'), "sh"])
+    wait_for(lambda: job.read() and "] step " in job.screen()[-1])
+    assert Path("output").read_text() == "to cout\n"
 
 
 def test_an_evaluation_after_the_last_update_comes_below_the_bar(terminal):
@@ -104,22 +117,16 @@ def test_an_evaluation_after_the_last_update_comes_below_the_bar(terminal):
     assert_rows(rows, rf"\[#{{16}}\] step 4/4  {RATE}  {LOSS}", "to cout", "step 4/4  rare 4")
 
 
-@pytest.mark.parametrize("ranks", [0, 2])
+@pytest.mark.parametrize("ranks", [pytest.param(0, marks=pytest.mark.full), 2])
 def test_a_run_of_unknown_length_ends_on_its_last_step(terminal, ranks):
     rows = terminal(ranks, 7, 0, "7=flush", "7=rare").finish()
     assert_rows(rows, rf"step 7  {RATE}  {LOSS}  rare 7")
 
 
-@WAYS
-@pytest.mark.parametrize(
-    ("words", "code", "step"),
-    [(["5=throw"], 1, 4), (["5=term"], 75, 5), (["5=term", "plain"], 75, 5)],
-    ids=["error", "preemption", "plain preemption"],
-)
-def test_a_run_that_is_cut_short_leaves_one_bar_with_no_time_left(
-    terminal, ranks, words, code, step
-):
-    rows = terminal(ranks, 8, 8, *words).finish(code)
+@sampled(ranks=[0, 1], words=["5=throw", "5=term", "5=term plain"])
+def test_a_run_that_is_cut_short_leaves_one_bar_with_no_time_left(terminal, ranks, words):
+    code, step = (1, 4) if "throw" in words else (75, 5)
+    rows = terminal(ranks, 8, 8, *words.split()).finish(code)
     # The launcher's report indents the lines that it quotes.
     bars = [row for row in rows if re.match(r"(\S.*)?step \d+/8", row)]
     assert_rows(bars, rf"\[#{{{2 * step}}}\.+\] step {step}/8  {RATE}  {LOSS}")
