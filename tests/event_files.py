@@ -14,19 +14,19 @@ from jobs import PATIENCE, free_port
 
 PYTHON = os.environ.get("TEST_TENSORBOARD_PYTHON", sys.executable)
 
-# With nothing purged, so that what is right here is right in any reader.
 READ_ALL = """
 import json, sys
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-events = EventAccumulator(sys.argv[1], {"scalars": 0}, purge_orphaned_data=False).Reload()
+purge = sys.argv[2] == "True"
+events = EventAccumulator(sys.argv[1], {"scalars": 0}, purge_orphaned_data=purge).Reload()
 tags = events.Tags()["scalars"]
 print(json.dumps({t: [[e.wall_time, e.step, e.value] for e in events.Scalars(t)] for t in tags}))
 """
 
 
-def stored_curves(folder):
-    """Each tag's points, as [time, step, value]."""
-    return json.loads(subprocess.check_output([PYTHON, "-c", READ_ALL, folder]))
+def stored_curves(folder, purge=False):
+    """Each tag's points, as [time, step, value]. What is right unpurged is so in any reader."""
+    return json.loads(subprocess.check_output([PYTHON, "-c", READ_ALL, folder, str(purge)]))
 
 
 def logged_curves(folder):

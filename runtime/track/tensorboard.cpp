@@ -48,8 +48,12 @@ std::string event_record(double time, const std::string& fields) {
   return with_checksum(little_endian<std::uint64_t>(event.size())) + with_checksum(event);
 }
 
-std::string scalars_record(const MetricRow& line) {
+std::string step_field(std::int64_t step) {
   constexpr unsigned kStep = 2;
+  return field(kStep, Wire::kVarint, varint(step));
+}
+
+std::string scalars_record(const MetricRow& line) {
   constexpr unsigned kSummary = 5;
   constexpr unsigned kValue = 1;
   constexpr unsigned kTag = 1;
@@ -66,8 +70,7 @@ std::string scalars_record(const MetricRow& line) {
       time = value;
     }
   }
-  return event_record(time, field(kStep, Wire::kVarint, varint(line.step)) +
-                                field(kSummary, Wire::kSized, summary));
+  return event_record(time, step_field(line.step) + field(kSummary, Wire::kSized, summary));
 }
 
 /// Of events.out.tfevents.SECONDS.HOST.PID.xlaunch; none for a file that is no event file.
@@ -79,7 +82,7 @@ std::vector<std::string> words_after_tfevents(const std::filesystem::path& file)
 
 bool is_own_event_file(const std::filesystem::path& file) {
   const std::vector<std::string> words = words_after_tfevents(file);
-  if (words.size() > 3) return words.back() == "xlaunch";
+  if (words.size() > 3) return words.back() == "xlaunch" && parse_integer(words[words.size() - 2]);
   // As earlier versions named it.
   return words.size() == 3 && words[1] == "xlaunch" && parse_integer(words[2]);
 }
@@ -96,26 +99,44 @@ std::filesystem::path next_event_file(const std::filesystem::path& folder) {
          concat("events.out.tfevents.", seconds, '.', host_name(), '.', getpid(), ".xlaunch");
 }
 
+/// A Python reader forgets what it has read from this step on. The Rust one forgets a tag's later
+/// points when it meets an earlier one.
+std::string session_start_record(std::int64_t step) {
+  constexpr unsigned kSessionLog = 7;
+  constexpr unsigned kStatus = 1;
+  constexpr unsigned kStart = 1;
+  return event_record(seconds_now(),
+                      step_field(step) + field(kSessionLog, Wire::kSized,
+                                               field(kStatus, Wire::kVarint, varint(kStart))));
+}
+
+std::int64_t count_lines(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(file)) return 0;
+  std::ifstream lines(file, std::ios::binary);
+  std::int64_t count = 0;
+  for (std::string line; std::getline(lines, line);) ++count;
+  return count;
+}
+
 class EventFile : public Sink {
  public:
   explicit EventFile(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   void write(const MetricRow& line) override {
-    (file_ ? *file_ : begin_file()).append(scalars_record(line));
+    LogFile& file = file_ ? *file_ : begin_file();
+    if (std::exchange(continues_old_files_, false)) file.append(session_start_record(line.step));
+    file.append(scalars_record(line));
   }
 
   /// No event cuts a curve short in every reader, so a new file gets all that the log has kept.
-  void keep_first(std::int64_t /*lines*/) override {
+  void keep_first(std::int64_t lines) override {
+    const std::filesystem::path log = folder_ / "metrics.jsonl";
+    // They may hold the only copy of the lines that the log lacks.
+    continues_old_files_ = count_lines(log) < lines;
+    if (continues_old_files_) return;
     LogFile& file = begin_file();
-    // A session's start, at step 0: a Python reader that is running forgets what it has read. The
-    // Rust one forgets a tag's later points when it meets an earlier one.
-    constexpr unsigned kSessionLog = 7;
-    constexpr unsigned kStatus = 1;
-    constexpr unsigned kStart = 1;
-    std::string records = event_record(
-        seconds_now(),
-        field(kSessionLog, Wire::kSized, field(kStatus, Wire::kVarint, varint(kStart))));
-    read_rows(folder_ / "metrics.jsonl", [&](const MetricRow& line) {
+    std::string records = session_start_record(0);
+    read_rows(log, [&](const MetricRow& line) {
       records += scalars_record(line);
       if (records.size() >= 1U << 20U) file.append(std::exchange(records, ""));
     });
@@ -138,6 +159,7 @@ class EventFile : public Sink {
 
   std::filesystem::path folder_;
   std::optional<LogFile> file_;
+  bool continues_old_files_ = false;  // until the next line
 };
 
 }  // namespace

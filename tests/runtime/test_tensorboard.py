@@ -33,6 +33,23 @@ def wait_until_shown(curves):
     wait_for(is_right)
 
 
+def test_a_resumed_run_is_stored_as_one_curve(log):
+    log(20, "4=rare", "8=save", "12=rare", "15=kill", code=137)
+    log(11)
+    assert (steps_of("loss"), steps_of("rare")) == (list(range(1, 12)), [4])
+    assert untimed(stored_curves("out")) == untimed(logged_curves("out"))
+
+
+def test_the_only_copy_of_earlier_steps_is_kept(log):
+    log(20, "8=save", "15=kill", code=137)
+    first = untimed(logged_curves("out"))["loss"]
+    Path("out/metrics.jsonl").unlink()
+    log(11)
+    assert steps_of("loss") == [8, 9, 10, 11]
+    assert untimed(stored_curves("out", purge=True)) == {"loss": first[:11]}
+
+
+@pytest.mark.full
 def test_a_running_tensorboard_and_a_new_one_lose_the_stale_tail(log):
     log(20, "4=rare", "8=save", "12=rare", "15=kill", code=137)
     assert steps_of("rare") == [4, 12]
@@ -69,12 +86,16 @@ def test_kept_steps_keep_their_times_and_only_our_own_files_are_emptied(log):
     assert ours.name.split(".", 4)[4].startswith(socket.gethostname())
     # As an earlier version named it, on a host whose clock is ahead.
     ours = ours.rename(f"out/events.out.tfevents.{int(started) + 9999}.xlaunch.77")
-    foreign = Path("out/events.out.tfevents.1.xlaunch.77.0")  # PyTorch's, on a host "xlaunch"
-    foreign.write_bytes(b"not ours")
+    # PyTorch's on the host "xlaunch", and tensorboardX's on "a.b.xlaunch".
+    foreign = [Path(f"out/events.out.tfevents.1.{end}") for end in ("xlaunch.77.0", "a.b.xlaunch")]
+    for file in foreign:
+        file.write_bytes(b"not ours")
     log(7)
-    assert (ours.read_bytes(), foreign.read_bytes()) == (b"", b"not ours")
+    assert ours.read_bytes() == b""
     assert max(Path("out").glob("events.*")) != ours
-    foreign.unlink()
+    for file in foreign:
+        assert file.read_bytes() == b"not ours"
+        file.unlink()
     stored, logged = stored_curves("out"), logged_curves("out")
     assert stored.keys() == logged.keys()
     assert stored["loss"][:5] == logged["loss"][:5]
