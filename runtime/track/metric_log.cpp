@@ -6,6 +6,7 @@
 #include <map>
 
 #include "lib/base/atomic_file.h"
+#include "lib/base/environment.h"
 #include "lib/base/host.h"
 #include "lib/base/text.h"
 
@@ -43,6 +44,10 @@ void MetricLog::open(const std::filesystem::path& folder, const LogOptions& opti
   require_local_path(folder);
   const auto places =
       world_->gather_texts("open_log", host_name() + '\n' + world_->device().describe());
+  if (lookup(current_environment(), "MLFLOW_TRACKING_URI")) {
+    warn_once(concat("training itself sends nothing to MLFLOW_TRACKING_URI; `xlaunch track` does, ",
+                     "given the folder ", quote(folder.string())));
+  }
   if (std::exchange(is_open_, true)) {
     flush("open_log");
     lines_ = 0;

@@ -2,12 +2,12 @@
 
 import base64
 import contextlib
+import fcntl
 import json
 import math
 import os
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -60,8 +60,8 @@ def test_a_detached_run_that_is_killed_and_resumed_is_one_unbroken_curve(
 ):
     def train(steps, *flags):
         gpt = [xlaunch.with_name("train_gpt"), *GPT, "--save-every", 0, "--dropout", 0.1]
-        detached = {"start_new_session": True, "stderr": subprocess.DEVNULL}
-        return launcher.start("-n", 2, *flags, *gpt, "--out", "out", "--steps", steps, **detached)
+        words = ["-n", 2, *flags, *gpt, "--out", "out", "--steps", steps]
+        return launcher.start(*words, start_new_session=True)
 
     def signal_ranks(number):
         for pid in launcher.ranks():
@@ -73,26 +73,29 @@ def test_a_detached_run_that_is_killed_and_resumed_is_one_unbroken_curve(
 
     following = tracker.follow("out")
     wait_for(lambda: "waiting for a run in out" in tracker.said())
-    assert launcher.finish(train(20)).returncode == 0
+    first = launcher.finish(train(20))
+    assert (first.returncode, first.stderr.count("`xlaunch track`")) == (0, 1)
     tracker.end(following)
     [run] = mlflow.runs()
     assert has_whole_log("FINISHED")(run)
     assert run["times"]["loss"] == [round(line["_timestamp"] * 1000) for line in logged()]
 
-    # It goes on from its only checkpoint, at step 20, and meanwhile the server dies.
+    # It goes on from its only checkpoint, at step 20, and meanwhile the server is away.
     job = train(ENDLESS)
     pause_after(30)
-    following = tracker.follow("out")
-    mlflow.wait_for_run(has_whole_log("RUNNING"))
-    mlflow.kill()
-    signal_ranks(signal.SIGCONT)
-    pause_after(len(logged()) + 10)
-    wait_for(lambda: "does not answer" in tracker.said())
-    os.kill(launcher.ranks()[1], signal.SIGKILL)
-    signal_ranks(signal.SIGCONT)
-    assert launcher.finish(job).returncode == 137
-    mlflow.start()
-    assert tracker.end(following).count("does not answer") == 1
+    verdict = None
+    with gateway(mlflow, lambda _: verdict) as url:
+        following = tracker.follow("out", env={"MLFLOW_TRACKING_URI": url})
+        mlflow.wait_for_run(has_whole_log("RUNNING"))
+        verdict = 502
+        signal_ranks(signal.SIGCONT)
+        pause_after(len(logged()) + 10)
+        wait_for(lambda: "does not answer" in tracker.said())
+        os.kill(launcher.ranks()[1], signal.SIGKILL)
+        signal_ranks(signal.SIGCONT)
+        assert launcher.finish(job).returncode == 137
+        verdict = None
+        assert tracker.end(following).count("does not answer") == 1
     [run] = mlflow.runs()
     assert has_whole_log("FAILED")(run)
     assert "SIGKILL" in run["tags"]["xlaunch.last_failure"]
@@ -131,6 +134,65 @@ def test_a_detached_run_that_is_killed_and_resumed_is_one_unbroken_curve(
     assert launcher.finish(train(3)).returncode == 0
     new = mlflow.wait_for_run(has_whole_log("FINISHED"))
     assert mlflow.runs() == [run, new]
+
+
+@pytest.mark.full
+def test_a_server_that_is_killed_gets_the_rest_when_it_is_back(mlflow, tracker):
+    write_log({"step": 1, "loss": 1})
+    tracker.follow("out", "--watch")
+    mlflow.wait_for_run(has_whole_log("RUNNING"))
+    mlflow.kill()
+    write_log({"step": 1, "loss": 1}, {"step": 2, "loss": 2})
+    wait_for(lambda: "does not answer" in tracker.said())
+    mlflow.start()
+    mlflow.wait_for_run(has_whole_log("RUNNING"))
+    assert len(mlflow.runs()) == 1
+
+
+def test_a_run_that_has_only_begun_to_make_its_files_is_waited_for(mlflow, tracker):
+    write_log()
+    Path("out/checkpoints").mkdir()
+    with open("out/checkpoints/.xlaunch-lock", "w") as lock:
+        following = tracker.follow("out")
+        wait_for(lambda: "waiting for a run" in tracker.said())
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        write_log({"step": 1, "loss": 1})
+        mlflow.wait_for_run(has_whole_log("RUNNING"))
+    tracker.end(following)
+
+
+def test_a_task_is_waited_for_while_slurm_may_start_it(mlflow, tracker):
+    def stand_in_for_squeue(script):
+        Path("bin/squeue").write_text(f"#!/bin/sh\n{script}\n")
+        Path("bin/squeue").chmod(0o755)
+        return {"PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}"}
+
+    def leave(exit_code):
+        Path("out/xlaunch.exit").write_text(exit_code)
+        os.utime("out/xlaunch.exit", (1, 1))
+
+    Path("bin").mkdir()
+    write_log({"step": 1, "loss": 1})
+    task = {"version": 1, "command": [], "settings": {}, "conditions": {}, "begun_as": ""}
+    Path("out/xlaunch.json").write_text(json.dumps(task | {"slurm_task": "token_0"}))
+
+    leave("")
+    following = tracker.follow("out", env=stand_in_for_squeue("exit 1"))
+    mlflow.wait_for_run(has_whole_log("RUNNING"))
+    assert tracker.said().count("squeue does not answer") == 1
+    leave("3")
+    tracker.end(following)
+
+    leave("75")  # it has saved, and is requeued
+    following = tracker.follow("out", env=stand_in_for_squeue("echo 0 PD /slurm/token"))
+    mlflow.wait_for_run(has_whole_log("KILLED"))
+    leave("0")
+    tracker.end(following)
+    assert [run["status"] for run in mlflow.runs()] == ["FINISHED"]
+
+    leave("")  # it was cancelled
+    tracker.send("out", env=stand_in_for_squeue("echo 1 R /slurm/token"))
+    assert [run["status"] for run in mlflow.runs()] == ["KILLED"]
 
 
 def test_any_log_arrives_whole_and_once_or_says_what_is_left_out(mlflow, tracker):
