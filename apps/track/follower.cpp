@@ -6,6 +6,8 @@
 namespace xlaunch::track {
 namespace {
 
+constexpr const char* kFolderTag = "xlaunch.folder";
+
 std::optional<std::string> recorded_id(const std::vector<AttemptRecord>& attempts) {
   return attempts.empty() ? std::nullopt : std::optional(attempts.back().run_id);
 }
@@ -107,6 +109,11 @@ MlflowRun& Follower::open_run(const std::string& identity, double start_time) {
   identity_ = identity;
   notes_.say_once("run " + run_->id(), "sending to ", destination_.server.url(), "/#/experiments/",
                   destination_.experiment, "/runs/", run_->id());
+  const auto earlier = run_->tags().find(kFolderTag);
+  if (earlier != run_->tags().end() && earlier->second != mlflow_text(folder_.native())) {
+    notes_.say_once("folder", "this continues the run that was sent from ", quote(earlier->second),
+                    "; a copy that trains on by itself needs another MLFLOW_EXPERIMENT_NAME");
+  }
   return *run_;
 }
 
@@ -121,7 +128,7 @@ void Follower::describe(MlflowRun& run, const std::vector<AttemptRecord>& attemp
   }
   Texts tags = attempts.empty() ? Texts() : tags_of(attempts);
   tags.merge(pass_->curves.renamed());
-  tags["xlaunch.folder"] = folder_;
+  tags[kFolderTag] = folder_;
   run.describe(params, latest, std::move(tags));
 }
 

@@ -21,6 +21,7 @@ class MlflowRun {
 
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] bool is_running() const { return status_ == "RUNNING"; }
+  [[nodiscard]] const Texts& tags() const { return tags_; }
 
   /// A param cannot change, so one whose `latest` value differs gets a tag for that.
   void describe(const Texts& params, const Texts& latest, Texts tags);

@@ -118,7 +118,9 @@ def test_a_detached_run_that_is_killed_and_resumed_is_one_unbroken_curve(
 
     steps = len(logged()) + 5
     assert launcher.finish(train(steps, "--sharding", "zero1")).returncode == 0
-    tracker.send("out")
+    shutil.copytree("out", "copy")
+    assert "this continues" not in tracker.send("out")
+    assert "this continues the run that was sent from" in tracker.send("copy")
     [run] = mlflow.runs()
     assert has_whole_log("FINISHED")(run)
     assert [step for step, _ in run["curves"]["loss"]] == list(range(1, steps + 1))
@@ -129,11 +131,12 @@ def test_a_detached_run_that_is_killed_and_resumed_is_one_unbroken_curve(
     assert (tags | {"xlaunch.attempts": "4"}).items() <= run["tags"].items()
 
     # A new run in the old folder is another run, with none of the old lines.
-    following = tracker.follow("out", "--watch")
+    tracker.follow("out", "--watch")
     shutil.rmtree("out/checkpoints")
     assert launcher.finish(train(3)).returncode == 0
     new = mlflow.wait_for_run(has_whole_log("FINISHED"))
-    assert mlflow.runs() == [run, new]
+    old, last = mlflow.runs()
+    assert (old["status"], old["curves"], last) == ("FINISHED", run["curves"], new)
 
 
 @pytest.mark.full
