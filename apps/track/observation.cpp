@@ -19,9 +19,9 @@ Observation ask_slurm(const sweep::RunFolder& folder, const std::string& task,
   const std::optional<int> exit_code = folder.exit_code();
   if (exit_code && exit_code != kExitPreempted) return {};  // a task that has saved is requeued
   const double submitted = modification_time(folder.exit_file());
-  if (queue.find(task, submitted).has_value()) return {.is_queued = true};
-  if (queue.is_answered()) return {.is_queued = !queue.covers(submitted)};
-  return {.is_queued = !exit_code, .has_no_queue = true};
+  const bool is_shown = queue.find(task, submitted).has_value();
+  if (queue.problem().empty()) return {.is_queued = is_shown || !queue.covers(submitted)};
+  return {.is_queued = is_shown || !exit_code, .has_no_queue = true};
 }
 
 }  // namespace

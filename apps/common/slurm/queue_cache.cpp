@@ -7,13 +7,14 @@
 namespace xlaunch::slurm {
 
 std::optional<bool> QueueCache::find(const std::string& task, double submitted) {
-  const double interval = queue_.contains(task) || covers(submitted) ? 30 : 1;
-  if (unix_time() > time_ + interval) {
+  constexpr Seconds kLongestWait{5};
+  const double seconds_between = queue_.contains(task) || covers(submitted) ? 30 : 1;
+  if (unix_time() > time_ + seconds_between) {
     try {
-      queue_ = read_queue(current_environment());
-      is_answered_ = true;
-    } catch (const std::runtime_error&) {
-      is_answered_ = false;
+      queue_ = read_queue(current_environment(), from_now(kLongestWait));
+      problem_.clear();
+    } catch (const std::runtime_error& error) {
+      problem_ = error.what();
     }
     time_ = unix_time();
   }

@@ -16,8 +16,8 @@ class QueueCache {
   /// sweep recorded it, in seconds since 1970.
   std::optional<bool> find(const std::string& task, double submitted);
 
-  /// False if the last call of squeue failed. Not every machine that sees a folder has SLURM.
-  [[nodiscard]] bool is_answered() const { return is_answered_; }
+  /// Why the last call of squeue failed, if it did. Not every machine that sees a folder has SLURM.
+  [[nodiscard]] const std::string& problem() const { return problem_; }
   /// Whether the last call came late enough to show a task that was submitted then.
   [[nodiscard]] bool covers(double submitted) const {
     return time_ >= submitted + kSecondsToSubmit;
@@ -26,7 +26,7 @@ class QueueCache {
  private:
   Queue queue_;
   double time_ = 0;
-  bool is_answered_ = false;
+  std::string problem_;
 };
 
 }  // namespace xlaunch::slurm
