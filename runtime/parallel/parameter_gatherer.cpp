@@ -51,9 +51,10 @@ void release(Unit& unit) {
   });
 }
 
-/// Not inside a pass, where that would send each operator's inner ones to the hook as well.
-void hook_parameters(Bucket& bucket, bool is_hooked) {
-  for (const Parameter& parameter : bucket.parameters()) set_hooked(parameter.tensor, is_hooked);
+/// Only while they cannot be read: the hook's key passes to views, and `Tensor::type()` refuses it.
+void hook_parameters(const Unit& unit, bool is_wanted) {
+  for (const Parameter& parameter : unit.bucket->parameters())
+    set_hooked(parameter.tensor, is_wanted && unit.pins == 0);
 }
 
 void refill_cast(const Unit& unit, const c10::Storage& storage) {
@@ -72,7 +73,7 @@ void ParameterGatherer::manage(Bucket& bucket) {
   Unit& unit = units_.emplace_back(*this, bucket);
   storage_owners().add(id_of(storage_of(unit)), unit);
   bucket.free_weights();
-  hook_parameters(bucket, depth_ == 0);
+  hook_parameters(unit, depth_ == 0);
 }
 
 void ParameterGatherer::forget(const Bucket& bucket) {
@@ -80,7 +81,7 @@ void ParameterGatherer::forget(const Bucket& bucket) {
   const auto unit = std::ranges::find(units_, &bucket, &Unit::bucket);
   if (unit == units_.end()) return;
   storage_owners().remove_all_of(*unit);
-  hook_parameters(*unit->bucket, false);
+  hook_parameters(*unit, false);
   std::erase(resident_, &*unit);
   units_.erase(unit);
   for (Unit& other : units_) other.successor = {};
@@ -90,7 +91,7 @@ void ParameterGatherer::forget(const Bucket& bucket) {
 Scope ParameterGatherer::gather_on_use(Phase phase) {
   if (units_.empty()) return Scope([] {});
   if (depth_++ == 0) {
-    for (const Unit& unit : units_) hook_parameters(*unit.bucket, false);
+    for (const Unit& unit : units_) hook_parameters(unit, false);
   }
   // NOLINTNEXTLINE(modernize-make-shared): a scope cannot move
   std::shared_ptr<Scope> pinning(new Scope(pin_inputs(true)));
@@ -102,7 +103,7 @@ Scope ParameterGatherer::gather_on_use(Phase phase) {
         const std::scoped_lock lock(mutex_);
         release_all_but(nullptr, nullptr);
         current_ = nullptr;
-        for (const Unit& unit : units_) hook_parameters(*unit.bucket, true);
+        for (const Unit& unit : units_) hook_parameters(unit, true);
       });
 }
 
@@ -111,6 +112,7 @@ Scope ParameterGatherer::keep_whole(const std::vector<Bucket*>& buckets) {
   for (Unit& unit : units_) {
     if (std::ranges::find(buckets, unit.bucket) == buckets.end()) continue;
     unit.pin(storage_of(unit), false);
+    hook_parameters(unit, false);
     kept.push_back(&unit);
   }
   return Scope([this, kept] {
@@ -119,6 +121,7 @@ Scope ParameterGatherer::keep_whole(const std::vector<Bucket*>& buckets) {
     for (Unit* unit : kept) {
       unit->is_changed = true;
       --unit->pins;
+      hook_parameters(*unit, depth_ == 0);
     }
     release_all_but(nullptr, nullptr);
     current_ = nullptr;
@@ -144,7 +147,7 @@ void ParameterGatherer::adopt_replaced(Bucket& bucket) {
   report_changes(unit, false);
   storage_owners().remove(id_of(bucket.adopt_replaced()));
   storage_owners().add(id_of(storage_of(unit)), unit);
-  hook_parameters(bucket, depth_ == 0);
+  hook_parameters(unit, depth_ == 0);
   if (unit.pins == 0 && &unit != current_ && std::erase(resident_, &unit) > 0) release(unit);
 }
 
