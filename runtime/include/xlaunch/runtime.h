@@ -66,12 +66,11 @@ class Runtime : public Group {
     }
   }
   /// All three at once, for `auto [model, optimizer, loader]`.
-  template <typename Module, typename Stock, typename Dataset, typename... Collate>
-  auto prepare(Module&& module, Stock&& optimizer, Dataset&& dataset, const LoaderOptions& options,
+  template <typename Module, typename Stock, detail::AnyDataset Dataset, typename... Collate>
+  auto prepare(Module&& module, Stock& optimizer, Dataset dataset, const LoaderOptions& options,
                Collate... collate) {
-    return std::tuple{prepare(std::forward<Module>(module)),
-                      prepare(std::forward<Stock>(optimizer)),
-                      prepare(std::forward<Dataset>(dataset), options, std::move(collate)...)};
+    return std::tuple{prepare(std::forward<Module>(module)), prepare(optimizer),
+                      prepare(std::move(dataset), options, std::move(collate)...)};
   }
   /// A loader over this rank's own batches: `next()` returns an optional one, empty at the end of
   /// an epoch. Ranks may have different numbers of them. A batch's samples are the rows of its
@@ -146,7 +145,7 @@ class Runtime : public Group {
   /// Runs long `work` on rank 0, and on the others once that is over: for downloads and caches.
   void main_rank_first(const std::function<void()>& work) const;
 
-  // These three only make the compiler say what `prepare` takes.
+  // These four only make the compiler say what `prepare` takes.
   template <typename Other>
     requires(!detail::PreparedAlone<Other>)
   auto prepare(Other&& /*other*/) {
@@ -164,6 +163,14 @@ class Runtime : public Group {
                   "prepare() takes a module, an optimizer, or a data set with its options, or all "
                   "of them: prepare(net, adamw, dataset, {.global_batch_size = 64})");
     return detail::NotPrepared();
+  }
+  template <typename Module, typename Stock, typename Data, typename... Collate>
+    requires(!std::is_lvalue_reference_v<Stock> || !detail::AnyDataset<std::remove_cvref_t<Data>>)
+  auto prepare(Module&& /*module*/, Stock&& /*optimizer*/, Data&& /*data*/,
+               const LoaderOptions& /*options*/, Collate&&... /*collate*/) {
+    using Wrong = std::conditional_t<std::is_lvalue_reference_v<Stock>, Data, Stock>;
+    const auto refused = detail::refuse_to_prepare<Wrong>();
+    return std::tuple{refused, refused, refused};
   }
 
  private:
