@@ -87,8 +87,13 @@ void Profiler::finish() {
   if (!recording_ || !recording_->updates()) {
     state_ = State::kOff;
     recording_.reset();
-    say(concat("there is no profile of updates ", wanted().text(), ", as ", ending,
-               count_ < wanted().first ? "; give an earlier range." : "."));
+    if (count_ == count_at_start_) {
+      say("there is no profile, as this attempt has counted no update; only step() on the "
+          "optimizer that runtime.prepare() returned counts.");
+    } else {
+      say(concat("there is no profile of updates ", wanted().text(), ", as ", ending,
+                 "; give an earlier range."));
+    }
     return;
   }
   if (count_ < wanted().last) say(ending + ", so the profile does too.");

@@ -117,6 +117,12 @@ def test_a_run_that_never_gets_there_says_so(loop, steps):
     assert traces() == []
 
 
+def test_an_attempt_without_updates_is_not_told_to_give_another_range(loop):
+    loop(steps=2, save_every=2, ranks=1)
+    result = loop("--profile", steps=2, ranks=1)
+    assert "no profile, as this attempt has counted no update" in result.stderr
+
+
 @sampled(backend=["shm", "gloo"])
 def test_a_rank_that_fails_or_leaves_inside_the_range(loop, backend):
     flags = ["--profile=2-9", "--backend", backend]
