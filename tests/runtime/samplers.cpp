@@ -85,7 +85,7 @@ struct Line : torch::nn::Module {
   /// The mean squared error over the tokens.
   [[nodiscard]] torch::Tensor forward(const Padded& batch) const {
     const auto index = batch.indices.to(torch::kDouble).unsqueeze(1);
-    const auto x = (index + torch::arange(batch.is_token.size(1))).sin();
+    const auto x = (index + torch::arange(batch.is_token.size(1), index.device())).sin();
     return (line[0] * x + line[1] - (2 * x + index.cos()))
         .square()
         .masked_select(batch.is_token)
@@ -94,7 +94,8 @@ struct Line : torch::nn::Module {
   torch::Tensor line = register_parameter("line", torch::zeros({2}, torch::kDouble));
 };
 
-std::string as_list(const torch::Tensor& numbers) {
+std::string as_list(const torch::Tensor& on_device) {
+  const torch::Tensor numbers = on_device.cpu();
   return concat(
       '[', xlaunch::join(std::span(numbers.const_data_ptr<std::int64_t>(), numbers.numel()), ","),
       ']');

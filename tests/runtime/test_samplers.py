@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 import pytest
+from gpu.conftest import on_gpus, with_gpus  # noqa: F401
 from results import losses
 
 SAMPLES = 203
@@ -35,23 +36,26 @@ PINNED = {
 }
 
 
+def arguments(cases, **common):
+    """Those of samplers.cpp for the cases, each a folder and its options."""
+    for folder, options in cases.items():
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        words = [folder]
+        for key, value in ({"samples": SAMPLES} | common | options).items():
+            if isinstance(value, list):
+                code = "d" if key.startswith("weights") else "q"
+                Path(folder, key).write_bytes(array(code, value).tobytes())
+            else:
+                words.append(f"{key}={int(value)}")
+        yield " ".join(words)
+
+
 @pytest.fixture
 def run(train):
-    """Runs the cases, each a folder and its options, in one job; returns what that printed."""
+    """Runs the cases in one job, and returns what that printed."""
 
     def run_cases(ranks, cases, flags=(), **common):
-        arguments = []
-        for folder, options in cases.items():
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            words = [folder]
-            for key, value in ({"samples": SAMPLES} | common | options).items():
-                if isinstance(value, list):
-                    code = "d" if key.startswith("weights") else "q"
-                    Path(folder, key).write_bytes(array(code, value).tobytes())
-                else:
-                    words.append(f"{key}={int(value)}")
-            arguments.append(" ".join(words))
-        return train(ranks, "samplers", *arguments, flags=flags).stderr
+        return train(ranks, "samplers", *arguments(cases, **common), flags=flags).stderr
 
     return run_cases
 
@@ -122,6 +126,18 @@ def test_each_sampler_trains_alike_on_any_ranks_and_after_resumes(run):
         longest = [max(LENGTHS[index] for index in update) for update in first]
         assert 0.25 < sum(a < b for a, b in pairwise(longest)) / len(first) < 0.75
     assert sorted(map(len, updates("one/lengths", 0))) == [3] + [10] * 20
+
+
+def test_so_they_do_on_simulated_gpus_with_sharded_parameters(run, request, program):
+    cases = {name: SAMPLERS[name] for name in ("weights", "lengths", "weights_budget")}
+    run(1, under("cpu", cases), epochs=1)
+    command = ["--sharding", "zero3", *CUT, program("sim/samplers")]
+    for gpus, more in [(3, {"stop": 7}), (2, {})]:
+        words = arguments(under("gpus", cases), epochs=1, workers=2, **more)
+        request.getfixturevalue("on_gpus")(gpus, *command, *words)
+    for name in cases:
+        assert updates(f"gpus/{name}") == updates(f"cpu/{name}")
+        assert losses(f"gpus/{name}") == pytest.approx(losses(f"cpu/{name}"), rel=1e-5)
 
 
 def test_a_budget_bounds_the_padded_tokens_and_ranks_share_them_evenly(run):

@@ -20,7 +20,7 @@ function(xlaunch_simulated name)
 endfunction()
 
 foreach(name bench_step runtime_scenarios runtime_tests train_gpt unusual_loops xlaunch-probe
-    exported_cases torchscript train_exported)
+    exported_cases torchscript train_exported samplers)
   if(TARGET ${name})
     xlaunch_simulated(${name})
   endif()
