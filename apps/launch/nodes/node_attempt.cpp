@@ -106,7 +106,7 @@ bool NodeAttempt::report() {
   return true;
 }
 
-void NodeAttempt::report_stall(const WorkerGroup::Stall& stall) {
+void NodeAttempt::report_stall(const Stall& stall) {
   const Settings& settings = job_.plan.settings;
   std::string early_exits;
   for (const int rank : stall.early_exits) early_exits += pack({std::to_string(rank)});

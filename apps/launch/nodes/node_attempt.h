@@ -24,7 +24,7 @@ class NodeAttempt {
   WorkerGroup& group() { return group_; }
 
  private:
-  void report_stall(const WorkerGroup::Stall& stall);
+  void report_stall(const Stall& stall);
 
   const Job& job_;
   Console& console_;

@@ -1,18 +1,17 @@
 #pragma once
 
-#include <list>
 #include <optional>
 #include <vector>
 
 #include "apps/launch/supervise/symbolizer.h"
-#include "apps/launch/supervise/worker.h"
+#include "apps/launch/supervise/worker_set.h"
 
 namespace xlaunch {
 
 /// Gets the stacks of this node's ranks, and their names, without ever blocking.
 class StackCollector {
  public:
-  explicit StackCollector(std::list<Worker>& workers) : workers_(workers) {}
+  explicit StackCollector(WorkerSet& workers) : workers_(workers) {}
 
   void prepare(Poller& poller) const;
   void note_exit(const ChildExit& exit);
@@ -37,7 +36,7 @@ class StackCollector {
   void end_sample();
   void end_naming();
 
-  std::list<Worker>& workers_;
+  WorkerSet& workers_;
   std::vector<RankOutcome> sampled_;  // as they were then
   Instant sample_deadline_ = kNever;
   std::optional<Symbolizer> symbolizer_;

@@ -1,11 +1,8 @@
 #include "apps/launch/supervise/worker_group.h"
 
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <csignal>
 
-#include "apps/launch/supervise/hang_report.h"
 #include "lib/base/process_tree.h"
 #include "lib/base/text.h"
 
@@ -18,42 +15,23 @@ constexpr Seconds kLeftoverDelay{0.5};
 // Freeing a large GPU or host allocation can take many seconds.
 constexpr Seconds kLongestWaitAfterKill{60};
 constexpr Seconds kKillInterval{0.1};
-constexpr std::chrono::milliseconds kCheckInterval{200};
-
-bool has_ended(const Worker& worker) { return worker.outcome().has_ended; }
 
 bool wants_to_save(const RankOutcome& rank) { return rank.status.wants_to_save; }
-
-bool is_unwinding(const Worker& worker) {
-  return !has_ended(worker) && has_own_error(worker.status());
-}
 
 }  // namespace
 
 WorkerGroup::WorkerGroup(const Job& job, const Attempt& attempt, Console& console)
     : console_(console),
       has_other_nodes_(job.plan.has_other_nodes()),
-      grace_period_(job.plan.settings.number("recovery.grace_period")),
-      hangs_(Seconds(job.plan.settings.number("recovery.hang_warning")),
-             Seconds(job.plan.settings.number("recovery.hang_timeout"))) {
-  console_.set_urgent(false);
-  const bool has_debugger = job.plan.debugged_worker() != nullptr;
-  if (job.plan.debug_rank) console_.say(announce_debugger(job.plan, job.output));
-  for (const WorkerPlan& worker : job.plan.workers) {
-    std::optional<int> input;
-    if (worker.place.rank == 0 && !has_debugger) input = input_.emplace().descriptor();
-    Worker& started = workers_.emplace_back(job, attempt, worker.place, input, console);
-    if (started.debugger() != nullptr) debugged_ = &started;
-  }
-  // Boost.Process resets SIGCHLD as it starts a child, which discards one that was pending.
-  raise(SIGCHLD);
-}
+      workers_(job, attempt, console),
+      progress_(job, workers_, stacks_, console),
+      grace_period_(job.plan.settings.number("recovery.grace_period")) {}
 
 void WorkerGroup::prepare(Poller& poller) const {
   for (const Worker& worker : workers_) worker.prepare(poller);
   stacks_.prepare(poller);
   poller.wake_at(std::min({phase_deadline_, leftovers_deadline_, slow_stop_at_, next_check()}));
-  if (input_ && phase_ == Phase::kRunning) input_->prepare(poller);
+  if (phase_ == Phase::kRunning) workers_.prepare_input(poller);
   if (phase_ <= Phase::kAwaitingCause) poller.wake_at(save_deadline_);
   if (phase_ == Phase::kKilling) poller.wake_at(from_now(kKillInterval));
 }
@@ -66,12 +44,12 @@ void WorkerGroup::advance(const Poller& poller) {
     return;
   }
   stacks_.advance();
-  if (!has_other_nodes_) report_sample();
+  if (!has_other_nodes_) handle_sample();
   if (phase_ <= Phase::kAwaitingCause && !has_hung_) handle_exits();
   if (Clock::now() >= next_check()) check_progress();
-  if (input_ && phase_ == Phase::kRunning) input_->advance(workers_.front().outcome().pid);
+  if (phase_ == Phase::kRunning) workers_.advance_input();
   const bool is_late = Clock::now() >= phase_deadline_;
-  if (std::ranges::all_of(workers_, has_ended)) {
+  if (workers_.have_all_ended()) {
     stacks_.drop_warning();
     if (!has_children()) {
       name_stacks();
@@ -99,39 +77,34 @@ void WorkerGroup::stop(int signal) {
   if (phase_ >= Phase::kStopping) return;
   collect_exits();  // a rank that has already died was not stopped by us
   console_.set_urgent(true);
-  DescendantList processes;
-  for (Worker& worker : workers_) worker.ask_to_stop(signal, processes);
-  if (is_suspended_) signal_everything(SIGCONT);
-  stop_signal_ = signal;
+  workers_.ask_to_stop(signal);
   enter(Phase::kStopping, grace_period_);
 }
 
 void WorkerGroup::kill() {
-  for (Worker& worker : workers_) worker.kill();
-  for (const Descendant& process : descendants()) ::kill(process.pid, SIGKILL);
+  workers_.kill();
   if (phase_ < Phase::kKilling) enter(Phase::kKilling, kLongestWaitAfterKill);
 }
 
 void WorkerGroup::forward(int signal) {
-  if (signal == SIGUSR1) {
-    note_save_request();
-    DescendantList processes;
-    for (Worker& worker : workers_) worker.ask_to_save(signal, processes);
-  } else if (signal != SIGCONT || !is_suspended_) {
-    for (const Worker& worker : workers_) worker.signal(signal);
+  if (signal != SIGUSR1) {
+    workers_.forward(signal);
+    return;
   }
+  console_.set_urgent_for(grace_period_);
+  has_new_save_request_ = true;
+  was_asked_too_late_ = was_asked_too_late_ || has_aborted_ || phase_ == Phase::kAwaitingCause;
+  workers_.ask_to_save(signal);
 }
 
-Debugger* WorkerGroup::debugger() { return debugged_ ? debugged_->debugger() : nullptr; }
-
 bool WorkerGroup::interrupt_debugger() {
-  if (debugger() == nullptr || phase_ != Phase::kRunning) return false;
-  debugged_->signal(SIGINT);
+  if (workers_.debugged() == nullptr || phase_ != Phase::kRunning) return false;
+  workers_.debugged()->signal(SIGINT);
   return true;
 }
 
 bool WorkerGroup::defer_to_debugger(bool is_elsewhere) {
-  if (debugger() == nullptr || phase_ != Phase::kRunning) return false;
+  if (workers_.debugged() == nullptr || phase_ != Phase::kRunning) return false;
   has_failed_elsewhere_ = has_failed_elsewhere_ || is_elsewhere;
   const std::vector<RankOutcome> ranks = outcomes();
   const RankOutcome* cause = first_cause(ranks);
@@ -140,41 +113,8 @@ bool WorkerGroup::defer_to_debugger(bool is_elsewhere) {
   return true;
 }
 
-void WorkerGroup::note_save_request() {
-  console_.set_urgent_for(grace_period_);
-  has_new_save_request_ = true;
-  was_asked_too_late_ = was_asked_too_late_ || has_aborted_ || phase_ == Phase::kAwaitingCause;
-}
-
-void WorkerGroup::set_suspended(bool is_suspended) {
-  if (is_suspended == is_suspended_) return;
-  // After `bg`, a rank that was reading the terminal would go on with that.
-  if (!is_suspended && input_ && phase_ == Phase::kRunning &&
-      input_->stop_background_read(workers_.front().outcome().pid)) {
-    return;
-  }
-  Debugger* gdb = debugger();
-  if (gdb && !is_suspended && phase_ == Phase::kRunning && !gdb->resume()) return;
-  is_suspended_ = is_suspended;
-  // The kernel drops SIGTSTP for a group that has no terminal.
-  signal_everything(is_suspended ? SIGSTOP : SIGCONT);
-  if (gdb && is_suspended) gdb->suspend();
-}
-
-void WorkerGroup::signal_everything(int signal) const {
-  for (const Worker& worker : workers_) worker.signal(signal);
-  for (const Descendant& process : descendants()) ::kill(process.pid, signal);
-}
-
 void WorkerGroup::copy_window_size() const {
   for (const Worker& worker : workers_) worker.copy_window_size();
-}
-
-std::vector<RankOutcome> WorkerGroup::outcomes() const {
-  std::vector<RankOutcome> all;
-  all.reserve(workers_.size());
-  for (const Worker& worker : workers_) all.push_back(worker.outcome());
-  return all;
 }
 
 void WorkerGroup::collect_exits() {
@@ -204,18 +144,18 @@ void WorkerGroup::handle_exits() {
   }
   save_deadline_ = kNever;
   if (phase_ == Phase::kRunning) enter(Phase::kAwaitingCause, kLongestWaitForCause);
-  const bool have_all_ended = std::ranges::all_of(workers_, has_ended);
+  const bool have_all_ended = workers_.have_all_ended();
   const bool is_final = have_all_ended || Clock::now() >= phase_deadline_;
   if (!knows_cause && !has_other_nodes_) {
     const std::vector<RankOutcome> ranks = snapshots();
     // With no other suspect left, a rank that finished is to blame whatever its count.
     const auto early_exits = exited_before_failure(ranks, is_final);
     if (!early_exits.empty()) {
-      report_stall({true, early_exits});
+      handle_stall({true, early_exits});
       return;
     }
   }
-  if (is_final || (knows_cause && std::ranges::none_of(workers_, is_unwinding))) abort();
+  if (is_final || (knows_cause && !workers_.is_any_unwinding())) abort();
 }
 
 // The ranks have agreed to save and exit, so they need no signal, only a deadline.
@@ -224,75 +164,46 @@ void WorkerGroup::await_saves() {
   if (save_deadline_ == kNever && std::ranges::any_of(workers_, has_saved)) {
     save_deadline_ = from_now(grace_period_);
   }
-  if (Clock::now() >= save_deadline_ && !std::ranges::all_of(workers_, has_ended)) kill();
+  if (Clock::now() >= save_deadline_ && !workers_.have_all_ended()) kill();
 }
 
 Instant WorkerGroup::next_check() const {
   const bool is_training = phase_ == Phase::kRunning && save_deadline_ == kNever && !has_hung_;
-  return is_training && !is_suspended_ ? last_check_ + kCheckInterval : kNever;
+  return is_training && !workers_.is_suspended() ? progress_.next_check() : kNever;
 }
 
 void WorkerGroup::check_progress() {
-  const Instant now = Clock::now();
-  Seconds elapsed = now - std::exchange(last_check_, now);
   std::vector<RankOutcome> ranks = outcomes();
   auto rank = ranks.begin();
   for (const Worker& worker : workers_) (rank++)->status = worker.status();
   // A rank that has reported an error may be blocked in flushing its output.
-  if (std::ranges::any_of(workers_, is_unwinding)) console_.set_urgent(true);
+  if (workers_.is_any_unwinding()) console_.set_urgent(true);
   if (!is_saving_ && std::ranges::any_of(ranks, wants_to_save)) {
     is_saving_ = has_new_save_request_ = true;
     console_.set_urgent(true);
   }
-  const bool was_compiling =
-      std::exchange(is_compiling_, std::ranges::any_of(workers_, &Worker::is_compiling));
-  if (was_compiling || is_compiling_ || is_job_compiling_ || debugger() != nullptr) {
-    elapsed = Seconds(0);
-    stragglers_.drop_window();
-  }
-  const Clock::duration stopped_time = Clock::stopped_time();
-  if (stopped_time != std::exchange(stopped_time_, stopped_time)) stragglers_.drop_window();
-  stragglers_.update(ranks, now);
-  const HangDetector::Finding finding = hangs_.update(ranks, elapsed);
-  if (finding == HangDetector::Finding::kNothing) return;
-  if (console_.is_full(STDOUT_FILENO))
-    console_.say("standard output is not being read, which holds up the ranks that write to it.");
-
-  Stall stall{.is_fatal = finding != HangDetector::Finding::kSlow};
-  if (finding == HangDetector::Finding::kEarlyExit) stall.early_exits = exited_before_wait(ranks);
+  std::optional<Stall> stall = progress_.check(ranks);
+  if (!stall) return;
   if (has_other_nodes_) {
     stall_ = std::move(stall);
   } else {
-    report_stall(stall);
+    handle_stall(*stall);
   }
 }
 
-void WorkerGroup::report_stall(const Stall& stall) {
-  const std::vector<RankOutcome> ranks = snapshots();
-  const std::string timeout = concat(hangs_.timeout().count());
-  if (!stall.is_fatal) {
-    console_.say(warn_of_hang(ranks, concat(hangs_.warning().count()), timeout));
-    stacks_.begin_sample(false);
-    return;
-  }
-  hang_report_ = stall.early_exits.empty() ? announce_hang(ranks, timeout)
-                                           : describe_early_exit(ranks, stall.early_exits);
-  console_.say(hang_report_);
-  has_hung_ = true;
-  if (stall.early_exits.empty()) {
-    stacks_.begin_sample(true);
-  } else {
-    end_hang();
-  }
+void WorkerGroup::handle_stall(const Stall& stall) {
+  progress_.report_stall(stall);
+  has_hung_ = stall.is_fatal;
+  if (!stall.early_exits.empty()) end_hang();
 }
 
-void WorkerGroup::report_sample() {
+void WorkerGroup::handle_sample() {
   const auto ranks = stacks_.take_sample();
   if (!ranks) return;
   if (has_hung_) {
     end_hang();
-  } else if (const std::string stacks = describe_stacks(*ranks); !stacks.empty()) {
-    console_.say(stacks);
+  } else {
+    progress_.report_stacks(*ranks);
   }
 }
 
@@ -305,11 +216,7 @@ void WorkerGroup::name_stacks() {
   stacks_.advance();
   if (stacks_.is_busy()) return;
   phase_ = Phase::kOver;
-  if (!has_hung_ || has_other_nodes_) return;
-  if (const std::string stacks = describe_stacks(outcomes()); !stacks.empty()) {
-    console_.say(stacks);
-    hang_report_ += '\n' + stacks;
-  }
+  if (has_hung_ && !has_other_nodes_) progress_.report_stacks(outcomes());
 }
 
 void WorkerGroup::end_hang() {
@@ -327,7 +234,7 @@ void WorkerGroup::abort() {
   has_aborted_ = true;
   // All are told before any is signalled, so that none starts a save that the others will not join.
   for (Worker& worker : workers_) worker.request_abort();
-  if (phase_ >= Phase::kStopping || std::ranges::all_of(workers_, has_ended)) return;
+  if (phase_ >= Phase::kStopping || workers_.have_all_ended()) return;
   stop(SIGTERM);
   slow_stop_at_ = from_now(kSlowStop);
 }
@@ -352,13 +259,6 @@ void WorkerGroup::explain_slow_stop() {
                       grace_period_.count(), " s) to stop."));
 }
 
-std::vector<RankOutcome> WorkerGroup::snapshots() {
-  std::vector<RankOutcome> all;
-  all.reserve(workers_.size());
-  for (Worker& worker : workers_) all.push_back(worker.snapshot());
-  return all;
-}
-
 // Under a wrapper script the real program is a leftover, so leftovers get the grace period too.
 void WorkerGroup::stop_leftovers() {
   if (!std::exchange(has_noticed_leftovers_, true)) {
@@ -370,13 +270,7 @@ void WorkerGroup::stop_leftovers() {
   }
   if (Clock::now() < leftovers_deadline_) return;
   leftovers_deadline_ = kNever;
-  for (const Descendant& process : descendants()) {
-    const bool was_asked = std::ranges::any_of(workers_, [&](const Worker& worker) {
-      return worker.outcome().was_stopped && worker.outcome().pid == process.process_group;
-    });
-    // A shell's background jobs ignore SIGINT, so only SIGTERM counts as having been asked.
-    if (!was_asked || stop_signal_ != SIGTERM) ::kill(process.pid, SIGTERM);
-  }
+  workers_.stop_leftovers();
 }
 
 void WorkerGroup::enter(Phase phase, Seconds longest) {

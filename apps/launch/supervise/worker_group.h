@@ -1,14 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <vector>
 
-#include "apps/launch/supervise/hang.h"
+#include "apps/launch/supervise/progress_monitor.h"
 #include "apps/launch/supervise/stack_collector.h"
-#include "apps/launch/supervise/straggler.h"
-#include "apps/launch/supervise/terminal_input.h"
-#include "apps/launch/supervise/worker.h"
+#include "apps/launch/supervise/worker_set.h"
 
 namespace xlaunch {
 
@@ -17,12 +14,6 @@ namespace xlaunch {
 /// child of this process.
 class WorkerGroup {
  public:
-  /// Ranks on this node have waited too long in a collective.
-  struct Stall {
-    bool is_fatal = false;
-    std::vector<int> early_exits;  // see exited_before_wait
-  };
-
   WorkerGroup(const Job& job, const Attempt& attempt, Console& console);
 
   void prepare(Poller& poller) const;
@@ -43,19 +34,20 @@ class WorkerGroup {
   /// Passes Ctrl-C to gdb, if that is running.
   bool interrupt_debugger();
   /// Stops or continues the ranks and all their descendants, if that is a change.
-  void set_suspended(bool is_suspended);
+  void set_suspended(bool is_suspended) {
+    workers_.set_suspended(is_suspended, phase_ == Phase::kRunning);
+  }
   void copy_window_size() const;
 
   [[nodiscard]] bool is_over() const { return phase_ == Phase::kOver; }
-  [[nodiscard]] std::vector<RankOutcome> outcomes() const;
-  std::vector<RankOutcome> snapshots();
+  [[nodiscard]] std::vector<RankOutcome> outcomes() const { return workers_.outcomes(); }
+  std::vector<RankOutcome> snapshots() { return workers_.snapshots(); }
   /// On several nodes a stall is left to the coordinator, as the rank to blame may be anywhere.
   std::optional<Stall> take_stall() { return std::exchange(stall_, std::nullopt); }
   /// There, the coordinator asks for samples too.
   StackCollector& stacks() { return stacks_; }
-  /// While a rank of the job compiles, here or on another node, no wait counts towards a hang.
-  [[nodiscard]] bool is_compiling() const { return is_compiling_; }
-  void set_job_compiling(bool is_compiling) { is_job_compiling_ = is_compiling; }
+  [[nodiscard]] bool is_compiling() const { return progress_.is_compiling(); }
+  void set_job_compiling(bool is_compiling) { progress_.set_job_compiling(is_compiling); }
   /// Since the last call, SIGUSR1 has come, or a rank has had a signal to save from elsewhere.
   bool take_save_request() { return std::exchange(has_new_save_request_, false); }
   /// A rank has said that it will save, so the request is sure to end the attempt.
@@ -66,10 +58,10 @@ class WorkerGroup {
   /// On a single node, the hang has already been reported.
   [[nodiscard]] bool has_hung() const { return has_hung_; }
   /// What was said of it then.
-  [[nodiscard]] const std::string& hang_report() const { return hang_report_; }
+  [[nodiscard]] const std::string& hang_report() const { return progress_.hang_report(); }
   /// As this node's first rank has named it so far.
-  [[nodiscard]] std::string record_folder() const { return workers_.front().status().log_folder; }
-  [[nodiscard]] std::optional<Straggler> straggler() const { return stragglers_.result(); }
+  [[nodiscard]] std::string record_folder() const { return workers_.begin()->status().log_folder; }
+  [[nodiscard]] std::optional<Straggler> straggler() const { return progress_.straggler(); }
 
  private:
   enum class Phase : std::uint8_t {
@@ -81,17 +73,14 @@ class WorkerGroup {
     kOver,
   };
 
-  [[nodiscard]] Debugger* debugger();
   /// While gdb runs, a failure ends nothing: this says so once, and returns true.
   bool defer_to_debugger(bool is_elsewhere);
-  void signal_everything(int signal) const;
-  void note_save_request();
   void collect_exits();
   void handle_exits();
   void await_saves();
   void check_progress();
-  void report_stall(const Stall& stall);
-  void report_sample();
+  void handle_stall(const Stall& stall);
+  void handle_sample();
   void name_stacks();
   void explain_slow_stop();
   void stop_leftovers();
@@ -101,30 +90,20 @@ class WorkerGroup {
   Console& console_;
   bool has_other_nodes_;
   OomCounter oom_counter_;
-  std::optional<TerminalInput> input_;  // on the node of rank 0
-  std::list<Worker> workers_;
+  WorkerSet workers_;
   StackCollector stacks_{workers_};
-  Worker* debugged_ = nullptr;
+  ProgressMonitor progress_;
   bool has_deferred_ = false;
   Seconds grace_period_;
   Phase phase_ = Phase::kRunning;
   Instant phase_deadline_ = kNever;
-  int stop_signal_ = 0;
   Instant leftovers_deadline_ = kNever;
   bool has_noticed_leftovers_ = false;
   Instant save_deadline_ = kNever;  // set once a rank has saved and exited
-  HangDetector hangs_;
-  StragglerDetector stragglers_;
-  Instant last_check_ = Clock::now();
-  Clock::duration stopped_time_ = Clock::stopped_time();  // at the last check
-  bool is_suspended_ = false;
-  bool is_compiling_ = false;      // at the last check
-  bool is_job_compiling_ = false;  // as the coordinator says
   bool is_saving_ = false;
   bool has_new_save_request_ = false;
   bool was_asked_too_late_ = false;
   bool has_hung_ = false;
-  std::string hang_report_;
   bool has_aborted_ = false;
   bool has_failed_elsewhere_ = false;
   std::optional<Stall> stall_;
