@@ -19,7 +19,6 @@ list(TRANSFORM commands REPLACE ".+" "xlaunch_\\0_command")
 
 xlaunch_layer(xlaunch EXECUTABLE SOURCES main.cpp USES ${commands})
 add_subdirectory(symbolize)
-add_dependencies(xlaunch xlaunch-symbolize)
 target_compile_definitions(xlaunch PRIVATE XLAUNCH_VERSION="${PROJECT_VERSION}")
 target_link_options(xlaunch PRIVATE LINKER:--as-needed LINKER:--gc-sections)
 # So that it runs on a machine that has only a C library.

@@ -1,7 +1,13 @@
 # A program of its own, so that neither xlaunch nor the runtime links cpptrace.
-find_package(cpptrace 1.0 REQUIRED)
+find_package(cpptrace 1.0 QUIET)
+if(NOT cpptrace_FOUND)
+  message(WARNING "xlaunch-symbolize is not built, as cpptrace 1.0 was not found, so stacks will "
+    "show addresses in place of names. Install cpptrace, and add its folder to CMAKE_PREFIX_PATH.")
+  return()
+endif()
 xlaunch_layer(xlaunch-symbolize EXECUTABLE USES xlaunch_base)
 target_link_libraries(xlaunch-symbolize PRIVATE cpptrace::cpptrace)
+add_dependencies(xlaunch xlaunch-symbolize)
 
 # It is installed with its libraries, which stay shared so that libdwarf can be replaced, as that
 # one's licence asks. The rules are here so that scripts/gpu-check.sh can install this folder alone.

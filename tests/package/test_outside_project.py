@@ -116,6 +116,19 @@ def test_linking_xla_without_its_header_says_what_to_install(prefix, cmake_cache
     assert "pip install --target DIR xla-cpu-pjrt" in said
 
 
+def test_the_launcher_configures_without_cpptrace_and_says_what_is_lost(cmake_cache):
+    same = ["CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM", "CMAKE_PREFIX_PATH", "CMAKE_GENERATOR"]
+    said = run(
+        cmake_cache["CMAKE_COMMAND"],
+        f"-S{cmake_cache['CMAKE_HOME_DIRECTORY']}",
+        f"-B{Path('build').absolute()}",
+        "--preset=launcher",
+        "-DCMAKE_DISABLE_FIND_PACKAGE_cpptrace=ON",
+        *(f"-D{name}={cmake_cache[name]}" for name in same),
+    )
+    assert "xlaunch-symbolize is not built" in said
+
+
 def test_a_library_for_another_libtorch_is_not_linked(prefix, configure):
     shutil.copytree(prefix, "other")
     (config,) = Path("other").glob("lib*/cmake/xlaunch/xlaunchConfig.cmake")
