@@ -172,9 +172,14 @@ std::string announce_debugger(const LaunchPlan& plan, const OutputOptions& outpu
 }
 
 std::string announce_failure_under_debugger(const RankOutcome* cause) {
-  return concat(cause ? concat(identify(*cause), " has failed with code ", cause->exit_code)
-                      : "the job has failed on another node",
-                "; the job ends when you quit gdb.");
+  std::string what = "the job has failed on another node";
+  if (cause != nullptr) {
+    // That peer is likely to be the debugged rank, which has not ended while gdb is open.
+    what = identify(*cause) + (cause->blames_peer()
+                                   ? " has lost a peer"
+                                   : concat(" has failed with code ", cause->exit_code));
+  }
+  return what + "; the job ends when you quit gdb.";
 }
 
 SavedTerminalModes::SavedTerminalModes() : modes_(terminal_modes()) {}

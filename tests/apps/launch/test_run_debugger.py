@@ -212,6 +212,15 @@ def test_failure_of_another_rank_leaves_gdb_open(launcher, start, debuggee):
     assert not launcher.living()
 
 
+def test_a_rank_that_lost_the_debugged_one_is_not_blamed(launcher, start):
+    ranks = stand_ins("after('go'); lose_peer()", "ready(); raise SystemExit(5)")
+    job = start("run\n", "--debug-rank", 1, *ranks)
+    read_until(job.stdout, "exited with code 05")
+    Path("go").touch()
+    read_until(job.stderr, "has lost a peer; the job ends when you quit gdb.")
+    assert launcher.finish(job, "").returncode == 5
+
+
 def node(number, port):
     return ["--nnodes", 2, "--node-rank", number, "--master-addr=127.0.0.1", "--master-port", port]
 
