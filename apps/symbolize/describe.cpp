@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <ranges>
 #include <set>
 #include <span>
@@ -90,20 +91,36 @@ Lines fold_repeats(const std::vector<Lines>& entries) {
   return lines;
 }
 
-/// Sets `lacks_lines` if the innermost of the program's frames has none.
-Lines describe_thread(const RawStack& stack, bool& lacks_lines) {
-  const std::vector<Frame> all = resolve_frames(stack);
-  // What follows a throw is the same for every exception.
-  const Frames frames(std::ranges::find_if(std::views::reverse(all), is_throw).base(), all.end());
-  const auto own = std::ranges::find(frames, false, &Frame::is_library);
-  if (own != frames.end()) {
-    lacks_lines = lacks_lines || own->file.empty();
-    return fold_repeats(fold_libraries(frames, stack.is_sample));
-  }
-  if (stack.is_sample && !stack.is_main) return {};  // one of libtorch's idle threads
+bool is_in_program(const Frame& frame) { return !is_library_object(frame.raw.object); }
+
+/// The program's code may be inlined into a library's template, so all but the thread's start.
+Lines list_without_own_frames(Frames frames) {
+  const auto outermost = std::ranges::find_if(std::views::reverse(frames), is_in_program).base();
+  if (outermost != frames.begin()) frames = {frames.begin(), outermost};
   std::vector<Lines> entries;
   for (const Frame& frame : frames) entries.push_back({describe_place(frame)});
   return fold_repeats(entries);
+}
+
+Lines describe_thread(const RawStack& stack, Frames all) {
+  // What follows a throw is the same for every exception.
+  const Frames frames(std::ranges::find_if(std::views::reverse(all), is_throw).base(), all.end());
+  if (!std::ranges::all_of(frames, &Frame::is_library))
+    return fold_repeats(fold_libraries(frames, stack.is_sample));
+  if (stack.is_sample && !stack.is_main) return {};  // one of libtorch's idle threads
+  return list_without_own_frames(frames);
+}
+
+/// Empty if any has a line, as the others may belong to a library that the user did not build.
+std::string_view advise_on_lines(std::vector<Frame> frames) {
+  std::erase_if(frames, std::not_fn(is_in_program));
+  // xlaunch may have debug information where the program has none.
+  if (!std::ranges::all_of(frames, &Frame::is_library))
+    std::erase_if(frames, std::mem_fn(&Frame::is_library));
+  if (std::ranges::any_of(frames, &Frame::line) || frames.empty()) return "";
+  if (std::ranges::all_of(frames, &std::string::empty, &Frame::function))
+    return "It has no names: it is stripped, or has been replaced since it started.";
+  return "Build with -g for files and lines.";
 }
 
 }  // namespace
@@ -112,9 +129,11 @@ std::string describe_stacks(std::vector<RawStack> stacks) {
   std::ranges::stable_partition(stacks, &RawStack::is_main);
   Lines lines;
   std::set<Lines> others;
-  bool lacks_lines = false;
+  std::vector<Frame> shown;
   for (const RawStack& stack : stacks) {
-    Lines thread = describe_thread(stack, lacks_lines);
+    const std::vector<Frame> frames = resolve_frames(stack);
+    Lines thread = describe_thread(stack, frames);
+    if (!thread.empty()) shown.insert(shown.end(), frames.begin(), frames.end());
     if (stack.is_main) {
       lines = std::move(thread);
     } else if (!thread.empty()) {
@@ -127,7 +146,8 @@ std::string describe_stacks(std::vector<RawStack> stacks) {
   }
   if (others.size() > kMostOtherThreads)
     lines.push_back(concat("Threads are at ", others.size() - kMostOtherThreads, " more places."));
-  if (lacks_lines) lines.emplace_back("Build with -g for files and lines.");
+  if (const auto advice = advise_on_lines(std::move(shown)); !advice.empty())
+    lines.emplace_back(advice);
   for (std::string& line : lines) {
     std::ranges::replace_if(line, is_control, '?');
     line.insert(0, "  ");

@@ -73,6 +73,17 @@ void mark_own_sources(std::vector<Frame>& frames) {
   }
 }
 
+/// Unoptimised, a lambda has a frame of its own as well as that of its std::function.
+void mark_lambda_wrappers(std::vector<Frame>& frames) {
+  const Frame* inner = nullptr;
+  for (Frame& frame : frames) {
+    if (frame.is_library) continue;
+    frame.is_library = frame.is_wrapper && inner != nullptr && !inner->is_wrapper &&
+                       inner->function == frame.function;
+    inner = &frame;
+  }
+}
+
 std::vector<Frame> look_up(const RawFrame& raw) {
   const cpptrace::object_trace trace{{{raw.offset, raw.offset, raw.object}}};
   std::vector<Frame> frames;
@@ -81,6 +92,7 @@ std::vector<Frame> look_up(const RawFrame& raw) {
     if (frame.line != 0) frame.file = std::filesystem::path(found.filename).lexically_normal();
     frame.function = short_name(found, frame.line == 0);
     frame.is_library = is_library_code(frame);
+    frame.is_wrapper = !callable_of(found.symbol).empty();
     frames.push_back(std::move(frame));
   }
   return frames;
@@ -98,6 +110,7 @@ std::vector<Frame> resolve_frames(const RawStack& stack) {
     std::ranges::copy(entry->second, std::back_inserter(frames));
   }
   mark_own_sources(frames);
+  mark_lambda_wrappers(frames);
   return frames;
 }
 

@@ -13,6 +13,7 @@ struct Frame {
   std::string file;      // empty without debug information
   unsigned line = 0;
   bool is_library = false;  // libtorch's, the system's, the standard library's or xlaunch's
+  bool is_wrapper = false;  // std::function's, which may be named after the lambda that it calls
 };
 
 /// Innermost first, with a frame for each inlined call.

@@ -135,6 +135,13 @@ def test_a_program_started_by_srun_finds_its_ranks(slurm, xlaunch, launcher):
     assert_as_undisturbed(launcher, "out", 10)
 
 
+def test_a_task_that_crashes_prints_its_stack(slurm, xlaunch):
+    training = xlaunch.with_name("faulty_training")
+    result = slurm.run("srun", "-N2", "--kill-on-bad-exit", training, "null", check=False)
+    assert "rank 1 got SIGSEGV. Its stack:\n  read_label at " in result.stderr
+    assert result.stderr.count("main at ") == 1
+
+
 def test_tasks_may_be_uneven_and_dealt_round_the_nodes(slurm, xlaunch):
     train = [*small_gpt(xlaunch, "out"), "--steps", 2]
     output = slurm.run("srun", "-N2", "-n3", "--distribution=cyclic", "--mpi=pmi2", *train).stdout

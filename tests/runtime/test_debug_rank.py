@@ -1,4 +1,4 @@
-"""A training program that sits at a breakpoint of gdb's, and then goes on."""
+"""Training programs under gdb."""
 
 import subprocess
 import time
@@ -28,3 +28,12 @@ def test_breakpoint_outlasts_the_hang_timeout(launcher, train, program, gdb, bac
     assert "xlaunch: warning" not in result.stderr
     weights = [Path(run, "model.safetensors").read_bytes() for run in ("plain", "debugged")]
     assert weights[0] == weights[1]
+
+
+def test_a_crash_stops_at_its_line_and_keeps_its_signal_past_the_handler(launcher, program, gdb):
+    command = [program("faulty_training"), "null"]
+    job = launcher.start("-n", 2, "--debug-rank", 1, *command, stdin=subprocess.PIPE)
+    result = launcher.finish(job, "set auto-solib-add off\nrun\ncontinue\n")
+    assert result.returncode == 139
+    assert result.stdout.count("return *missing_label;") == 2
+    assert "read_label at " in result.stderr.partition("Its stack:")[2]

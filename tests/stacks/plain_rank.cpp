@@ -172,6 +172,9 @@ int main(int /*argc*/, char** argv) {
       {"uncaught", throw_error},
       {"caught", throw_to_probe},
       {"lambda", [] { *nowhere = 2; }},
+      // Its result keeps the frame of its std::function, as in a build that is not optimised.
+      {"called_lambda", []() __attribute__((noinline)) { return std::to_string(*nowhere); }},
+      {"thread_lambda", [] { std::thread([] { *nowhere = 3; }).join(); }},
       {"deadlock", crash_with_loader_locked},
       {"threads", crash_on_threads},
       {"child", crash_in_child},

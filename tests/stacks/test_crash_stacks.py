@@ -76,7 +76,8 @@ def test_threads_that_crash_together_give_one_stack(rank):
 
 
 @pytest.mark.parametrize(
-    ("fault", "function"), [("null", "write_null"), ("lambda", "main::<lambda")]
+    ("fault", "function"),
+    [("null", "write_null"), ("lambda", "main::<lambda"), ("called_lambda", "main::<lambda")],
 )
 def test_without_debug_information_functions_are_named(launcher, rank, fault, function):
     subprocess.run(["strip", "--strip-debug", "-o", "released", rank], check=True)
@@ -84,6 +85,25 @@ def test_without_debug_information_functions_are_named(launcher, rank, fault, fu
     assert stack[0].startswith(function)
     assert stack[0].endswith(" in released")
     assert stack[-1] == "Build with -g for files and lines."
+    assert sum(line.startswith(function) for line in stack) == 1
+
+
+def test_code_that_was_inlined_into_a_librarys_template_asks_for_debug_information(launcher, rank):
+    subprocess.run(["strip", "--strip-debug", "-o", "released", rank], check=True)
+    assert stack_after(
+        "Its stack:", launcher.run("-n", 1, "./released", "thread_lambda").stderr
+    ) == [
+        "In another thread:",
+        "std::thread::_State_impl::_M_run in released",
+        "Build with -g for files and lines.",
+    ]
+
+
+def test_a_stripped_program_is_not_told_to_use_g(launcher, rank):
+    subprocess.run(["strip", "-o", "stripped", rank], check=True)
+    stack = stack_after("Its stack:", launcher.run("-n", 1, "./stripped", "null").stderr)
+    assert "stripped+0x" in stack[0]
+    assert "it is stripped" in stack[-1]
 
 
 @pytest.mark.parametrize("symbolizer", [None, "#!/bin/sh\necho wrong; exit 1", "no program"])
@@ -124,6 +144,7 @@ def test_a_program_that_was_rebuilt_gives_no_lines_of_the_new_one(launcher, rank
     report = launcher.finish(job).stderr
     assert "train (deleted)+0x" in report
     assert "plain_rank.cpp" not in report
+    assert "replaced since it started" in report
 
 
 def test_a_deadlock_in_the_handler_still_ends_with_the_signal(launcher, rank):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -86,6 +87,21 @@ def test_with_no_launcher_only_the_rank_at_fault_prints_its_stack(training, faul
         timeout=PATIENCE,
     )
     assert stack_after(heading, result.stderr)[0].endswith(at(fault))
+    assert result.stderr.count("main at ") == 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", ["null", "throw"])
+def test_under_torchrun_the_rank_is_not_stopped_before_its_stack(training, fault):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"]
+    result = subprocess.run(
+        [*torchrun, "--nproc-per-node=2", training, fault],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert at(f"{fault} in train") in result.stderr
     assert result.stderr.count("main at ") == 1
 
 
