@@ -93,11 +93,15 @@ Lines fold_repeats(const std::vector<Lines>& entries) {
 
 bool is_in_program(const Frame& frame) { return !is_library_object(frame.raw.object); }
 
-/// The program's code may be inlined into a library's template, so all but the thread's start.
-Lines list_without_own_frames(Frames frames) {
-  const auto outermost = std::ranges::find_if(std::views::reverse(frames), is_in_program).base();
-  if (outermost != frames.begin()) frames = {frames.begin(), outermost};
+/// The program's code may be inlined into a library's template, whose arguments then name it.
+Lines list_without_own_frames(std::vector<Frame> frames) {
+  if (const auto innermost = std::ranges::find_if(frames, is_in_program);
+      innermost != frames.end()) {
+    innermost->function = innermost->symbol;
+    while (!is_in_program(frames.back())) frames.pop_back();  // the start of the thread
+  }
   std::vector<Lines> entries;
+  entries.reserve(frames.size());
   for (const Frame& frame : frames) entries.push_back({describe_place(frame)});
   return fold_repeats(entries);
 }
@@ -108,7 +112,7 @@ Lines describe_thread(const RawStack& stack, Frames all) {
   if (!std::ranges::all_of(frames, &Frame::is_library))
     return fold_repeats(fold_libraries(frames, stack.is_sample));
   if (stack.is_sample && !stack.is_main) return {};  // one of libtorch's idle threads
-  return list_without_own_frames(frames);
+  return list_without_own_frames({frames.begin(), frames.end()});
 }
 
 /// Empty if any has a line, as the others may belong to a library that the user did not build.

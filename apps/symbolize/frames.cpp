@@ -75,11 +75,12 @@ void mark_own_sources(std::vector<Frame>& frames) {
 
 /// Unoptimised, a lambda has a frame of its own as well as that of its std::function.
 void mark_lambda_wrappers(std::vector<Frame>& frames) {
+  const auto is_wrapper = [](const Frame& frame) { return !callable_of(frame.symbol).empty(); };
   const Frame* inner = nullptr;
   for (Frame& frame : frames) {
     if (frame.is_library) continue;
-    frame.is_library = frame.is_wrapper && inner != nullptr && !inner->is_wrapper &&
-                       inner->function == frame.function;
+    frame.is_library = inner != nullptr && inner->function == frame.function && is_wrapper(frame) &&
+                       !is_wrapper(*inner);
     inner = &frame;
   }
 }
@@ -88,11 +89,10 @@ std::vector<Frame> look_up(const RawFrame& raw) {
   const cpptrace::object_trace trace{{{raw.offset, raw.offset, raw.object}}};
   std::vector<Frame> frames;
   for (const cpptrace::stacktrace_frame& found : trace.resolve()) {
-    Frame frame{.raw = raw, .line = found.line.value_or(0)};
+    Frame frame{.raw = raw, .symbol = found.symbol, .line = found.line.value_or(0)};
     if (frame.line != 0) frame.file = std::filesystem::path(found.filename).lexically_normal();
     frame.function = short_name(found, frame.line == 0);
     frame.is_library = is_library_code(frame);
-    frame.is_wrapper = !callable_of(found.symbol).empty();
     frames.push_back(std::move(frame));
   }
   return frames;

@@ -9,11 +9,11 @@ namespace xlaunch {
 
 struct Frame {
   RawFrame raw;
-  std::string function;  // with no parameters or template arguments; empty if unknown
+  std::string symbol;
+  std::string function;  // that, with no parameters or template arguments; empty if unknown
   std::string file;      // empty without debug information
   unsigned line = 0;
   bool is_library = false;  // libtorch's, the system's, the standard library's or xlaunch's
-  bool is_wrapper = false;  // std::function's, which may be named after the lambda that it calls
 };
 
 /// Innermost first, with a frame for each inlined call.

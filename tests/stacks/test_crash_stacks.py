@@ -88,15 +88,12 @@ def test_without_debug_information_functions_are_named(launcher, rank, fault, fu
     assert sum(line.startswith(function) for line in stack) == 1
 
 
-def test_code_that_was_inlined_into_a_librarys_template_asks_for_debug_information(launcher, rank):
+def test_code_that_was_inlined_into_a_librarys_template_is_named_by_its_arguments(launcher, rank):
     subprocess.run(["strip", "--strip-debug", "-o", "released", rank], check=True)
-    assert stack_after(
-        "Its stack:", launcher.run("-n", 1, "./released", "thread_lambda").stderr
-    ) == [
-        "In another thread:",
-        "std::thread::_State_impl::_M_run in released",
-        "Build with -g for files and lines.",
-    ]
+    result = launcher.run("-n", 1, "./released", "thread_lambda")
+    _, template, advice = stack_after("Its stack:", result.stderr)
+    assert "main::{lambda" in template
+    assert advice == "Build with -g for files and lines."
 
 
 def test_a_stripped_program_is_not_told_to_use_g(launcher, rank):
