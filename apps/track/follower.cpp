@@ -75,20 +75,22 @@ Backlog Follower::send_news() {
                     "no record says whether this run has ended, so it counts as finished; ",
                     "--watch would go on following it");
   }
+  send(*id, seen.attempts, state, lines);
+  return lines.has_more ? Backlog::kHasMore : when_sent;
+}
 
+void Follower::send(const std::string& identity, const std::vector<AttemptRecord>& attempts,
+                    RunState state, const LogTail::Lines& lines) {
   const double start =
-      seen.attempts.empty() ? time_or_now(pass_->first_line) : seen.attempts.front().start_time;
-  MlflowRun& run = open_run(*id, start);
-  if (is_running) run.set_state(state, std::nullopt);
+      attempts.empty() ? time_or_now(pass_->first_line) : attempts.front().start_time;
+  MlflowRun& run = open_run(identity, start);
+  if (state == RunState::kRunning) run.set_state(state, std::nullopt);
   for (const std::string& text : lines.texts) pass_->curves.send(text, start, run);
   run.flush();
-  describe(run, seen.attempts);
-  if (lines.has_more) return Backlog::kHasMore;
-  if (!is_running) {
-    const auto end = seen.attempts.empty() ? std::nullopt : seen.attempts.back().end_time;
-    run.set_state(state, end ? to_milliseconds(*end) : run.last_milliseconds());
-  }
-  return when_sent;
+  describe(run, attempts);
+  if (state == RunState::kRunning || lines.has_more) return;
+  const auto end = attempts.empty() ? std::nullopt : attempts.back().end_time;
+  run.set_state(state, end ? to_milliseconds(*end) : run.last_milliseconds());
 }
 
 std::optional<std::string> Follower::identity(const Observation& seen) const {

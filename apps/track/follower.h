@@ -35,6 +35,8 @@ class Follower {
   };
 
   Backlog send_news();
+  void send(const std::string& identity, const std::vector<AttemptRecord>& attempts, RunState state,
+            const LogTail::Lines& lines);
   void start_pass();
   [[nodiscard]] std::optional<std::string> identity(const Observation& seen) const;
   MlflowRun& open_run(const std::string& identity, double start_time);
