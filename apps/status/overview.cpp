@@ -16,9 +16,6 @@ namespace xlaunch::status {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr double kSecondsBetweenQueueReads = 30;  // slurmctld serves a whole cluster
-constexpr Seconds kLongestWaitForQueue{5};
-
 bool matches(const std::string& pattern, std::string_view name) {
   return pattern == name || fnmatch(pattern.c_str(), std::string(name).c_str(), 0) == 0;
 }
@@ -65,7 +62,6 @@ std::string why_no_run(const fs::path& folder) {
 }
 
 Overview Observer::look() {
-  has_asked_slurm_ = false;
   Overview overview;
   std::string compared_by;
   std::set<fs::path> seen;
@@ -92,15 +88,15 @@ Run Observer::read_run(const fs::path& folder, bool is_in_grid, bool is_alone) {
   bool needs_queue = false;
   SweepContext sweep{.ask_slurm = [&](const std::string& task, double submitted) {
     needs_queue = true;
-    return ask_slurm(task, submitted);
+    return queue_.find(task, submitted);
   }};
   // A sweep writes its process id into the file when it gets the lock.
   const fs::path lock = (fs::absolute(folder) / "../.xlaunch-lock").lexically_normal();
   if (is_in_grid && is_locked(lock)) sweep.live_since = modification_time(lock);
   try {
     run.status = read_run_status(folder, sweep, log);
-    if (needs_queue && !queue_problem_.empty())
-      run.status.note = "SLURM may yet run it; " + queue_problem_;
+    if (needs_queue && !queue_.problem().empty())
+      run.status.note = "SLURM may yet run it; " + queue_.problem();
   } catch (const std::runtime_error& error) {
     if (is_alone) throw;
     run.status = {.is_state_known = false, .note = error.what()};  // the others are still of use
@@ -112,22 +108,6 @@ Run Observer::read_run(const fs::path& folder, bool is_in_grid, bool is_alone) {
     });
   });
   return run;
-}
-
-std::optional<bool> Observer::ask_slurm(const std::string& task, double submitted) {
-  const bool is_stale = unix_time() > queue_time_ + kSecondsBetweenQueueReads ||
-                        (!queue_.contains(task) && queue_time_ < submitted + kSecondsToSubmit);
-  if (is_stale && !std::exchange(has_asked_slurm_, true)) {
-    try {
-      queue_ = slurm::read_queue(current_environment(), from_now(kLongestWaitForQueue));
-      queue_problem_.clear();
-    } catch (const std::runtime_error& error) {
-      queue_problem_ = error.what();  // not every machine that sees the folder has SLURM
-    }
-    queue_time_ = unix_time();
-  }
-  const auto found = queue_.find(task);
-  return found == queue_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Observer::check_patterns() const {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "apps/common/slurm/queue.h"
+#include "apps/common/slurm/queue_cache.h"
 #include "apps/status/run_status.h"
 
 namespace xlaunch::status {
@@ -49,16 +49,12 @@ class Observer {
 
  private:
   Run read_run(const std::filesystem::path& folder, bool is_in_grid, bool is_alone);
-  std::optional<bool> ask_slurm(const std::string& task, double submitted);
 
   std::vector<std::filesystem::path> folders_;
   std::vector<std::string> patterns_;
   std::size_t most_buckets_;
   std::map<std::filesystem::path, LogSummary> logs_;
-  slurm::Queue queue_;
-  std::string queue_problem_;  // why it could not be read last time
-  double queue_time_ = 0;
-  bool has_asked_slurm_ = false;  // in this look
+  slurm::QueueCache queue_;
 };
 
 }  // namespace xlaunch::status

@@ -6,6 +6,7 @@
 #include "apps/common/runs/files.h"
 #include "apps/common/runs/find_runs.h"
 #include "apps/common/runs/run_folder.h"
+#include "apps/common/slurm/queue_cache.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/listing.h"
@@ -60,7 +61,7 @@ void take_sweep_files(const sweep::RunFolder& folder, const AttemptRecord* attem
     const bool is_its_own = changed >= *sweep.live_since;
     if (is_its_own && task.empty()) {
       is_started = true;
-    } else if (!is_its_own || (!code && unix_time() < changed + kSecondsToSubmit)) {
+    } else if (!is_its_own || (!code && unix_time() < changed + slurm::kSecondsToSubmit)) {
       is_started = false;
     }
   }

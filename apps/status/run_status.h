@@ -7,9 +7,6 @@
 
 namespace xlaunch::status {
 
-/// A sweep records a run this long, at most, before sbatch has queued it.
-inline constexpr double kSecondsToSubmit = 10;
-
 /// What is known of the sweep that a run may belong to.
 struct SweepContext {
   /// When the `xlaunch sweep` that is now at work on this run was started.
