@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "apps/checkpoint/selection.h"
+#include "apps/common/commands/parse_arguments.h"
 #include "lib/base/error.h"
 #include "lib/base/text.h"
 
@@ -46,14 +47,7 @@ int checkpoint_command(const std::vector<std::string>& arguments) {
     throw UsageError(concat("unknown action ", quote(arguments[0]), "; the actions are ",
                             join(actions, ", "), did_you_mean(arguments[0], actions)));
   }
-  try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::CallForHelp&) {
-    std::cout << app.help();
-    return 0;
-  } catch (const CLI::ParseError& error) {
-    throw UsageError(concat(error.what(), "; see `xlaunch checkpoint --help`"));
-  }
+  if (!parse_arguments(app, arguments)) return 0;
 
   if (!(timeout > 0)) throw UsageError(concat("--store-timeout must be above 0, not ", timeout));
 

@@ -1,5 +1,5 @@
 # What several commands use, from the bottom up.
-xlaunch_layer(xlaunch_commands FOLDER commands INTERFACE)
+xlaunch_layer(xlaunch_commands FOLDER commands INTERFACE USES xlaunch_base)
 xlaunch_layer(xlaunch_text FOLDER text USES xlaunch_base)
 xlaunch_layer(xlaunch_runs FOLDER runs USES xlaunch_contract xlaunch_text)
 # It reads logs of millions of lines.

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "apps/common/commands/parse_arguments.h"
 #include "apps/common/config/config_file.h"
 #include "apps/common/config/settings_toml.h"
 #include "apps/common/import/accelerate.h"
@@ -53,14 +54,7 @@ std::optional<Options> parse_options(const std::vector<std::string>& arguments) 
   add_file("--config", options.config, "The file to show or edit");
   add_file("--output", options.output,
            "The file to write; otherwise --config, XLAUNCH_CONFIG or ./xlaunch.toml");
-  try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::CallForHelp&) {
-    std::cout << app.help();
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    throw UsageError(concat(error.what(), "; see `xlaunch config --help`"));
-  }
+  if (!parse_arguments(app, arguments)) return std::nullopt;
   options.imports = !import->empty();
   if (options.imports && !import->results().front().empty()) {
     options.import_from = import->results().front();

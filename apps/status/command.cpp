@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "apps/common/commands/parse_arguments.h"
 #include "apps/common/text/display.h"
 #include "apps/status/plot.h"
 #include "apps/status/views.h"
@@ -44,14 +45,7 @@ std::optional<Request> parse_request(const std::vector<std::string>& arguments) 
          "Only this metric; it may hold * and ?, and be repeated")
       ->type_name("NAME")
       ->trigger_on_parse();
-  try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::CallForHelp&) {
-    std::cout << app.help();
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    throw UsageError(concat(error.what(), "; see `xlaunch status --help`"));
-  }
+  if (!parse_arguments(app, arguments)) return std::nullopt;
   bool takes_flags = true;
   for (const std::string& word : app.remaining()) {
     if (word == "--" && std::exchange(takes_flags, false)) continue;

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <thread>
 
+#include "apps/common/commands/parse_arguments.h"
 #include "apps/common/process/clock.h"
 #include "apps/common/runs/find_runs.h"
 #include "apps/track/follower.h"
@@ -77,14 +78,7 @@ int track_command(const std::vector<std::string>& arguments) {
   app.add_option("DIR", folder, "The folder of a run or a sweep; it need not exist yet")
       ->required();
   app.add_flag("--watch", is_watching, "Never end, and so follow resumes and later runs too");
-  try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::CallForHelp&) {
-    std::cout << app.help();
-    return 0;
-  } catch (const CLI::ParseError& error) {
-    throw UsageError(concat(error.what(), "; see `xlaunch track --help`"));
-  }
+  if (!parse_arguments(app, arguments)) return 0;
   require_local_path(folder);
   if (folder.empty() || (std::filesystem::exists(folder) && !std::filesystem::is_directory(folder)))
     throw UsageError(concat(quote(folder), " is no folder; name the one that holds metrics.jsonl"));
