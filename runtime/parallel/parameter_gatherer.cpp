@@ -51,7 +51,7 @@ void release(Unit& unit) {
   });
 }
 
-/// Only while they cannot be read: the hook's key passes to views, and `Tensor::type()` refuses it.
+/// Only while they cannot be read, as a hooked tensor's operators are slower.
 void hook_parameters(const Unit& unit, bool is_wanted) {
   for (const Parameter& parameter : unit.bucket->parameters())
     set_hooked(parameter.tensor, is_wanted && unit.pins == 0);

@@ -33,6 +33,9 @@ void pin_argument(const c10::IValue& value, bool is_written, Pinned& pinned) {
   }
 }
 
+// `Tensor::type()` refuses kHookKey and overlooks autocast's keys. libtorch leaves this one unused.
+constexpr auto kExplainKey = c10::DispatchKey::AutocastIPU;
+
 using FreedTensors = c10::SmallVector<at::Tensor, 2>;
 
 void collect_freed(const c10::IValue& value, FreedTensors& freed) {
@@ -45,13 +48,14 @@ void collect_freed(const c10::IValue& value, FreedTensors& freed) {
 }
 
 /// Many tensors share a storage, so its own error cannot say which of them was read.
-void call_unpinned(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                   torch::jit::Stack& stack) {
+void call_and_explain(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                      torch::jit::Stack* stack) {
   FreedTensors freed;
-  for (const c10::IValue& value : torch::jit::last(stack, op.schema().arguments().size()))
+  for (const c10::IValue& value : torch::jit::last(*stack, op.schema().arguments().size()))
     collect_freed(value, freed);
   try {
-    op.redispatchBoxed(keys, &stack);
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kExplainKey),
+                       stack);
   } catch (const c10::Error& error) {
     for (const at::Tensor& tensor : freed) {
       if (const StorageOwner* owner = storage_owners().find(tensor.storage()))
@@ -80,10 +84,6 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   }
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kHookKey);
   if (call_with_watcher(op, below, *stack)) return;
-  if (!pins) {
-    call_unpinned(op, below, *stack);
-    return;
-  }
 
   // Autocast switches itself off and then casts, so the operators inside this one come here too.
   if (autocast_is_on()) {
@@ -100,16 +100,19 @@ void on_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   if (casts_parameter) pinned.front()->note_cast(source, stack->back().toTensor());
 }
 
-}  // namespace
-
-void install_dispatch_hook() {
+template <c10::DispatchKey kKey, auto kFunction>
+void install_fallback() {
   // Never destroyed: taking a fallback out at exit would rebuild every operator's table.
   [[maybe_unused]] static const auto* const library = [] {
-    auto* made = new torch::Library(torch::Library::IMPL, "_", kHookKey, __FILE__, __LINE__);
-    made->fallback(torch::CppFunction::makeFromBoxedFunction<&on_operator>());
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
+    made->fallback(torch::CppFunction::makeFromBoxedFunction<kFunction>());
     return made;
   }();
 }
+
+}  // namespace
+
+void install_dispatch_hook() { install_fallback<kHookKey, &on_operator>(); }
 
 StorageOwner* StorageOwners::find(const c10::Storage& storage) {
   const std::scoped_lock lock(mutex_);
@@ -138,9 +141,10 @@ StorageOwners& storage_owners() {
 }
 
 void set_hooked(const at::Tensor& tensor, bool is_hooked) {
-  install_dispatch_hook();
+  install_fallback<kExplainKey, &call_and_explain>();
+  c10::impl::tls_set_dispatch_key_excluded(kExplainKey, false);
   c10::DispatchKeySet& keys = tensor.unsafeGetTensorImpl()->*KeySetAccess::kMember;
-  keys = is_hooked ? keys.add(kHookKey) : keys.remove(kHookKey);
+  keys = is_hooked ? keys.add(kExplainKey) : keys.remove(kExplainKey);
 }
 
 Scope pin_inputs(bool is_on) {

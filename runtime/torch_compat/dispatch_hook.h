@@ -46,7 +46,7 @@ StorageOwners& storage_owners();
 /// Turns pinning on or off for this thread's operators, and for a backward pass that it starts.
 Scope pin_inputs(bool is_on);
 
-/// Whether this tensor's operators come to the hook while pinning is off, for `explain`.
+/// Whether the errors of this tensor's operators, in this thread, go to its owner's `explain`.
 void set_hooked(const at::Tensor& tensor, bool is_hooked);
 
 /// In its scope the hook sees nothing, not even a watched tensor.

@@ -242,10 +242,10 @@ TEST_CASE("reading a sharded parameter names it, though its unit holds others") 
     CHECK_ERROR(net.last->bias.view({7}), "invalid for input of size 2");
     CHECK_ERROR((void)net.extra->bias.data_ptr(), R"(from "first.weight" to "last.bias")");
     (void)model(input_of(*runtime, 0));
+    // As the deprecated `type()` does, which refuses most dispatch keys.
+    CHECK_NOTHROW(c10::dispatchKeyToBackend(at::legacyExtractDispatchKey(net.last->bias)));
     const xlaunch::Scope whole = model.whole_parameters();
     (void)model(input_of(*runtime, 0));
-    // As the deprecated `type()` does, which refuses the key that names a parameter.
-    CHECK_NOTHROW(c10::dispatchKeyToBackend(at::legacyExtractDispatchKey(net.last->bias)));
   }
 }
 
