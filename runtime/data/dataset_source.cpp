@@ -5,7 +5,9 @@
 #include <deque>
 #include <future>
 #include <thread>
+#include <variant>
 
+#include "lib/base/stack/throw_probe.h"
 #include "lib/base/text.h"
 #include "runtime/data/loader_options.h"
 #include "runtime/data/sample_seeds.h"
@@ -41,7 +43,9 @@ class DatasetSource : public Source {
     auto first = std::move(ahead_.front());
     ahead_.pop_front();
     position_ = sampler_.after(position_);
-    return first.get();
+    Result result = first.get();
+    if (const auto* failure = std::get_if<CarriedException>(&result)) failure->rethrow();
+    return std::get<DeviceBatch>(std::move(result));
   }
 
   void start(std::int64_t epoch) override { go_to(epoch, 0); }
@@ -55,7 +59,8 @@ class DatasetSource : public Source {
   }
 
  private:
-  using Request = std::packaged_task<DeviceBatch(const Fetch&)>;
+  using Result = std::variant<DeviceBatch, CarriedException>;
+  using Request = std::packaged_task<Result(const Fetch&)>;
 
   void go_to(std::int64_t epoch, std::int64_t position) {
     const std::scoped_lock lock(mutex_);
@@ -77,10 +82,16 @@ class DatasetSource : public Source {
     for (; ahead_.size() <= 2 * workers_.size() && unrequested_ != sampler_.end();
          unrequested_ = sampler_.after(unrequested_)) {
       requests_.emplace_back([this, sampler = sampler_, position = unrequested_,
-                              stream = world_->device().stream()](const Fetch& fetch) {
+                              stream = world_->device().stream()](const Fetch& fetch) -> Result {
         // A data set on the device is read after all that the loop has queued, and on its GPU.
         const c10::OptionalStreamGuard as_in_the_loop(stream);
-        return read(fetch, sampler, position);
+        try {
+          return read(fetch, sampler, position);
+        } catch (const ThrowProbe&) {
+          throw;  // it matches nothing
+        } catch (...) {
+          return CarriedException::current();
+        }
       });
       ahead_.push_back(requests_.back().get_future());
       has_requests_.notify_one();
@@ -112,7 +123,7 @@ class DatasetSource : public Source {
   std::mutex mutex_;
   std::condition_variable_any has_requests_;
   std::deque<Request> requests_;
-  std::deque<std::future<DeviceBatch>> ahead_;
+  std::deque<std::future<Result>> ahead_;
   std::vector<std::jthread> workers_;  // last, so that they stop first
 };
 

@@ -37,8 +37,9 @@ torch::Tensor project(const torch::Tensor& rows) {
 
 struct Points : torch::data::datasets::Dataset<Points> {
   torch::data::Example<> get(std::size_t /*index*/) override {
-    if (strikes("worker_null")) read_label();       // at: worker_null
-    if (strikes("worker_loop")) search_for_ever();  // at: worker_loop
+    if (strikes("worker_null")) read_label();                           // at: worker_null
+    if (strikes("worker_throw")) throw std::runtime_error("no label");  // at: worker_throw
+    if (strikes("worker_loop")) search_for_ever();                      // at: worker_loop
     return {torch::ones(4), torch::ones(1)};
   }
   [[nodiscard]] std::optional<std::size_t> size() const override { return 6000; }

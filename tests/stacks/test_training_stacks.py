@@ -65,6 +65,12 @@ def test_a_loaders_worker_that_holds_up_a_rank_is_shown(launcher, training):
     assert "The stack of ranks 0, 1:" in result.stderr
 
 
+def test_an_exception_in_a_loaders_worker_is_shown_where_it_was_thrown(launcher, training):
+    result = launcher.run("-n", 2, training, "worker_throw")
+    assert result.returncode == 1
+    assert stack_after("Its stack:", result.stderr)[0].endswith(f"get at {at('worker_throw')}")
+
+
 @pytest.mark.parametrize("fault", ["worker_null", "hook_null"])
 def test_a_crash_in_code_that_a_library_calls(launcher, training, fault):
     stack = stack_after("Its stack:", launcher.run("-n", 2, training, fault).stderr)

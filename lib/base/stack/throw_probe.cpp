@@ -6,6 +6,7 @@ namespace xlaunch {
 namespace {
 
 thread_local CapturedStack thrown_from;
+thread_local CarriedException carried;
 
 }  // namespace
 
@@ -28,6 +29,13 @@ class ThrowProbeType : public std::type_info {
   gnu::init_priority(101)]] ThrowProbeType throw_probe_type asm("_ZTIN7xlaunch10ThrowProbeE");
 // NOLINTEND(misc-use-internal-linkage)
 
-const CapturedStack& stack_of_throw() { return thrown_from; }
+const CapturedStack& stack_of_throw() {
+  return carried.error && carried.error == std::current_exception() ? carried.stack : thrown_from;
+}
+
+void CarriedException::rethrow() const {
+  carried = *this;
+  std::rethrow_exception(error);
+}
 
 }  // namespace xlaunch

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <exception>
+
 #include "lib/base/stack/capture.h"
 
 namespace xlaunch {
@@ -13,7 +15,17 @@ struct ThrowProbe {
   virtual ~ThrowProbe();
 };
 
-/// Of the last exception that reached a probe in this thread.
+/// In a handler after a probe: where the exception was thrown.
 const CapturedStack& stack_of_throw();
+
+/// An exception on its way to another thread, with the stack of its throw.
+struct CarriedException {
+  /// In a handler after a probe.
+  static CarriedException current() { return {std::current_exception(), stack_of_throw()}; }
+  [[noreturn]] void rethrow() const;
+
+  std::exception_ptr error;
+  CapturedStack stack;
+};
 
 }  // namespace xlaunch
