@@ -17,6 +17,8 @@ target_link_libraries(xlaunch_runtime_headers INTERFACE ${TORCH_LIBRARIES} Threa
 # for each would double the build. What has flags of its own stays out.
 add_library(xlaunch_runtime STATIC)
 xlaunch_target(xlaunch_runtime)
+# A tail call would take the public function, which is the one that users know, out of a stack.
+target_compile_options(xlaunch_runtime PRIVATE -fno-optimize-sibling-calls)
 function(runtime_layer folder group)
   list(TRANSFORM ARGN PREPEND xlaunch_runtime_ REGEX "^[a-z]+(_compat)?$")
   xlaunch_layer(xlaunch_runtime_${folder} FOLDER ${folder} INTERFACE USES ${ARGN})

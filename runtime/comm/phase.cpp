@@ -1,5 +1,6 @@
 #include "runtime/comm/phase.h"
 
+#include <algorithm>
 #include <chrono>
 #include <mutex>
 #include <thread>
@@ -26,6 +27,12 @@ std::int64_t profile_time() {
   return std::chrono::floor<std::chrono::microseconds>(now).count();
 }
 
+std::int64_t next_mark_time() {
+  thread_local std::int64_t last = 0;
+  last = std::max(last + 1, profile_time());
+  return last;
+}
+
 void PhaseScope::start_recording() {
   RecordedPhases& recorded = recorded_phases();
   const std::scoped_lock lock(recorded.mutex);
@@ -45,7 +52,7 @@ void PhaseScope::mark(bool is_entry) const {
   RecordedPhases& recorded = recorded_phases();
   const std::scoped_lock lock(recorded.mutex);
   if (recorded.thread == std::this_thread::get_id())
-    recorded.marks.push_back({profile_time(), phase_, is_entry});
+    recorded.marks.push_back({next_mark_time(), phase_, is_entry});
 }
 
 }  // namespace xlaunch::detail

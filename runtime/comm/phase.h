@@ -18,6 +18,9 @@ struct PhaseMark {
 
 /// Microseconds since 1970, which is the clock of libtorch's profiler.
 std::int64_t profile_time();
+/// The same, but later than this thread's last, so that no phase is on both sides of an update's
+/// end.
+std::int64_t next_mark_time();
 
 /// The thread is in this phase while it lives. Unless phases are recorded, that costs a branch.
 class PhaseScope {

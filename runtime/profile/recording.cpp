@@ -79,7 +79,7 @@ void ProfileRecording::note_missing_operators(const std::exception& cause) {
 }
 
 void ProfileRecording::end_part_of(std::int64_t update) {
-  const std::int64_t begin = std::exchange(since_, profile_time());
+  const std::int64_t begin = std::exchange(since_, next_mark_time());
   if (update < wanted_.first || update > wanted_.last) return;
   if (spans_.empty() || spans_.back().number != update) spans_.push_back({update, begin});
   spans_.back().end = since_;

@@ -19,7 +19,7 @@ class ProfileRecording {
   ~ProfileRecording();
 
   /// What has happened so far belongs to no update.
-  void skip_to_now() { since_ = profile_time(); }
+  void skip_to_now() { since_ = next_mark_time(); }
   /// What has happened since the last call belongs to this update.
   void end_part_of(std::int64_t update);
   /// The updates that it has, if any.

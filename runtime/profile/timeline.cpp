@@ -1,7 +1,6 @@
 #include "runtime/profile/timeline.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "lib/base/text.h"
 
@@ -15,7 +14,7 @@ class TimelineBuilder {
 
   void add(const UpdateSpan& update) {
     for (; next_ != end_ && next_->time < update.begin; ++next_) apply(*next_);
-    now_ = std::max(now_, update.begin);
+    now_ = update.begin;
     const std::size_t whole = begin_slice(concat("update ", update.number), "step");
     begin_slices();
     for (; next_ != end_ && next_->time <= update.end; ++next_) {
@@ -43,9 +42,7 @@ class TimelineBuilder {
     return after - phases_.begin();
   }
 
-  /// Time stands still if the clock has been set back.
   void advance_to(std::int64_t time) {
-    if (time <= now_) return;
     double& total = phases_.empty() ? timeline.times.back()
                                     : timeline.times.at(static_cast<std::size_t>(phases_.back()));
     total += static_cast<double>(time - now_);
@@ -72,7 +69,7 @@ class TimelineBuilder {
   std::vector<PhaseMark>::const_iterator end_;
   std::vector<Phase> phases_;      // the outermost first
   std::vector<std::size_t> open_;  // their slices
-  std::int64_t now_ = std::numeric_limits<std::int64_t>::min();
+  std::int64_t now_ = 0;
 };
 
 }  // namespace

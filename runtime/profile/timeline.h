@@ -14,7 +14,7 @@ constexpr std::array<std::string_view, 7> kPhaseNames = {
     "data", "forward", "backward", "waiting for ranks", "update", "save", "other"};
 using PhaseTimes = std::array<double, kPhaseNames.size()>;
 
-// Times are those of `profile_time`.
+// Times are those of `next_mark_time`.
 struct UpdateSpan {
   std::int64_t number;
   std::int64_t begin;

@@ -24,6 +24,7 @@ def read_trace(file):
     assert list(names.values()) == [f"rank {r} ({socket.gethostname()})" for r in range(len(names))]
     slices = [event for event in events if event["ph"] == "X"]
     assert min(event["ts"] for event in slices) == 0
+    assert all(event["dur"] > 0 for event in slices if event["name"] in PHASES)
     open_until = defaultdict(list)
     for event in sorted(slices, key=lambda event: (event["ts"], -event["dur"])):
         ends = open_until[event["tid"]]
