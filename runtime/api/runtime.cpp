@@ -107,9 +107,7 @@ void Runtime::log(const std::vector<Metric>& metrics, std::optional<double> coun
 
 void Runtime::flush_log() { job_->log.flush("flush_log"); }
 
-void Runtime::print_line(const std::string& line) const {
-  std::cout << line + '\n' << std::flush;
-}
+void Runtime::print_line(const std::string& line) { std::cout << line + '\n' << std::flush; }
 
 void Runtime::main_rank_first(const std::function<void()>& work) const {
   long_work([&] {

@@ -76,7 +76,7 @@ void update(xlaunch::Runtime& runtime, const Player& player,
   RECORD_USER_SCOPE("the program's \"own\" \xff");
   std::unique_ptr<xlaunch::Scope> held;
   for (int batch = 0; batch < runtime.accumulation_steps(); ++batch) {
-    const Tensor x = loader.next();
+    const Tensor& x = loader.next();
     // NOLINTNEXTLINE(modernize-make-unique): a scope cannot move
     if (habits.contains("holds_scope")) held.reset(new xlaunch::Scope(player.model.scope()));
     const auto pass = [&] {
@@ -92,6 +92,14 @@ void update(xlaunch::Runtime& runtime, const Player& player,
     if (habits.contains("norm")) use_norm(runtime, player.optimizer.clip_grad_norm(1));
     player.optimizer.step();
   }
+}
+
+void before_update(std::int64_t step) {
+  if (step == number("own_profiler_at")) start_own_profiler();
+  if (step == number("throw_at") && is_rank_1) throw std::runtime_error("no luck");
+  if (step == number("stop_at") && is_rank_1) (void)std::raise(SIGTERM);
+  dawdle_in("other");
+  for (int left = is_rank_1 ? number("operators") : 0; left > 0; --left) (void)at::empty({});
 }
 
 void train(xlaunch::Runtime& runtime) {
@@ -118,11 +126,7 @@ void train(xlaunch::Runtime& runtime) {
 
   const auto loop = [&] {
     for (auto step = players[0].optimizer.updates() + 1; step <= number("steps"); ++step) {
-      if (step == number("own_profiler_at")) start_own_profiler();
-      if (step == number("throw_at") && is_rank_1) throw std::runtime_error("no luck");
-      if (step == number("stop_at") && is_rank_1) (void)std::raise(SIGTERM);
-      dawdle_in("other");
-      for (int left = is_rank_1 ? number("operators") : 0; left > 0; --left) (void)at::empty({});
+      before_update(step);
       for (const Player& player : players) update(runtime, player, loader);
       checkpoints.save_if_due();
     }

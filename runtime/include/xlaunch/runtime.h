@@ -177,7 +177,7 @@ class Runtime : public Group {
   friend int run(const std::function<void(Runtime&)>& program);
   explicit Runtime(std::shared_ptr<detail::Job> job);
   [[nodiscard]] bool is_filler() const;
-  void print_line(const std::string& line) const;
+  static void print_line(const std::string& line);
 
   std::shared_ptr<detail::Job> job_;
 };

@@ -235,8 +235,8 @@ TEST_CASE("reading a sharded parameter names it, though its unit holds others") 
   for (int pass = 0; pass < 2; ++pass) {
     for (const auto& parameter : net.named_parameters()) {
       const std::string expected = "the parameter \"" + parameter.key() + "\" is sharded";
-      CHECK_ERROR(parameter->sum(), expected.c_str());
-      CHECK_ERROR(parameter->detach()[-1].clone(), expected.c_str());
+      CHECK_ERROR(parameter->sum(), expected);
+      CHECK_ERROR(parameter->detach()[-1].clone(), expected);
     }
     CHECK_ERROR(torch::cat({net.last->bias}), R"(the parameter "last.bias")");
     CHECK_ERROR(net.last->bias.view({7}), "invalid for input of size 2");
