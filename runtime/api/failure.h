@@ -10,7 +10,7 @@ struct Job;
 /// Explains an exception to the user and to the launcher. `job` may be null.
 void report_failure(const std::exception& error, const Job* job);
 
-/// Does that for one that reaches std::terminate too, as those of NCCL's watchdog do.
+/// Does that for one that reaches std::terminate too: from NCCL's watchdog, or outside `run`.
 void report_uncaught_failures(const std::shared_ptr<const Job>& job);
 
 /// Flushes the output first. `exit` would destroy statics under the threads that still run.

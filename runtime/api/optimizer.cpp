@@ -1,6 +1,5 @@
 #include "xlaunch/optimizer.h"
 
-#include "runtime/api/failure.h"
 #include "runtime/api/job.h"
 
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
@@ -31,10 +30,7 @@ at::Tensor Optimizer::step(const std::function<at::Tensor()>& closure) const {
 }
 void Optimizer::zero_grad() const { TrainingStep::zero_grad(*state_); }
 at::Tensor Optimizer::clip_grad_norm(double max_norm) const {
-  at::Tensor norm = job_->step.clip_norm(*state_, max_norm);
-  // So that its item() is explained outside xlaunch::run too.
-  if (!norm.defined()) detail::report_uncaught_failures(job_);
-  return norm;
+  return job_->step.clip_norm(*state_, max_norm);
 }
 void Optimizer::clip_grad_value(double max_value) const {
   job_->step.clip_value(*state_, max_value);

@@ -33,7 +33,7 @@ Runtime::Runtime(const c10::intrusive_ptr<c10d::Backend>& backend,
     : Runtime(start_job([&](const Setup& setup) { return setup.adopt(backend, store, device); })) {}
 
 Runtime::Runtime(std::shared_ptr<Job> job) : Group(job->world, job->batches), job_(std::move(job)) {
-  if (job_->world->device().capabilities.is_asynchronous) detail::report_uncaught_failures(job_);
+  detail::report_uncaught_failures(job_);
 }
 
 Runtime::~Runtime() {

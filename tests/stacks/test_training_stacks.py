@@ -7,7 +7,7 @@ import sys
 from functools import partial
 
 import pytest
-from jobs import PATIENCE
+from jobs import PATIENCE, sh
 from stack_lines import place, stack_after
 
 at = partial(place, "faulty_training.cpp")
@@ -40,6 +40,15 @@ def test_a_crash_of_rank_1_names_its_function_and_line(
     assert stack.pop(0) == f"train at {at(f'{arguments[0]} in train')}"
     assert stack.pop(0).startswith("main at faulty_training.cpp:")
     assert stack == ([] if "plain" in arguments else ["calling xlaunch::run"])
+
+
+def test_an_uncaught_exception_is_the_cause_even_if_a_peer_is_seen_to_end_first(launcher, training):
+    slow_to_end = [*sh('"$@"; code=$?; sleep "$RANK"; exit $code'), "-"]
+    result = launcher.run("-n", 2, *slow_to_end, training, "throw", "plain")
+    assert "xlaunch: rank 0 (" not in result.stderr
+    report = result.stderr.partition("xlaunch: rank 1 (")[2].splitlines()
+    assert report[1].strip() == "mat2 must be a matrix"
+    assert stack_after("Its stack:", result.stderr)[0] == f"project at {at('throw')}"
 
 
 def test_an_endless_loop_of_rank_1_is_named(launcher, training):
