@@ -32,12 +32,8 @@ void take_attempts(const std::vector<AttemptRecord>& attempts, RunStatus& run) {
 void take_exit_code(const sweep::RunFolder& folder, int code, RunStatus& run) {
   const bool has_report = run.state == RunState::kFailed && run.exit_code == code;
   run.exit_code = code;
-  if (code == 0 || code == kExitPreempted) {
-    run.state = code == 0 ? RunState::kFinished : RunState::kStopped;
-    return;
-  }
-  run.state = RunState::kFailed;
-  if (!has_report)
+  run.state = state_after(code);
+  if (run.state == RunState::kFailed && !has_report)
     run.last_failure = {join(folder.last_lines(), "\n"), modification_time(folder.exit_file())};
 }
 
@@ -80,7 +76,7 @@ void find_state(const fs::path& path, const std::vector<AttemptRecord>& attempts
                 const SweepContext& sweep, RunStatus& run) {
   if (!attempts.empty()) {
     take_attempts(attempts, run);
-  } else if (is_locked(path / kMetricsFileName) || is_locked(path / "checkpoints/.xlaunch-lock")) {
+  } else if (has_locked_files(path)) {
     run.state = RunState::kRunning;
   }
   if (run.state == RunState::kRunning) return;

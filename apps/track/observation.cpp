@@ -1,17 +1,12 @@
 #include "apps/track/observation.h"
 
 #include "apps/common/runs/files.h"
-#include "apps/common/runs/metrics_line.h"
+#include "apps/common/runs/find_runs.h"
 #include "apps/common/runs/run_folder.h"
 #include "lib/base/error.h"
 
 namespace xlaunch::track {
 namespace {
-
-RunState state_after(int exit_code) {
-  if (exit_code == 0) return RunState::kFinished;
-  return exit_code == kExitPreempted ? RunState::kStopped : RunState::kFailed;
-}
 
 /// Where squeue does not answer, a task counts as queued until it leaves an exit code.
 Observation ask_slurm(const sweep::RunFolder& folder, const std::string& task,
@@ -44,8 +39,7 @@ Observation observe(const std::filesystem::path& folder, slurm::QueueCache& queu
   if (!seen.attempts.empty()) {
     seen.state = seen.attempts.back().state;
     if (seen.has_no_queue && seen.state == RunState::kFailed) seen.is_queued = false;
-  } else if (is_locked(folder / kMetricsFileName) ||
-             is_locked(folder / "checkpoints/.xlaunch-lock")) {
+  } else if (has_locked_files(folder)) {
     seen.state = RunState::kRunning;
   } else if (exit_code) {
     seen.state = state_after(*exit_code);

@@ -1,13 +1,13 @@
 #include "runtime/track/metrics_file.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <iostream>
 
 #include "lib/base/atomic_file.h"
 #include "lib/base/json.h"
 #include "lib/base/utf8.h"
+#include "lib/contract/record/attempt_files.h"
 
 namespace xlaunch::detail {
 namespace {
@@ -16,11 +16,6 @@ json::Value json_number(double value) {
   if (!std::isfinite(value)) return {};
   const bool is_whole = std::abs(value) < 0x1p53 && value == std::floor(value);
   return is_whole ? json::Value(static_cast<std::int64_t>(value)) : json::Value(value);
-}
-
-double time_of_line() {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return static_cast<double>(std::chrono::floor<std::chrono::milliseconds>(now).count()) / 1000;
 }
 
 std::optional<MetricRow> parse_row(std::string_view text) {
@@ -54,7 +49,7 @@ void MetricsFile::write(const MetricRow& line) {
   for (const auto& [name, value] : line.values)
     text += ',' + json::write(repair_utf8(name)) + ':' + json::write(json_number(value));
   if (std::ranges::none_of(line.values, [](const auto& value) { return value.first == kTimeName; }))
-    text += concat(",\"", kTimeName, "\":", json::write(time_of_line()));
+    text += concat(",\"", kTimeName, "\":", json::write(unix_time()));
   file_.append(text + "}\n");
 }
 

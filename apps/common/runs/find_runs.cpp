@@ -6,6 +6,7 @@
 #include <fstream>
 #include <set>
 
+#include "apps/common/runs/files.h"
 #include "apps/common/runs/metrics_line.h"
 #include "apps/common/runs/record.h"
 #include "lib/base/atomic_file.h"
@@ -19,6 +20,7 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::string_view kGridName = ".xlaunch-grid.json";
+constexpr std::string_view kCheckpointsLock = "checkpoints/.xlaunch-lock";
 
 FoundRuns read_grid(const fs::path& folder) {
   FoundRuns found{.is_sweep = true};
@@ -44,9 +46,13 @@ bool is_run_folder(const fs::path& folder) {
   if (!fs::is_directory(folder, unreadable)) return false;
   if (fs::is_regular_file(folder / kMetricsFileName, unreadable) ||
       fs::exists(folder / "xlaunch.exit", unreadable) ||
-      fs::exists(folder / "checkpoints" / ".xlaunch-lock", unreadable))
+      fs::exists(folder / kCheckpointsLock, unreadable))
     return true;
   return access(folder.c_str(), X_OK) == 0 && !read_attempts(folder).empty();
+}
+
+bool has_locked_files(const fs::path& folder) {
+  return is_locked(folder / kMetricsFileName) || is_locked(folder / kCheckpointsLock);
 }
 
 FoundRuns find_runs(const fs::path& folder) {

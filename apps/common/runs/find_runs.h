@@ -19,6 +19,9 @@ struct FoundRuns {
 /// Whether it has a log, a record, checkpoints or a sweep's files for one run.
 bool is_run_folder(const std::filesystem::path& folder);
 
+/// For a run with no record: whether a rank holds the lock on its log or its checkpoints.
+bool has_locked_files(const std::filesystem::path& folder);
+
 /// The folder itself if it is a run, or else the runs directly inside it; none if it is missing.
 /// Throws UsageError for a URL, and for a folder that cannot be read.
 FoundRuns find_runs(const std::filesystem::path& folder);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "apps/common/runs/stored_attempt.h"
+#include "lib/base/error.h"
 
 namespace xlaunch {
 namespace {
@@ -61,6 +62,11 @@ bool is_same_version(const std::vector<StoredAttempt>& one,
 }
 
 }  // namespace
+
+RunState state_after(int exit_code) {
+  if (exit_code == 0) return RunState::kFinished;
+  return exit_code == kExitPreempted ? RunState::kStopped : RunState::kFailed;
+}
 
 std::vector<AttemptRecord> read_attempts(const std::filesystem::path& folder) {
   const auto read_run = [&] {

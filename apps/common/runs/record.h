@@ -17,6 +17,9 @@ enum class RunState : std::uint8_t {
   kStopped,  // by a signal or a preemption
 };
 
+/// By the exit code that a sweep has noted.
+RunState state_after(int exit_code);
+
 /// One start of the ranks. Times are seconds since 1970.
 struct AttemptRecord {
   struct Host {
